@@ -1,0 +1,1 @@
+"""The control plane. Nothing in this package imports Django."""

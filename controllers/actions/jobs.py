@@ -1,0 +1,167 @@
+"""Submitting and cancelling GpuJobs, and reading their logs."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from controllers.actions.manifest import MAX_BYTES, check_size
+from controllers.actions.outcome import Outcome, Refused
+from controllers.jobs import pods as manifests
+from controllers.jobs.launch import pod_problems
+from controllers.jobs.safety import SAFE_VOLUMES, Problem, problems
+from controllers.jobs.types import GPU_JOBS, GpuJob, JobStatus, belongs_to, epoch_of, rank_of
+from controllers.kube import names
+from controllers.kube.client import Client
+from controllers.kube.errors import ApiError, Conflict, NotFound
+from controllers.kube.resources import PODS
+
+NOT_INSTALLED = "this cluster has no GpuJob resource yet: run `gpucloud up --kubeconfig FILE --install` once"
+_KEPT_METADATA = ("name", "generateName", "namespace", "labels", "annotations")
+# These come with `kubectl get -o yaml`, and mean nothing for a new job.
+_SERVER_METADATA = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
+FOLLOW_SECONDS = 24 * 3600
+
+
+def prepare(manifest: Any, namespace: str, by: str) -> dict[str, Any]:
+    """The body to create, with its namespace settled. The API server checks the spec against the CRD."""
+    if not isinstance(manifest, dict):
+        raise Refused("a manifest is a mapping with apiVersion, kind, metadata and spec")
+    check_size(manifest)
+    for field, wanted in (("kind", GPU_JOBS.kind), ("apiVersion", GPU_JOBS.api_version)):
+        if manifest.get(field) != wanted:
+            raise Refused([Problem(field, f"must be {wanted}, not {manifest.get(field) or 'missing'}")])
+    given = manifest.get("metadata")
+    if not isinstance(given, dict) or not (given.get("name") or given.get("generateName")):
+        raise Refused([Problem("metadata.name", "is required")])
+    if extra := sorted(given.keys() - {*_KEPT_METADATA, *_SERVER_METADATA}):
+        raise Refused([Problem(f"metadata.{field}", "cannot be set on a new job") for field in extra])
+    metadata = {field: given[field] for field in _KEPT_METADATA if given.get(field) is not None}
+    metadata["namespace"] = metadata.get("namespace") or namespace
+    _typed({"metadata": metadata})
+    if not names.is_namespace_name(metadata["namespace"]):
+        raise Refused([Problem("metadata.namespace", f"{metadata['namespace']} is not a valid namespace name")])
+    if by:
+        metadata["annotations"] = {**metadata.get("annotations", {}), names.SUBMITTED_BY: by}
+    body = {**{field: value for field, value in manifest.items() if field != "status"}, "metadata": metadata}
+    if isinstance(spec := body.get("spec"), dict):
+        # A CRD has no type for "number or text", and `cpu: 0.5` is how people write it.
+        body["spec"] = {**spec, "cpu": str(spec["cpu"])} if isinstance(spec.get("cpu"), float) else spec
+    if len(msgspec.json.encode(body)) > MAX_BYTES:
+        raise Refused(f"the manifest is larger than {MAX_BYTES // 1024} KiB", 413)
+    return body
+
+
+def submit(client: Client, body: dict[str, Any]) -> Outcome:
+    """Create the job that `prepare` returned, or nothing."""
+    _typed(body)
+    trial = _create(client, body, dry_run=True)
+    if found := problems(trial.spec) or _pod_problems(client, trial):
+        raise Refused(found)
+    job = _create(client, body)
+    return Outcome(job.key, f"{job.key} is submitted", None, describe(job))
+
+
+def cancel(client: Client, key: str, uid: str = "") -> Outcome:
+    """Delete the job; its workers get SIGTERM and their grace period. With `uid`, only that very job."""
+    job = find(client, key)
+    if uid and uid != job.metadata.uid:
+        raise Refused(f"{key} has been replaced by another job of the same name", 409)
+    client.delete(GPU_JOBS, job)
+    return Outcome(key, f"{key} is {'deleted' if job.status.finished else 'cancelled'}", describe(job), None)
+
+
+def logs(client: Client, key: str, rank: int, *, tail: int | None = None, follow: bool = False) -> Iterable[bytes]:
+    """The output of one worker of the latest attempt that still has pods."""
+    job = find(client, key)
+    if not 0 <= rank < job.spec.workers:
+        raise Refused(f"{key} has no worker {rank}; its ranks run from 0 to {job.spec.workers - 1}", 404)
+    selector = {"labelSelector": f"{names.JOB_UID}={job.metadata.uid},{names.RANK}={rank}"}
+    pods = [p for p in client.list(PODS, job.metadata.namespace, selector) if belongs_to(p, job) and rank_of(p) == rank]
+    pod = max(pods, key=epoch_of, default=None)
+    if pod is None or pod.status.phase == "Pending":
+        why = "its pods are gone" if job.status.finished else job.status.message or "it has not started"
+        raise Refused(f"{key} has no log: {why}", 409)
+    query: dict[str, str | int] = {"container": manifests.CONTAINER, "follow": str(follow).lower()}
+    if tail is not None:
+        query["tailLines"] = tail
+    return client.stream(f"{PODS.path(pod.key)}/log", query, FOLLOW_SECONDS if follow else 15)
+
+
+def find(client: Client, key: str) -> GpuJob:
+    namespace, _, name = key.partition("/")
+    job = client.find(GPU_JOBS, key) if names.is_namespace_name(namespace) and names.is_object_name(name) else None
+    if job is None:
+        raise Refused(f"there is no job {key}", 404)
+    return job
+
+
+def describe(job: GpuJob) -> dict[str, Any]:
+    """Enough to submit the job again."""
+    return {"uid": job.metadata.uid, "phase": job.status.phase.value, "spec": _spec(job)}
+
+
+def _spec(job: GpuJob) -> dict[str, Any]:
+    return {"gpus": job.spec.gpus, **msgspec.json.decode(msgspec.json.encode(job.spec))}
+
+
+def _typed(body: dict[str, Any]) -> None:
+    """The server reports a value of the wrong type poorly, and sometimes without its field."""
+    try:
+        msgspec.convert(body, GpuJob)
+    except msgspec.ValidationError as error:
+        message, _, path = str(error).partition(" - at `$.")
+        message = message.replace("`", "").replace(" | null", "").replace("Expected str,", "Expected text in quotes,")
+        raise Refused([Problem(path.rstrip("`").replace("[...]", ""), message[0].lower() + message[1:])]) from None
+
+
+def _create(client: Client, body: dict[str, Any], *, dry_run: bool = False) -> GpuJob:
+    metadata = body["metadata"]
+    try:
+        return client.create(GPU_JOBS, body, dry_run=dry_run)
+    except Conflict:
+        taken = Problem("metadata.name", f"{metadata['namespace']} already has a job called {metadata.get('name')}")
+        raise Refused([taken], 409) from None
+    except NotFound as error:
+        if str(error).startswith("namespaces "):
+            raise Refused([Problem("metadata.namespace", f"there is no namespace {metadata['namespace']}")]) from None
+        raise Refused(NOT_INSTALLED, 409) from None
+    except ApiError as error:
+        if error.code not in (400, 422):
+            raise
+        raise Refused(_complaints(error) or str(error)) from None
+
+
+def _complaints(error: ApiError) -> list[Problem]:
+    unknown = re.findall(r'unknown field "(.*?)"', str(error))
+    found = [
+        Problem(field, f"is not allowed; volumes can be {SAFE_VOLUMES}")
+        if re.fullmatch(r"spec\.volumes\[\d+\]\.\w+", field)
+        else Problem(field, "is not a field of a GpuJob")
+        for field in unknown
+    ]
+    for field, message in error.causes:
+        if field and field != "<nil>":
+            found.append(Problem(field, _plain(field, message)))
+    return found
+
+
+def _plain(field: str, message: str) -> str:
+    if field == "metadata.name" and "RFC 1123" in message:
+        return "must be lower-case letters, digits, '-' and '.', with a letter or digit at each end"
+    if "should match" in message and "[KMGTPE]" in message:
+        return "must be a quantity such as 4, 500m or 16Gi"
+    return message.replace(f"{field} in body ", "").replace('Invalid value: "object": ', "")
+
+
+def _pod_problems(client: Client, job: GpuJob) -> list[Problem]:
+    """Have the server check a worker's pod now, so that a bad key or path does not fail the job hours later."""
+    placed = replace(job, status=JobStatus(epoch=1, nodes=("any-node",)))
+    try:
+        client.create(PODS, manifests.pod(placed, 0), dry_run=True)
+    except ApiError as error:
+        # Anything else (a full quota, or no right to create pods oneself) is no fault of the manifest.
+        return pod_problems(error, placed) if error.code == 422 else []
+    return []

@@ -1,0 +1,69 @@
+"""Reading a GpuJob manifest as people write it."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import yaml
+
+from controllers.actions.outcome import Refused
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 20
+MAX_VALUES = 20_000
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        # PyYAML would keep the last of two equal keys without a word.
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+                if key.tag != "tag:yaml.org,2002:merge":
+                    key.tag = "tag:yaml.org,2002:str"
+        return super().construct_mapping(node, deep)
+
+
+# kubectl reads 2026-01-31 as text.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+
+
+def parse_manifest(source: str | bytes) -> Any:
+    """The one YAML or JSON document in `source`."""
+    if len(source) > MAX_BYTES:
+        raise Refused(f"the manifest is larger than {MAX_BYTES // 1024} KiB", 413)
+    try:
+        nodes = [node for node in yaml.compose_all(source, _Loader) if node.tag != "tag:yaml.org,2002:null"]
+        if len(nodes) != 1:
+            raise Refused(f"found {len(nodes)} documents; submit one GpuJob at a time" if nodes else "the manifest is empty")
+        check_size(nodes[0])
+        return _Loader("").construct_document(nodes[0])
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise Refused(f"the manifest is not valid YAML: {line}{error.problem}") from None
+    except yaml.reader.ReaderError as error:
+        raise Refused(f"the manifest is not UTF-8 text: {error.reason}") from None
+    except ValueError as error:
+        raise Refused(f"the manifest is not valid YAML: {error}") from None
+    except RecursionError:
+        raise Refused(f"the manifest is nested more than {MAX_DEPTH} deep") from None
+
+
+def check_size(document: Any) -> None:
+    """Walks YAML nodes as well as plain values, so that aliases cannot unfold a small text into a vast manifest."""
+    pending, visited = [(document, 0)], 0
+    while pending:
+        value, depth = pending.pop()
+        visited += 1
+        if depth > MAX_DEPTH:
+            raise Refused(f"the manifest is nested more than {MAX_DEPTH} deep")
+        if visited + len(pending) > MAX_VALUES:
+            raise Refused(f"the manifest has more than {MAX_VALUES:,} values", 413)
+        if isinstance(value, yaml.MappingNode):
+            value = [each for pair in value.value for each in pair]
+        elif isinstance(value, yaml.SequenceNode):
+            value = value.value
+        if isinstance(value, dict | list):
+            pending += [(each, depth + 1) for each in (value.values() if isinstance(value, dict) else value)]

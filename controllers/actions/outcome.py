@@ -1,0 +1,24 @@
+"""What an action answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from controllers.jobs.safety import Problem
+
+
+@dataclass(frozen=True)
+class Outcome:
+    target: str
+    message: str
+    before: dict[str, Any] | None
+    after: dict[str, Any] | None
+
+
+class Refused(Exception):
+    """The action was understood and not done. `code` is the HTTP status that says so."""
+
+    def __init__(self, problems: Sequence[Problem] | str, code: int = 400) -> None:
+        self.problems = [Problem("", problems)] if isinstance(problems, str) else list(problems)
+        self.code = code
+        super().__init__("; ".join(map(str, self.problems)))

@@ -1,0 +1,95 @@
+"""Commands about the cluster and its nodes."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.metadata import version as package_version
+
+import msgspec
+
+from controllers.actions import nodes as actions
+from controllers.actions.outcome import Outcome
+from controllers.cli.output import printable, show
+from controllers.inventory.hardware import gpu_count
+from controllers.inventory.usage import NodeUsage, fleet_usage
+from controllers.kube.client import Client
+from controllers.kube.credentials import load_credentials
+from controllers.kube.errors import ApiError, KubeError
+from controllers.kube.resources import NODES, PODS
+from controllers.words import some
+
+
+def connect(args: Namespace) -> Client:
+    return Client.connect(args.kubeconfig, args.context)
+
+
+def whoami(client: Client) -> str:
+    """The name by which the API server knows us; empty where it will not say."""
+    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+    with suppress(ApiError):
+        answer = msgspec.json.decode(client.write("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", review))
+        return str(answer["status"]["userInfo"]["username"])
+    return ""
+
+
+def report(args: Namespace, outcome: Outcome) -> None:
+    show(args.output, {"target": outcome.target, "message": outcome.message}, (), [[outcome.message]])
+
+
+def nodes(args: Namespace) -> None:
+    rows = [
+        {
+            "name": node.name,
+            "gpus": gpu_count(node),
+            "arch": node.status.node_info.architecture,
+            "os": node.status.node_info.operating_system,
+            "kubelet": node.status.node_info.kubelet_version,
+        }
+        for node in connect(args).list(NODES)
+    ]
+    show(args.output, rows, ("NAME", "GPUS", "ARCH", "OS", "KUBELET"), [list(row.values()) for row in rows])
+
+
+def usage(args: Namespace) -> None:
+    client = connect(args)
+    unfinished = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+    usages = fleet_usage(client.list(NODES), client.list(PODS, selectors=unfinished))
+    header = ("NODE", "SHARING", "CARDS", "RESOURCE", "UNIT", "ALLOCATABLE", "IN USE", "FREE", "HOLDERS")
+    show(args.output, [each.row() for each in usages], header, (line for each in usages for line in _lines(each)))
+
+
+def _lines(usage: NodeUsage) -> Iterator[list[object]]:
+    for resource, figures in usage.resources().items():
+        holders = [f"{each.pod.key} ({each.units})" for each in usage.holders if each.resource == resource]
+        node: list[object] = [usage.node.name, usage.hardware.sharing, usage.hardware.cards]
+        yield [*node, resource, usage.unit(resource), figures["allocatable"], figures["inUse"], figures["free"], some(holders)]
+
+
+def config(args: Namespace) -> None:
+    found = load_credentials(args.kubeconfig, args.context)
+    data = {
+        "kubeconfig": found.files,
+        "context": found.context,
+        "server": found.server,
+        "namespace": args.namespace or found.namespace,
+    }
+    show(args.output, data, (), {**data, "kubeconfig": ", ".join(found.files) or "the pod's service account"}.items())
+
+
+def version(args: Namespace) -> None:
+    data: dict[str, str | None] = {"gpucloud": package_version("gpucloud"), "kubernetes": None}
+    try:
+        data["kubernetes"] = Client(connect(args).connection, timeout=5).server_version()
+    except KubeError as error:
+        print(f"gpuctl: {printable(error)}", file=sys.stderr)
+    show(args.output, data, (), data.items())
+
+
+def cordon(args: Namespace) -> None:
+    client = connect(args)
+    report(args, actions.cordon(client, args.node, args.reason, whoami(client)))
+
+
+def uncordon(args: Namespace) -> None:
+    report(args, actions.uncordon(connect(args), args.node, args.reason, ""))

@@ -1,0 +1,86 @@
+"""Commands about GpuJobs."""
+
+import codecs
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from controllers.actions import jobs as actions
+from controllers.actions.manifest import MAX_BYTES, parse_manifest
+from controllers.actions.outcome import Refused
+from controllers.cli.fleet import connect, report, whoami
+from controllers.cli.output import printable, show
+from controllers.jobs.summary import summary
+from controllers.jobs.types import GPU_JOBS
+from controllers.kube.client import Client
+from controllers.kube.errors import NotFound
+
+SPEC_FLAGS = ("image", "gpus", "workers", "queue", "priority", "cpu", "memory", "maxRestarts", "command")
+
+
+def submit(args: Namespace) -> None:
+    manifest = _from_flags(args) if args.image else _from_file(args)
+    client = connect(args)
+    body = actions.prepare(manifest, _namespace(args, client), whoami(client))
+    if args.namespace and body["metadata"]["namespace"] != args.namespace:
+        raise Refused(f"the manifest is for the namespace {body['metadata']['namespace']}, not {args.namespace}")
+    report(args, actions.submit(client, body))
+
+
+def _from_flags(args: Namespace) -> dict[str, Any]:
+    spec = {"gpus": 1, **{flag: value for flag in SPEC_FLAGS if (value := getattr(args, flag)) not in (None, [])}}
+    if args.env:
+        spec["env"] = [{"name": name, "value": value} for name, value in args.env]
+    if args.selector:
+        spec["nodeSelector"] = dict(args.selector)
+    if args.require or args.prefer:
+        spec["topology"] = {"required": args.require} if args.require else {"preferred": args.prefer}
+    return {"apiVersion": GPU_JOBS.api_version, "kind": GPU_JOBS.kind, "metadata": {"name": args.what}, "spec": spec}
+
+
+def _from_file(args: Namespace) -> Any:
+    if args.what == "-":
+        return parse_manifest(sys.stdin.buffer.read(MAX_BYTES + 1))
+    try:
+        with Path(args.what).open("rb") as file:
+            return parse_manifest(file.read(MAX_BYTES + 1))
+    except OSError as error:
+        raise Refused(f"cannot read {args.what}: {error.strerror}; to submit by name, add --image") from None
+
+
+def jobs(args: Namespace) -> None:
+    client = connect(args)
+    try:
+        found = client.list(GPU_JOBS, "" if args.all_namespaces else _namespace(args, client))
+    except NotFound:
+        raise Refused(actions.NOT_INSTALLED) from None
+    rows = [summary(job) for job in found]
+    columns = ("namespace", "name", "phase", "workers", "gpus", "restarts", "message")
+    show(args.output, rows, [name.upper() for name in columns], [[row[name] for name in columns] for row in rows])
+
+
+def cancel(args: Namespace) -> None:
+    client = connect(args)
+    report(args, actions.cancel(client, _key(args, client)))
+
+
+def logs(args: Namespace) -> None:
+    client = connect(args)
+    key = _key(args, client)
+    chunks = actions.logs(client, key, args.rank, tail=args.tail, follow=args.follow)
+    texts = codecs.iterdecode(chunks, "utf-8", errors="replace")
+    if args.output == "json":
+        show(args.output, {"job": key, "rank": args.rank, "log": "".join(texts)}, (), ())
+        return
+    for text in texts:
+        shown = "".join(c if c in "\n\r\t" else printable(c) for c in text) if sys.stdout.isatty() else text
+        print(shown, end="", flush=True)
+
+
+def _namespace(args: Namespace, client: Client) -> str:
+    return str(args.namespace or client.connection.credentials.namespace)
+
+
+def _key(args: Namespace, client: Client) -> str:
+    return str(args.job) if "/" in args.job else f"{_namespace(args, client)}/{args.job}"

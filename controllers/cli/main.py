@@ -1,0 +1,112 @@
+"""gpuctl's command line. It exits 0, 1 (understood but failed) or 2 (bad command line)."""
+
+import os
+import sys
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Sequence
+
+from controllers.actions.outcome import Refused
+from controllers.cli import fleet, jobs
+from controllers.cli.output import printable
+from controllers.kube import names
+from controllers.kube.errors import KubeError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parse(list(sys.argv[1:] if argv is None else argv))
+    try:
+        args.run(args)
+        sys.stdout.flush()
+    except (KubeError, Refused) as error:
+        print(f"gpuctl: {printable(error)}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # as in `gpuctl nodes | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        return 1
+    return 0
+
+
+def _parse(argv: list[str]) -> Namespace:
+    command: list[str] = []
+    if "--" in argv:
+        argv, command = argv[: argv.index("--")], argv[argv.index("--") + 1 :]
+    parser = _parser()
+    args = parser.parse_args(argv, Namespace(kubeconfig=None, context=None, namespace=None, output="table"))
+    args.command = command
+    if args.run is jobs.submit:
+        flags = (*jobs.SPEC_FLAGS, "env", "selector", "require", "prefer")
+        if not args.image and any(getattr(args, flag) not in (None, []) for flag in flags):
+            parser.error("submit takes a manifest file alone, or a name with --image and other flags")
+    elif command:
+        parser.error("only submit takes a command after --")
+    return args
+
+
+def _parser() -> ArgumentParser:
+    # These go before or after the command, so neither place may reset them to a default.
+    common = ArgumentParser(add_help=False, argument_default=SUPPRESS)
+    common.add_argument("--kubeconfig", metavar="FILE", help="default: $KUBECONFIG, then ~/.kube/config")
+    common.add_argument("--context", metavar="NAME")
+    common.add_argument("-n", "--namespace", metavar="NAME", type=_namespace, help="default: the context's")
+    common.add_argument("-o", "--output", choices=("table", "json"))
+    parser = ArgumentParser("gpuctl", description="See and use a cluster's GPUs.", parents=[common])
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(run: Callable[[Namespace], None], summary: str) -> ArgumentParser:
+        sub = commands.add_parser(run.__name__, help=summary, description=summary, parents=[common])
+        sub.set_defaults(run=run)
+        return sub
+
+    add(fleet.nodes, "list nodes with their GPUs")
+    add(fleet.usage, "show who holds each node's GPUs")
+    add(fleet.config, "show which cluster would be used")
+    add(fleet.version, "show the versions of gpucloud and of the cluster")
+    _submit_flags(add(jobs.submit, "submit a GpuJob: FILE, or NAME --image IMAGE [-- COMMAND...]"))
+    add(jobs.jobs, "list jobs").add_argument("-A", "--all-namespaces", action="store_true")
+    logs = add(jobs.logs, "print a worker's output")
+    logs.add_argument("--rank", type=_count, default=0)
+    logs.add_argument("--tail", type=_count, metavar="LINES")
+    logs.add_argument("-f", "--follow", action="store_true")
+    for sub in (logs, add(jobs.cancel, "stop a job and delete it")):
+        sub.add_argument("job", metavar="JOB", help="NAME or NAMESPACE/NAME")
+    for sub in (add(fleet.cordon, "keep new work off a node"), add(fleet.uncordon, "let a node take work again")):
+        sub.add_argument("node", metavar="NODE")
+        sub.add_argument("--reason", default="")
+    return parser
+
+
+def _submit_flags(submit: ArgumentParser) -> None:
+    submit.add_argument("what", metavar="FILE|NAME", help="a manifest (- for stdin), or with --image the job's name")
+    submit.add_argument("--image")
+    submit.add_argument("--gpus", type=int, help="for each worker (1)")
+    submit.add_argument("--workers", type=int)
+    submit.add_argument("--queue")
+    submit.add_argument("--priority", type=int)
+    submit.add_argument("--cpu", help="for each worker, such as 4 or 500m")
+    submit.add_argument("--memory", help="for each worker, such as 16Gi")
+    submit.add_argument("--max-restarts", type=int, dest="maxRestarts", metavar="N")
+    submit.add_argument("--env", type=_pair, action="append", metavar="NAME=VALUE")
+    submit.add_argument("--selector", type=_pair, action="append", metavar="LABEL=VALUE")
+    topology = submit.add_mutually_exclusive_group()
+    topology.add_argument("--require", metavar="LABEL", help=f"wait for one domain of this node label, such as {names.DOMAIN}")
+    topology.add_argument("--prefer", metavar="LABEL", help="take one domain of this label if one fits, else spread")
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name, value
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+def _namespace(text: str) -> str:
+    if not names.is_namespace_name(text):
+        raise ArgumentTypeError(f"{text!r} is not a valid namespace name")
+    return text

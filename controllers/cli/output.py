@@ -1,0 +1,24 @@
+"""A command's result on stdout, as a table or as JSON."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+def printable(value: object) -> str:
+    """Text from a cluster must not move the cursor or recolour the terminal."""
+    return "".join(char if char.isprintable() else " " for char in str(value))
+
+
+def show(style: str, data: Any, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    if style == "json":
+        print(json.dumps(data, indent=2))
+        return
+    cells = [[_cell(value) for value in row] for row in ([header, *rows] if header else rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def _cell(value: object) -> str:
+    return "unknown" if value is None else printable(value) or "-"

@@ -1,0 +1,84 @@
+"""One process's view of the cluster: the informers and what is derived from them. It needs only read rights."""
+
+from typing import Any
+
+from controllers.config import Config
+from controllers.inventory.ledger import Ledger
+from controllers.jobs.departures import Departures
+from controllers.jobs.types import GPU_JOBS, GpuJob, belongs_to, job_key
+from controllers.kube import installation, names
+from controllers.kube.client import Client
+from controllers.kube.informer import Informer
+from controllers.kube.installation import Ownership
+from controllers.kube.loop import Ticker, attempt
+from controllers.kube.objects import Pod
+from controllers.kube.resources import CONFIG_MAPS, LEASES, NODES, PODS
+from controllers.liveness.detector import Source
+from controllers.liveness.heartbeat import Liveness
+from controllers.liveness.monitor import Monitor
+
+# Silence is counted only up to the last proof that a Lease watch works, so those watches are kept short.
+LEASE_WATCH_SECONDS = 3
+SWEEP_SECONDS = 0.5
+PROBE_SECONDS = 15.0
+
+
+class Cluster:
+    def __init__(self, client: Client, config: Config) -> None:
+        self.config = config
+        self.server = client.connection.credentials.server
+        self.context = client.connection.credentials.context
+        seconds = config.watch_seconds
+        self.nodes = Informer(client, NODES, watch_seconds=seconds)
+        self.pods = Informer(client, PODS, watch_seconds=seconds)
+        self.jobs = Informer(client, GPU_JOBS, optional=True, watch_seconds=seconds)
+        lease_namespaces = {Source.KUBELET: names.NODE_LEASE_NAMESPACE, Source.AGENT: config.agent_lease_namespace}
+        self.leases = {
+            source: Informer(client, LEASES, name=f"{source}-leases", namespace=where, watch_seconds=LEASE_WATCH_SECONDS)
+            for source, where in lease_namespaces.items()
+        }
+        self._record = Informer(
+            client,
+            CONFIG_MAPS,
+            name="installation",
+            namespace=names.SYSTEM_NAMESPACE,
+            selectors={"fieldSelector": f"metadata.name={names.INSTALLATION_CONFIG_MAP}"},
+            watch_seconds=seconds,
+        )
+        self.informers: list[Informer[Any]] = [self.nodes, self.pods, self.jobs, *self.leases.values(), self._record]
+
+        self.ledger = Ledger(self.nodes, self.pods)
+        self.pods_by_job = self.pods.store.index(job_key)
+        self.departures = Departures(self.jobs.store, self.pods.store)
+        self.monitor = Monitor(self.nodes, self.leases, config)
+        self._tickers = [Ticker("liveness", SWEEP_SECONDS, self.monitor.sweep), Ticker("probe", PROBE_SECONDS, self._probe)]
+
+    def start(self) -> None:
+        for part in (*self.informers, *self._tickers):
+            part.start()
+
+    def stop(self) -> None:
+        for part in (*self._tickers, *self.informers):
+            part.stop()
+
+    @property
+    def fresh(self) -> bool:
+        """Whether decisions may rest on the caches."""
+        return self.nodes.fresh and self.pods.fresh and self.jobs.fresh
+
+    @property
+    def ownership(self) -> Ownership:
+        if not self._record.synced:
+            return Ownership.UNKNOWN
+        return installation.ownership(self._record.store.get(installation.RECORD), self.config.installation_id)
+
+    def pods_of(self, job: GpuJob) -> list[Pod]:
+        return [pod for pod in self.pods_by_job[job.key] if belongs_to(pod, job)]
+
+    def liveness(self, node: str) -> Liveness | None:
+        return self.monitor.verdict(node).state if self.nodes.store.get(node) else None
+
+    def _probe(self) -> None:
+        for informer in self.informers:
+            if informer.fresh and not informer.absent:
+                attempt(f"probing {informer.name}", informer.probe)

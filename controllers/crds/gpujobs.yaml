@@ -1,0 +1,248 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpujobs.gpucloud.dev
+spec:
+  group: gpucloud.dev
+  scope: Namespaced
+  names: {kind: GpuJob, plural: gpujobs, singular: gpujob, shortNames: [gj]}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: GPUs, type: integer, jsonPath: .spec.gpus}
+        - {name: Phase, type: string, jsonPath: .status.phase}
+        - {name: Workers, type: integer, jsonPath: .spec.workers}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Message, type: string, jsonPath: .status.message, priority: 1}
+      schema:
+        openAPIV3Schema:
+          description: A gang of identical workers that start together or not at all.
+          type: object
+          required: [spec]
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata:
+              type: object
+              properties:
+                # The name is the value of a label on each pod.
+                name: {type: string, maxLength: 63}
+            spec:
+              type: object
+              required: [image, gpus]
+              properties:
+                image: {type: string, maxLength: 512, pattern: '^\S+$'}
+                command: &words {type: array, maxItems: 256, items: {type: string}}
+                args: *words
+                workingDir: {type: string, maxLength: 1024}
+                gpus: {description: GPUs for each worker., type: integer, minimum: 0, maximum: 1024}
+                workers: {type: integer, minimum: 1, maximum: 4096, default: 1}
+                queue: {type: string, maxLength: 63, pattern: '^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$'}
+                priority: {description: Higher starts first., type: integer, format: int32, default: 0}
+                cpu: &quantity
+                  x-kubernetes-int-or-string: true
+                  minimum: 0
+                  maxLength: 32
+                  pattern: '^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$'
+                memory: *quantity
+                sharedMemory: *quantity
+                resources:
+                  description: Other resources for each worker, such as RDMA devices or huge pages.
+                  type: object
+                  maxProperties: 16
+                  additionalProperties: *quantity
+                  x-kubernetes-validations:
+                    - rule: "!['cpu', 'memory', 'pods', 'nvidia.com/gpu'].exists(name, name in self)"
+                      message: use the fields cpu, memory, workers and gpus for these
+                env:
+                  type: array
+                  maxItems: 256
+                  items:
+                    type: object
+                    required: [name]
+                    properties:
+                      name:
+                        type: string
+                        maxLength: 256
+                        pattern: '^[ -<>-~]+$'
+                        x-kubernetes-validations:
+                          - rule: self != 'NVIDIA_VISIBLE_DEVICES'
+                            message: would give the job GPUs that it does not hold
+                      value: {type: string}
+                      valueFrom:
+                        type: object
+                        minProperties: 1
+                        maxProperties: 1
+                        properties:
+                          secretKeyRef: &keyRef
+                            type: object
+                            required: [name, key]
+                            properties:
+                              name: &name
+                                type: string
+                                maxLength: 253
+                                pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$'
+                              key: {type: string}
+                              optional: {type: boolean}
+                          configMapKeyRef: *keyRef
+                          fieldRef:
+                            type: object
+                            required: [fieldPath]
+                            properties: {fieldPath: {type: string}}
+                volumes:
+                  type: array
+                  maxItems: 64
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [name]
+                  items:
+                    type: object
+                    required: [name]
+                    x-kubernetes-validations:
+                      - rule: >-
+                          [has(self.emptyDir), has(self.persistentVolumeClaim), has(self.configMap), has(self.secret)]
+                          .exists_one(given, given)
+                        message: needs exactly one of emptyDir, persistentVolumeClaim, configMap and secret
+                    properties:
+                      name: &volumeName {type: string, maxLength: 63, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'}
+                      emptyDir:
+                        type: object
+                        properties:
+                          medium: {type: string, enum: ["", Memory]}
+                          sizeLimit: *quantity
+                      persistentVolumeClaim:
+                        type: object
+                        required: [claimName]
+                        properties: {claimName: *name, readOnly: {type: boolean}}
+                      configMap:
+                        type: object
+                        required: [name]
+                        properties:
+                          name: *name
+                          optional: {type: boolean}
+                          defaultMode: &mode {type: integer, minimum: 0, maximum: 511}
+                          items: &keysToPaths
+                            type: array
+                            items:
+                              type: object
+                              required: [key, path]
+                              properties: {key: {type: string}, path: {type: string}, mode: *mode}
+                      secret:
+                        type: object
+                        required: [secretName]
+                        properties: {secretName: *name, defaultMode: *mode, items: *keysToPaths}
+                volumeMounts:
+                  type: array
+                  maxItems: 64
+                  items:
+                    type: object
+                    required: [name, mountPath]
+                    properties:
+                      name: *volumeName
+                      mountPath: {type: string, maxLength: 1024, pattern: '^/'}
+                      subPath: {type: string, maxLength: 1024}
+                      readOnly: {type: boolean}
+                nodeSelector: &labels
+                  type: object
+                  maxProperties: 64
+                  additionalProperties:
+                    type: string
+                    maxLength: 63
+                    pattern: '^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$'
+                tolerations:
+                  type: array
+                  maxItems: 64
+                  items:
+                    type: object
+                    properties:
+                      key: {type: string}
+                      operator: {type: string, enum: [Equal, Exists]}
+                      value: {type: string}
+                      effect: {type: string, enum: ["", NoSchedule, PreferNoSchedule, NoExecute]}
+                      tolerationSeconds: {type: integer}
+                topology:
+                  description: A node label. With `required` the job waits for one domain; with `preferred` it may spread.
+                  type: object
+                  maxProperties: 1
+                  properties:
+                    required: &labelKey
+                      type: string
+                      maxLength: 317
+                      pattern: '^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$'
+                    preferred: *labelKey
+                maxRestarts:
+                  description: How often the gang restarts after a worker fails (3). Lost nodes and evictions are free.
+                  type: integer
+                  minimum: 0
+                  maximum: 10000
+                gradientBytes: {description: Bytes in one all-reduce., type: integer, format: int64, minimum: 0}
+                checkpointGraceSeconds:
+                  description: Time between SIGTERM and SIGKILL (30).
+                  type: integer
+                  minimum: 0
+                  maximum: 86400
+                activeDeadlineSeconds:
+                  description: The job fails this long after it was first admitted.
+                  type: integer
+                  minimum: 1
+                  maximum: 315360000
+                ttlSecondsAfterFinished: {type: integer, minimum: 0, maximum: 315360000}
+                imagePullSecrets:
+                  type: array
+                  maxItems: 16
+                  items: {type: object, required: [name], properties: {name: *name}}
+                runtimeClassName: *name
+                runAsUser:
+                  description: Run as this user with no capabilities, as the restricted Pod Security level demands.
+                  type: integer
+                  minimum: 1
+                  maximum: 2147483647
+                podLabels: *labels
+                podAnnotations: {type: object, maxProperties: 64, additionalProperties: {type: string}}
+            status:
+              type: object
+              properties:
+                phase: {type: string, enum: [Pending, Running, Succeeded, Failed]}
+                message: {type: string}
+                observedGeneration: {type: integer}
+                epoch: {description: Rises with every assignment., type: integer}
+                nodes: {description: The node of each rank., type: array, items: {type: string}}
+                restarts: {type: integer}
+                specHash: {description: Of the spec that was admitted., type: string}
+                podsCreated: {description: Every pod of this epoch has been created once., type: boolean}
+                succeededRanks: {type: array, items: {type: integer}}
+                startTime: &time {type: string, format: date-time}
+                completionTime: *time
+                retryAt: *time
+                avoidNodes:
+                  description: Nodes that refused a worker, each with the time until which it is passed over.
+                  type: object
+                  additionalProperties: *time
+                conditions:
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status]
+                    properties:
+                      type: {type: string}
+                      status: {type: string}
+                      reason: {type: string}
+                      message: {type: string}
+                      lastTransitionTime: *time
+                attempts:
+                  description: The latest assignments, oldest first.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      epoch: {type: integer}
+                      where: {type: string}
+                      admittedAt: *time
+                      startedAt: *time
+                      endedAt: *time
+                      reason: {type: string}
+                      message: {type: string}

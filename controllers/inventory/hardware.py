@@ -1,0 +1,108 @@
+"""What a node's GPUs are, from the resources of NVIDIA's device plugin and the labels of GPU Feature Discovery."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from controllers.kube.names import GPU
+from controllers.kube.objects import Node
+from controllers.kube.quantity import Amounts, amount
+
+MIG_PREFIX = "nvidia.com/mig-"
+SHARED_SUFFIX = ".shared"
+
+
+class Sharing(StrEnum):
+    PHYSICAL = "physical"
+    TIME_SLICED = "time-sliced"
+    MPS = "mps"
+    MIG = "mig"
+    VGPU = "vgpu"
+    UNKNOWN = "unknown"
+
+
+class Unit(StrEnum):
+    """What one of a resource is. Different units are never added together."""
+
+    CARD = "card"
+    SHARE = "share"
+    SLICE = "slice"
+    VGPU = "vgpu"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Hardware:
+    sharing: Sharing
+    cards: int | None  # None where the node does not say
+    units: dict[str, Unit]  # for each GPU resource that the node advertises
+    model: str
+
+
+def is_gpu_resource(resource: str) -> bool:
+    return resource in (GPU, GPU + SHARED_SUFFIX) or resource.startswith(MIG_PREFIX)
+
+
+def hardware(node: Node) -> Hardware:
+    labels = node.metadata.labels
+    listed = {**node.status.allocatable, **node.status.capacity}
+    advertised = {name: amount(name, listed[name]) for name in sorted(listed) if is_gpu_resource(name)}
+    product = labels.get(f"{GPU}.product", "")
+    count, replicas = _number(labels.get(f"{GPU}.count")), _number(labels.get(f"{GPU}.replicas"))
+    strategy = labels.get(f"{GPU}.sharing-strategy", "")
+    plain = advertised.get(GPU, 0)
+
+    renamed = advertised.get(GPU + SHARED_SUFFIX, 0)
+    # More on offer than there are devices means sharing, even if the labels have not caught up with the plugin.
+    shared = (
+        strategy in ("time-slicing", "mps")
+        or product.endswith("-SHARED")
+        or (replicas or 0) > 1
+        or renamed > 0
+        or 0 < (count or 0) < plain
+    )
+    cards = count
+    if "-MIG-" in product:
+        # The `single` strategy offers slices as nvidia.com/gpu, and `count` counts them too.
+        sharing, unit, cards = Sharing.MIG, Unit.SLICE, None
+    elif _has_named_slices(labels, advertised):
+        sharing, unit = Sharing.MIG, Unit.CARD
+    elif labels.get("nvidia.com/vgpu.present") == "true" or product.startswith("GRID-"):
+        sharing, unit, cards = Sharing.VGPU, Unit.VGPU, None
+    elif shared:
+        mps = strategy == "mps" or (not strategy and labels.get("nvidia.com/mps.capable") == "true")
+        sharing, unit = Sharing.MPS if mps else Sharing.TIME_SLICED, Unit.SHARE
+        shares = renamed or plain
+        if cards is None and replicas and replicas > 1 and shares and shares % replicas == 0:
+            cards = shares // replicas
+    elif count is not None or replicas == 1 or strategy == "none":
+        sharing, unit, cards = Sharing.PHYSICAL, Unit.CARD, count if count is not None else plain or None
+    else:
+        sharing, unit = Sharing.UNKNOWN, Unit.UNKNOWN
+
+    def unit_of(resource: str) -> Unit:
+        if resource == GPU:
+            return Unit.SHARE if shared else unit
+        sliced_again = (_number(labels.get(f"{resource}.replicas")) or 0) > 1
+        return Unit.SHARE if resource.endswith(SHARED_SUFFIX) or sliced_again else Unit.SLICE
+
+    model = product.removesuffix("-SHARED").split("-MIG-")[0]
+    return Hardware(sharing, cards, {resource: unit_of(resource) for resource in advertised}, model)
+
+
+def gpu_count(node: Node) -> int | None:
+    """One figure for a node: its cards, or what it advertises if nothing says that those are not cards."""
+    found = hardware(node)
+    if found.sharing is Sharing.UNKNOWN:
+        return amount(GPU, node.status.capacity.get(GPU, 0))
+    return found.cards
+
+
+def _has_named_slices(labels: dict[str, str], advertised: Amounts) -> bool:
+    # A resource that is no longer offered stays on the node with a count of zero.
+    return any(units and name.startswith(MIG_PREFIX) for name, units in advertised.items()) or any(
+        name.startswith(MIG_PREFIX) and name.endswith(".count") and _number(value) for name, value in labels.items()
+    )
+
+
+def _number(label: str | None) -> int | None:
+    return int(label) if label and label.isdecimal() else None

@@ -1,0 +1,45 @@
+"""Each node's usage from the informers' caches, counted again only when the node or one of its pods changes."""
+
+import threading
+
+from controllers.inventory.usage import NodeUsage, node_usage
+from controllers.kube.informer import Informer
+from controllers.kube.objects import Node, Pod
+
+
+class Ledger:
+    def __init__(self, nodes: Informer[Node], pods: Informer[Pod]) -> None:
+        self._nodes, self._pods = nodes, pods
+        self._counted: dict[str, NodeUsage] = {}
+        self._lock = threading.Lock()
+        self._bound = pods.store.index(lambda pod: pod.spec.node_name)
+        nodes.store.listen(self._node_changed)
+        pods.store.listen(self._pod_changed)
+
+    def get(self, name: str) -> NodeUsage | None:
+        with self._lock:
+            if name in self._counted:
+                return self._counted[name]
+            node = self._nodes.store.get(name)
+            if node is None:
+                return None
+            if not self._pods.synced:
+                return node_usage(node, None)
+            usage = self._counted[name] = node_usage(node, self._bound[name])
+            return usage
+
+    def pods_on(self, name: str) -> list[Pod]:
+        return self._bound[name]
+
+    def all(self) -> list[NodeUsage]:
+        return [usage for name in self._nodes.store.all_keys() if (usage := self.get(name))]
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        with self._lock:
+            for node in filter(None, (old, new)):
+                self._counted.pop(node.name, None)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        with self._lock:
+            for pod in filter(None, (old, new)):
+                self._counted.pop(pod.spec.node_name, None)

@@ -1,0 +1,1 @@
+"""GpuJob: its types, its pods and its life."""

@@ -1,0 +1,126 @@
+"""The loop that carries out `lifecycle.decide`."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+from controllers.cluster import Cluster
+from controllers.jobs.launch import AT_ONCE, launch
+from controllers.jobs.lifecycle import Observed, decide
+from controllers.jobs.status import Reason, ended, write_status
+from controllers.jobs.types import GPU_JOBS, GpuJob, JobStatus, belongs_to, job_key
+from controllers.kube import names
+from controllers.kube.client import Client
+from controllers.kube.errors import Conflict
+from controllers.kube.events import Recorder
+from controllers.kube.loop import Workers
+from controllers.kube.objects import Node, Pod
+from controllers.kube.resources import PODS
+from controllers.liveness.detector import Change
+
+RETRY_SECONDS = 1.0
+
+
+class JobController:
+    def __init__(self, client: Client, cluster: Cluster, events: Recorder, enabled: Callable[[], bool]) -> None:
+        self._client, self._cluster, self._events = client, cluster, events
+        self.workers = Workers("jobs", self.reconcile, enabled, threads=4)
+        cluster.jobs.store.listen(self._job_changed)
+        cluster.pods.store.listen(self._pod_changed)
+        cluster.nodes.store.listen(self._node_changed)
+        cluster.monitor.listen(self._liveness_changed)
+
+    def resync(self) -> None:
+        for key in {*self._cluster.jobs.store.all_keys(), *self._cluster.pods_by_job.groups()}:
+            self.workers.add(key)
+
+    def reconcile(self, key: str) -> float | None:
+        cluster = self._cluster
+        job = cluster.jobs.store.get(key)
+        self._delete_orphans(key, job)
+        if job is None or job.metadata.deletion_timestamp or key in cluster.jobs.unreadable:
+            return None
+
+        seen = Observed(cluster.pods_of(job), cluster.departures.of(job), cluster.liveness)
+        now = time.time()
+        plan = decide(job, seen, now, cluster.config)
+        if plan.rests_on_absence:
+            listed = self._client.list(PODS, job.metadata.namespace, {"labelSelector": _selector(job)})
+            seen = replace(seen, pods=[pod for pod in listed if belongs_to(pod, job)])
+            plan = decide(job, replace(seen, departed=cluster.departures.of(job)), now, cluster.config)
+
+        if plan.status != job.status:
+            self._record(job, plan.status)
+            return None
+        self._delete(plan.delete)
+        if plan.delete_job:
+            self._client.delete(GPU_JOBS, job)
+        if plan.create and not self._launch(job, plan.create):
+            return RETRY_SECONDS
+        return min((at - now for at in plan.wake_at if at > now), default=None)
+
+    def _launch(self, job: GpuJob, ranks: list[int]) -> bool:
+        # From an old copy of the job we could start work again that has since finished.
+        current = self._client.find(GPU_JOBS, job.key)
+        if current is None or current.metadata.resource_version != job.metadata.resource_version:
+            return False
+        try:
+            ending = launch(self._client, self._cluster.pods, job, ranks)
+        except Conflict:
+            return False
+        if ending:
+            self._record(job, ended(job, ending, time.time()))
+        return True
+
+    def _record(self, job: GpuJob, status: JobStatus) -> None:
+        self._cluster.jobs.remember(write_status(self._client, job, status))
+        old = job.status
+        if status.finished != old.finished or (old.admitted and not status.admitted):
+            reason = status.conditions[-1].reason if status.finished else status.attempt.reason
+            self._events.record(GPU_JOBS, job, reason, status.message, warning=reason != Reason.SUCCEEDED)
+        elif status.phase != old.phase:
+            self._events.record(GPU_JOBS, job, status.phase.value, status.message)
+
+    def _delete(self, pods: list[Pod]) -> None:
+        # Always with the pod's own grace period: a forced deletion would free GPUs on paper that are still in use.
+        if pods:
+            with ThreadPoolExecutor(AT_ONCE) as pool:
+                list(pool.map(partial(self._client.delete, PODS), pods))
+
+    def _delete_orphans(self, key: str, job: GpuJob | None) -> None:
+        """The garbage collector does this too, but it takes up to a minute to learn of a new CRD."""
+
+        def orphans(pods: list[Pod], job: GpuJob | None) -> list[Pod]:
+            return [pod for pod in pods if not pod.metadata.deletion_timestamp and not (job and belongs_to(pod, job))]
+
+        if suspects := orphans(self._cluster.pods_by_job[key], job):
+            # Read again, in this order: `kubectl delete --cascade=orphan` frees the pods before the job goes.
+            gone = orphans(suspects, self._client.find(GPU_JOBS, key))
+            current = (self._client.find(PODS, pod.key) for pod in gone)
+            self._delete([new for old, new in zip(gone, current, strict=True) if new and new.owner == old.owner])
+
+    def _job_changed(self, old: GpuJob | None, new: GpuJob | None) -> None:
+        if job := new or old:
+            self.workers.add(job.key)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        for pod in filter(None, (old, new)):
+            if key := job_key(pod):
+                self.workers.add(key)
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if old and not new:
+            self._wake_jobs_on(old.name)
+
+    def _liveness_changed(self, change: Change) -> None:
+        self._wake_jobs_on(change.host)
+
+    def _wake_jobs_on(self, node: str) -> None:
+        for pod in self._cluster.ledger.pods_on(node):
+            self._pod_changed(None, pod)
+
+
+def _selector(job: GpuJob) -> str:
+    return f"{names.JOB_UID}={job.metadata.uid}"

@@ -1,0 +1,79 @@
+"""Creating an admitted job's pods, and what it means when the API server refuses one."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+from controllers.jobs import pods as manifests
+from controllers.jobs.safety import Problem, secret_problem
+from controllers.jobs.status import Ending, Reason
+from controllers.jobs.types import GpuJob, belongs_to
+from controllers.kube.client import Client
+from controllers.kube.errors import ApiError, Conflict, KubeError
+from controllers.kube.informer import Informer
+from controllers.kube.objects import Pod
+from controllers.kube.resources import PODS, SERVICES
+
+AT_ONCE = 8
+
+
+class NameTaken(KubeError):
+    pass
+
+
+def launch(client: Client, pods: Informer[Pod], job: GpuJob, ranks: list[int]) -> Ending | None:
+    """Returns an Ending if the gang cannot start as it is. Raises KubeError if trying again may do."""
+
+    def create(rank: int) -> None:
+        pods.remember(_create_pod(client, job, rank))
+
+    try:
+        if problem := secret_problem(client, job.metadata.namespace, job.spec):
+            return Ending(Reason.REFUSED, str(problem))
+        if job.spec.workers > 1:
+            _create_service(client, job)
+        create(ranks[0])  # most refusals hold for every rank, and this finds them with one request
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            list(pool.map(create, ranks[1:]))
+    except NameTaken as error:
+        return Ending(Reason.WORKER_LOST, str(error))  # the next epoch's pods have other names
+    except ApiError as error:
+        if error.code == 422 and (found := pod_problems(error, job)):
+            return Ending(Reason.INVALID, "; ".join(map(str, found)))
+        if error.code in (400, 403, 422):
+            return Ending(Reason.REFUSED, str(error))
+        raise
+    return None
+
+
+def pod_problems(error: ApiError, job: GpuJob) -> list[Problem]:
+    """The server's complaints about a pod, each laid at the job's field that it comes from."""
+    ours = len(manifests.pod(job, 0)["spec"]["containers"][0]["env"]) - len(job.spec.env)
+    found = []
+    for field, message in error.causes:
+        if field:
+            field = re.sub(r"^spec\.containers\[0\]", "spec", field)
+            field = re.sub(r"(?<=^spec\.env\[)\d+", lambda index: str(int(index[0]) - ours), field)
+            field = field.replace("metadata.labels", "spec.podLabels").replace("metadata.annot", "spec.podAnnot")
+            found.append(Problem(field, message))
+    return found
+
+
+def _create_pod(client: Client, job: GpuJob, rank: int) -> Pod:
+    body = manifests.pod(job, rank)
+    try:
+        return client.create(PODS, body)
+    except Conflict:
+        existing = client.get(PODS, f"{job.metadata.namespace}/{body['metadata']['name']}")
+        if belongs_to(existing, job):
+            return existing
+        if existing.metadata.deletion_timestamp:  # such as the pod of a job that was cancelled and submitted again
+            raise
+        raise NameTaken(f"another pod is already called {existing.name}") from None
+
+
+def _create_service(client: Client, job: GpuJob) -> None:
+    try:
+        client.create(SERVICES, manifests.service(job))
+    except Conflict as error:
+        if error.reason != "AlreadyExists":
+            raise

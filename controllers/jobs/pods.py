@@ -1,0 +1,145 @@
+"""The pods and the Service of a GpuJob."""
+
+import re
+from typing import Any
+
+from controllers.inventory.hardware import is_gpu_resource
+from controllers.jobs.safety import SHARED_MEMORY_VOLUME
+from controllers.jobs.types import GPU_JOBS, EmptyDir, EnvVar, GpuJob, JobSpec, Mount, Volume
+from controllers.kube import names
+from controllers.kube.objects import Toleration
+from controllers.kube.quantity import Quantity
+
+CONTAINER = "worker"
+MASTER_PORT = 29500
+
+
+def worker_request(spec: JobSpec) -> dict[str, Quantity]:
+    asked = {**spec.resources, "cpu": spec.cpu, "memory": spec.memory, names.GPU: spec.gpus}
+    return {resource: quantity for resource, quantity in asked.items() if quantity}
+
+
+def worker_tolerations(spec: JobSpec) -> tuple[Toleration, ...]:
+    """GPU nodes are often tainted to keep other work off, so asking for a GPU resource tolerates that taint."""
+    gpu_taint = Toleration(names.GPU, "Exists", effect="NoSchedule")
+    return (*spec.tolerations, gpu_taint) if _wants_gpus(spec) else spec.tolerations
+
+
+def _wants_gpus(spec: JobSpec) -> bool:
+    return any(map(is_gpu_resource, worker_request(spec)))
+
+
+def pod_name(job: GpuJob, rank: int) -> str:
+    # A pod on a dead node keeps its name for as long as the node is away, hence the epoch in later attempts' names.
+    return job.name + _suffix(job, rank)
+
+
+def service_name(job: GpuJob) -> str:
+    # Part of the UID keeps a job from taking the name of somebody's Service.
+    return f"{_dns_stem(job)}-{job.metadata.uid[:5]}"
+
+
+def service(job: GpuJob) -> dict[str, Any]:
+    return {
+        "metadata": _metadata(job, service_name(job), {}),
+        "spec": {
+            "clusterIP": "None",
+            "selector": {names.JOB_UID: job.metadata.uid},
+            "publishNotReadyAddresses": True,
+            "ports": [{"name": "rendezvous", "port": MASTER_PORT}],
+        },
+    }
+
+
+def pod(job: GpuJob, rank: int) -> dict[str, Any]:
+    spec = job.spec
+    labels = {**spec.pod_labels, names.RANK: str(rank), names.EPOCH: str(job.status.epoch), names.QUEUE: job.queue}
+    volumes, mounts = spec.volumes, spec.volume_mounts
+    if spec.shared_memory:
+        volumes += (Volume(SHARED_MEMORY_VOLUME, EmptyDir("Memory", spec.shared_memory)),)
+        mounts += (Mount(SHARED_MEMORY_VOLUME, "/dev/shm"),)
+    request = worker_request(spec)
+    confined: dict[str, Any] = {"privileged": False, "allowPrivilegeEscalation": False}
+    security: dict[str, Any] = {"seccompProfile": {"type": "RuntimeDefault"}}
+    if spec.run_as_user:
+        confined["capabilities"] = {"drop": ["ALL"]}
+        security |= {"runAsUser": spec.run_as_user, "runAsNonRoot": True}
+    container = {
+        "name": CONTAINER,
+        "image": spec.image,
+        "command": spec.command,
+        "args": spec.args,
+        "workingDir": spec.working_dir,
+        "env": _environment(job, rank),
+        # A CPU limit would only throttle the data loaders.
+        "resources": {"requests": request, "limits": {name: each for name, each in request.items() if name != "cpu"}},
+        "volumeMounts": mounts,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": confined,
+    }
+    # We never bind: the pod is pinned, and kube-scheduler has the last word.
+    pin = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [job.status.nodes[rank]]}]}
+    gang = {"hostname": _hostname(job, rank), "subdomain": service_name(job)} if spec.workers > 1 else {}
+    return {
+        "metadata": {**_metadata(job, pod_name(job, rank), labels), "annotations": spec.pod_annotations},
+        "spec": {
+            "restartPolicy": "Never",
+            "containers": [container],
+            "volumes": volumes,
+            "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [pin]}}},
+            "nodeSelector": spec.node_selector,
+            "tolerations": worker_tolerations(spec),
+            "terminationGracePeriodSeconds": spec.checkpoint_grace_seconds,
+            "imagePullSecrets": spec.image_pull_secrets,
+            "runtimeClassName": spec.runtime_class_name or None,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "securityContext": security,
+            **gang,
+        },
+    }
+
+
+def _environment(job: GpuJob, rank: int) -> list[EnvVar]:
+    spec = job.spec
+    ours: dict[str, object] = {
+        "GPUCLOUD_JOB": job.key,
+        "GPUCLOUD_EPOCH": job.status.epoch,
+        "PET_NNODES": spec.workers,
+        "PET_NPROC_PER_NODE": spec.gpus or 1,
+        "PET_NODE_RANK": rank,
+    }
+    if spec.workers > 1:
+        ours["PET_MASTER_ADDR"] = f"{_hostname(job, 0)}.{service_name(job)}.{job.metadata.namespace}.svc"
+        ours["PET_MASTER_PORT"] = MASTER_PORT
+    if not _wants_gpus(spec):
+        # CUDA images set this to `all`, which shows a pod that asked for no GPU every GPU of its node.
+        ours["NVIDIA_VISIBLE_DEVICES"] = "void"
+    theirs = {variable.name for variable in spec.env}
+    # Ours come first, so that the job's own variables can refer to them as $(NAME).
+    return [*(EnvVar(name, str(value)) for name, value in ours.items() if name not in theirs), *spec.env]
+
+
+def _metadata(job: GpuJob, name: str, labels: dict[str, str]) -> dict[str, Any]:
+    meta = job.metadata
+    owner = {"apiVersion": GPU_JOBS.api_version, "kind": GPU_JOBS.kind, "name": meta.name, "uid": meta.uid}
+    return {
+        "name": name,
+        "namespace": meta.namespace,
+        "labels": {**labels, names.JOB: meta.name, names.JOB_UID: meta.uid},
+        "ownerReferences": [{**owner, "controller": True}],
+    }
+
+
+def _suffix(job: GpuJob, rank: int) -> str:
+    epoch = job.status.epoch
+    return (f"-e{epoch}" if epoch > 1 else "") + (f"-{rank}" if job.spec.workers > 1 else "")
+
+
+def _hostname(job: GpuJob, rank: int) -> str:
+    return _dns_stem(job) + _suffix(job, rank)
+
+
+def _dns_stem(job: GpuJob) -> str:
+    """The job's name as the start of a DNS label: no dots, a letter first, and room for a suffix."""
+    return re.sub(r"^(?=\d)", "job-", job.name.replace(".", "-"))[:45].rstrip("-")

@@ -1,0 +1,93 @@
+"""What no GpuJob may ask for. The controller checks this itself, so a loosened CRD opens nothing."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from controllers.jobs.types import JobSpec
+from controllers.kube import names
+from controllers.kube.client import Client
+from controllers.kube.errors import ApiError
+from controllers.kube.objects import KubeObject
+from controllers.kube.quantity import amount
+from controllers.kube.resources import SECRETS
+
+SAFE_VOLUMES = "emptyDir, persistentVolumeClaim, configMap and secret"
+SHARED_MEMORY_VOLUME = "gpucloud-shm"
+
+# Container runtimes, device injectors and sidecar injectors take orders from keys under these names: a host device,
+# a host path, an unconfined profile.
+_RESERVED_KEY = re.compile(
+    r"gpucloud\.dev/|([^/]*\.)?(kubernetes\.io|k8s\.io|nri\.io|gke\.io|nvidia\.com)/"
+    r"|io\.(kubernetes|containerd|katacontainers|podman)\.|(org\.systemd|run\.oci|dev\.gvisor)\."
+    r"|(sidecar|inject)\.istio\.io/(?!inject$)"
+)
+_HARMLESS_KEY = re.compile(r"(app|kubectl|cluster-autoscaler)\.kubernetes\.io/|networking\.gke\.io/")
+
+
+class Problem(NamedTuple):
+    field: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.message}" if self.field else self.message
+
+
+def problems(spec: JobSpec) -> list[Problem]:
+    return list(_problems(spec))
+
+
+def _problems(spec: JobSpec) -> Iterator[Problem]:
+    if spec.workers < 1:
+        yield Problem("spec.workers", "must be 1 or more")
+    for n, volume in enumerate(spec.volumes):
+        sources = (volume.empty_dir, volume.persistent_volume_claim, volume.config_map, volume.secret)
+        if sum(source is not None for source in sources) != 1:
+            yield Problem(f"spec.volumes[{n}]", f"needs exactly one of {SAFE_VOLUMES}")
+        if volume.name == SHARED_MEMORY_VOLUME:
+            yield Problem(f"spec.volumes[{n}].name", "is reserved")
+    for n, mount in enumerate(spec.volume_mounts):
+        if mount.name not in {volume.name for volume in spec.volumes}:
+            yield Problem(f"spec.volumeMounts[{n}].name", f"no volume is called {mount.name}")
+        # NVIDIA's container toolkit can be set to read a list of GPUs from mounts under this path.
+        if "nvidia-container-devices" in mount.mount_path:
+            yield Problem(f"spec.volumeMounts[{n}].mountPath", "would give the job GPUs that it does not hold")
+    for n, variable in enumerate(spec.env):
+        if variable.name == "NVIDIA_VISIBLE_DEVICES":
+            yield Problem(f"spec.env[{n}].name", "would give the job GPUs that it does not hold")
+    for field, keys in (("podLabels", spec.pod_labels), ("podAnnotations", spec.pod_annotations)):
+        for key in keys:
+            if _RESERVED_KEY.match(key.lower()) and not _HARMLESS_KEY.match(key):
+                yield Problem(f"spec.{field}", f"the key {key} is reserved")
+    if spec.resources.keys() & {"cpu", "memory", "pods", names.GPU}:
+        yield Problem("spec.resources", "use the fields cpu, memory, workers and gpus for these")
+    quantities = {"gpus": spec.gpus, "cpu": spec.cpu, "memory": spec.memory, "sharedMemory": spec.shared_memory}
+    for field, quantity in {**quantities, **{f"resources.{k}": v for k, v in spec.resources.items()}}.items():
+        try:
+            if amount(field, quantity or 0) < 0:
+                yield Problem(f"spec.{field}", "must not be negative")
+        except ValueError:
+            yield Problem(f"spec.{field}", f"{quantity} is not a quantity")
+
+
+def secrets_used(spec: JobSpec) -> dict[str, str]:
+    """The name of each Secret whose content the job would see, with a field that names it."""
+    used = {each.secret.secret_name: f"spec.volumes[{n}]" for n, each in enumerate(spec.volumes) if each.secret}
+    for n, variable in enumerate(spec.env):
+        if variable.value_from and variable.value_from.secret_key_ref:
+            used[variable.value_from.secret_key_ref.name] = f"spec.env[{n}]"
+    return used
+
+
+def secret_problem(client: Client, namespace: str, spec: JobSpec) -> Problem | None:
+    """A token Secret would make the job that service account, so every Secret must be seen to be something else."""
+    for name, field in secrets_used(spec).items():
+        try:
+            secret: KubeObject = client.get(SECRETS, f"{namespace}/{name}")
+        except ApiError as error:
+            if error.code not in (403, 404):
+                raise
+            return Problem(field, str(error))
+        if "kubernetes.io/service-account.name" in secret.metadata.annotations:
+            return Problem(field, f"the Secret {name} is a service account's token")
+    return None

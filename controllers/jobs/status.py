@@ -1,0 +1,125 @@
+"""Every step that a GpuJob's status can take, and the conditional write that records one."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from msgspec.structs import replace
+
+from controllers.jobs.types import GPU_JOBS, Attempt, GpuJob, JobCondition, JobStatus, Phase
+from controllers.kube.client import Client
+from controllers.kube.clock import parse_stamp, stamp
+from controllers.words import count
+
+ATTEMPTS_KEPT = 10
+MESSAGE_LENGTH = 1000
+AVOID_SECONDS = 120.0
+FIRST_PAUSE, LONGEST_PAUSE = 5.0, 300.0
+
+
+class Reason(StrEnum):
+    """Why an attempt ended."""
+
+    SUCCEEDED = "Succeeded"
+    WORKER_FAILED = "WorkerFailed"  # the only one that spends a restart
+    WORKER_LOST = "WorkerLost"
+    NODE_LOST = "NodeLost"
+    SPEC_CHANGED = "SpecChanged"
+    START_TIMEOUT = "StartTimeout"
+    REFUSED = "Refused"
+    INVALID = "InvalidSpec"
+    DEADLINE = "DeadlineExceeded"
+    UNKNOWN = "OutcomeUnknown"
+
+
+_FINAL = (Reason.SUCCEEDED, Reason.INVALID, Reason.DEADLINE, Reason.UNKNOWN)
+_FALSE_STARTS = (Reason.START_TIMEOUT, Reason.REFUSED)
+
+
+@dataclass(frozen=True)
+class Ending:
+    reason: Reason
+    message: str
+    avoid: tuple[str, ...] = ()
+
+
+def waiting(job: GpuJob, reason: str, message: str, now: float) -> JobStatus:
+    status = replace(job.status, message=message[:MESSAGE_LENGTH], observed_generation=job.metadata.generation)
+    return with_condition(status, "Admitted", False, reason, status.message, now)
+
+
+def admitted(job: GpuJob, nodes: tuple[str, ...], where: str, now: float) -> JobStatus:
+    old, message = job.status, f"starting {count(len(nodes), 'worker')} on {where}"
+    status = replace(
+        old,
+        message=message,
+        observed_generation=job.metadata.generation,
+        epoch=old.epoch + 1,
+        nodes=nodes,
+        spec_hash=job.spec.fingerprint(),
+        pods_created=False,
+        succeeded_ranks=(),
+        start_time=old.start_time or stamp(now),
+        retry_at=None,
+        avoid_nodes=avoided(old, now),
+        attempts=(*old.attempts, Attempt(old.epoch + 1, where, stamp(now)))[-ATTEMPTS_KEPT:],
+    )
+    return with_condition(status, "Admitted", True, "Placed", f"placed on {where}", now)
+
+
+def running(status: JobStatus, now: float) -> JobStatus:
+    attempt = replace(status.attempt, started_at=status.attempt.started_at or stamp(now))
+    message = f"running on {attempt.where}"
+    return replace(status, phase=Phase.RUNNING, message=message, attempts=(*status.attempts[:-1], attempt))
+
+
+def ended(job: GpuJob, ending: Ending, now: float) -> JobStatus:
+    """Finish the job, or take the gang down so that it queues again."""
+    status = replace(job.status, observed_generation=job.metadata.generation)
+    reason, message = ending.reason, ending.message[:MESSAGE_LENGTH]
+    if status.admitted:
+        attempt = replace(status.attempt, ended_at=stamp(now), reason=reason.value, message=message)
+        status = replace(status, attempts=(*status.attempts[:-1], attempt))
+
+    if reason in _FINAL or (reason is Reason.WORKER_FAILED and status.restarts >= job.spec.max_restarts):
+        phase = Phase.SUCCEEDED if reason is Reason.SUCCEEDED else Phase.FAILED
+        status = replace(status, phase=phase, message=message, completion_time=stamp(now))
+        return with_condition(status, phase.value, True, reason.value, message, now)
+
+    status = replace(
+        status,
+        phase=Phase.PENDING,
+        message=f"restarting: {message}",
+        restarts=status.restarts + (reason is Reason.WORKER_FAILED),
+        retry_at=stamp(now + _pause(status)) if reason in _FALSE_STARTS else None,
+        avoid_nodes={**avoided(status, now), **dict.fromkeys(ending.avoid, stamp(now + AVOID_SECONDS))},
+    )
+    return with_condition(status, "Admitted", False, reason.value, message, now)
+
+
+def avoided(status: JobStatus, now: float) -> dict[str, str]:
+    return {node: until for node, until in status.avoid_nodes.items() if parse_stamp(until) > now}
+
+
+def with_condition(status: JobStatus, kind: str, true: bool, reason: str, message: str, now: float) -> JobStatus:
+    old = next((each for each in status.conditions if each.type == kind), None)
+    since = old.last_transition_time if old and old.status == str(true) else stamp(now)
+    new = JobCondition(kind, str(true), reason, message, since)
+    conditions = tuple(new if each is old else each for each in status.conditions)
+    return replace(status, conditions=conditions if old else (*conditions, new))
+
+
+def _pause(status: JobStatus) -> float:
+    """Doubles with each false start in a row, so that a job that is always refused does not hammer the cluster."""
+    pause = FIRST_PAUSE
+    for attempt in reversed(status.attempts[:-1]):
+        if attempt.reason not in _FALSE_STARTS:
+            break
+        pause *= 2
+    return min(pause, LONGEST_PAUSE)
+
+
+def write_status(client: Client, job: GpuJob, status: JobStatus) -> GpuJob:
+    """Raises Conflict if the job has changed since it was read."""
+    meta = job.metadata
+    metadata = {"namespace": meta.namespace, "name": meta.name, "resourceVersion": meta.resource_version}
+    return client.replace(GPU_JOBS, job.key, {"metadata": metadata, "status": status}, "status")

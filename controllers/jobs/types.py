@@ -1,0 +1,237 @@
+"""GpuJob as the controllers see it. A field that is not here cannot reach a pod, whatever the CRD lets in."""
+
+import hashlib
+from enum import StrEnum
+
+import msgspec
+
+from controllers.kube import names
+from controllers.kube.objects import KubeObject, Pod, Shape, Toleration
+from controllers.kube.quantity import Quantity
+from controllers.kube.resources import Resource
+
+DEFAULT_QUEUE = "default"
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+class Named(Shape):
+    name: str = ""
+
+
+class KeyRef(Shape):
+    name: str = ""
+    key: str = ""
+    optional: bool = False
+
+
+class FieldRef(Shape):
+    field_path: str = ""
+
+
+class EnvSource(Shape):
+    secret_key_ref: KeyRef | None = None
+    config_map_key_ref: KeyRef | None = None
+    field_ref: FieldRef | None = None
+
+
+class EnvVar(Shape):
+    name: str = ""
+    value: str = ""
+    value_from: EnvSource | None = None
+
+
+class EmptyDir(Shape):
+    medium: str = ""
+    size_limit: Quantity | None = None
+
+
+class Claim(Shape):
+    claim_name: str = ""
+    read_only: bool = False
+
+
+class KeyToPath(Shape):
+    key: str = ""
+    path: str = ""
+    mode: int | None = None
+
+
+class ConfigMapFiles(Shape):
+    name: str = ""
+    optional: bool = False
+    default_mode: int | None = None
+    items: tuple[KeyToPath, ...] = ()
+
+
+class SecretFiles(Shape):
+    secret_name: str = ""
+    default_mode: int | None = None
+    items: tuple[KeyToPath, ...] = ()
+
+
+class Volume(Shape):
+    name: str = ""
+    empty_dir: EmptyDir | None = None
+    persistent_volume_claim: Claim | None = None
+    config_map: ConfigMapFiles | None = None
+    secret: SecretFiles | None = None
+
+
+class Mount(Shape):
+    name: str = ""
+    mount_path: str = ""
+    sub_path: str = ""
+    read_only: bool = False
+
+
+class Topology(Shape):
+    required: str = ""
+    preferred: str = ""
+
+
+class JobSpec(Shape):
+    image: str = ""
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    working_dir: str = ""
+    gpus: int = 0
+    workers: int = 1
+    queue: str = ""
+    priority: int = 0
+    cpu: Quantity | None = None
+    memory: Quantity | None = None
+    shared_memory: Quantity | None = None
+    resources: dict[str, Quantity] = {}
+    env: tuple[EnvVar, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    volume_mounts: tuple[Mount, ...] = ()
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+    topology: Topology | None = None
+    max_restarts: int = 3
+    gradient_bytes: int = 0
+    checkpoint_grace_seconds: int = 30
+    active_deadline_seconds: int | None = None
+    ttl_seconds_after_finished: int | None = None
+    image_pull_secrets: tuple[Named, ...] = ()
+    runtime_class_name: str = ""
+    run_as_user: int | None = None
+    pod_labels: dict[str, str] = {}
+    pod_annotations: dict[str, str] = {}
+
+    def fingerprint(self) -> str:
+        """Changes when the pods must be replaced.
+
+        Defaults are left out, so a release that adds a field restarts nothing; one that changed a default would.
+        """
+        fields = msgspec.to_builtins(self)
+        for name in _HARMLESS_TO_CHANGE:
+            fields.pop(name, None)
+        return hashlib.sha256(msgspec.json.encode(fields, order="sorted")).hexdigest()[:16]
+
+
+_HARMLESS_TO_CHANGE = (
+    "queue",
+    "priority",
+    "maxRestarts",
+    "gradientBytes",
+    "activeDeadlineSeconds",
+    "ttlSecondsAfterFinished",
+)
+
+
+class JobCondition(Shape):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str | None = None
+
+
+class Attempt(Shape):
+    epoch: int = 0
+    where: str = ""
+    admitted_at: str | None = None
+    started_at: str | None = None
+    ended_at: str | None = None
+    reason: str = ""
+    message: str = ""
+
+
+class JobStatus(Shape, omit_defaults=False):
+    phase: Phase = Phase.PENDING
+    message: str = ""
+    observed_generation: int = 0
+    epoch: int = 0
+    # After a take-down these stay until the old pods have stopped, and keep the gang's place meanwhile.
+    nodes: tuple[str, ...] = ()
+    restarts: int = 0
+    conditions: tuple[JobCondition, ...] = ()
+    spec_hash: str = ""
+    pods_created: bool = False
+    succeeded_ranks: tuple[int, ...] = ()
+    start_time: str | None = None
+    completion_time: str | None = None
+    retry_at: str | None = None
+    avoid_nodes: dict[str, str] = {}
+    attempts: tuple[Attempt, ...] = ()
+
+    @property
+    def admitted(self) -> bool:
+        return any(each.type == "Admitted" and each.status == "True" for each in self.conditions)
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in (Phase.SUCCEEDED, Phase.FAILED)
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.attempts[-1] if self.attempts else Attempt()
+
+
+class GpuJob(KubeObject):
+    spec: JobSpec = msgspec.field(default_factory=JobSpec)
+    status: JobStatus = msgspec.field(default_factory=JobStatus)
+
+    @property
+    def queue(self) -> str:
+        return self.spec.queue or DEFAULT_QUEUE
+
+    @property
+    def queued(self) -> bool:
+        """Whether it is the scheduler's turn."""
+        status = self.status
+        return not (status.finished or status.admitted or status.nodes or self.metadata.deletion_timestamp)
+
+
+GPU_JOBS = Resource(names.API_VERSION, "gpujobs", "GpuJob", GpuJob)
+
+
+def job_key(pod: Pod) -> str:
+    """`namespace/name` of the GpuJob that owns the pod, or an empty string."""
+    owner = pod.owner
+    ours = owner and owner.kind == GPU_JOBS.kind and pod.metadata.labels.get(names.JOB_UID) == owner.uid
+    return f"{pod.metadata.namespace}/{owner.name}" if owner and ours else ""
+
+
+def belongs_to(pod: Pod, job: GpuJob) -> bool:
+    return pod.owner is not None and pod.owner.uid == job.metadata.uid
+
+
+def rank_of(pod: Pod) -> int:
+    return _number_label(pod, names.RANK)
+
+
+def epoch_of(pod: Pod) -> int:
+    return _number_label(pod, names.EPOCH)
+
+
+def _number_label(pod: Pod, label: str) -> int:
+    value = pod.metadata.labels.get(label, "")
+    return int(value) if value.isdecimal() else -1

@@ -1,0 +1,173 @@
+"""Typed reads, writes and watches."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Generic
+
+import msgspec
+
+from controllers.kube.connection import Connection
+from controllers.kube.decoding import Page, Unreadable, decode_event, decode_object, decode_page
+from controllers.kube.errors import Conflict, NotFound
+from controllers.kube.objects import KubeObject
+from controllers.kube.resources import Resource, T
+
+Body = Mapping[str, Any]
+Query = Mapping[str, str | int]
+
+PAGE_SIZE = 500
+CONFLICT_ATTEMPTS = 8
+# How long past the end that we asked for a silent watch is given before it counts as hung.
+WATCH_GRACE = 3.0
+
+
+class Client:
+    """`before_write` runs before every write and stops it by raising: leader election hooks in there."""
+
+    def __init__(
+        self, connection: Connection, *, timeout: float = 15.0, before_write: Callable[[], None] | None = None
+    ) -> None:
+        self.connection = connection
+        self._timeout = timeout
+        self._before_write = before_write
+
+    @classmethod
+    def connect(cls, kubeconfig: str | None = None, context: str | None = None) -> "Client":
+        return cls(Connection(kubeconfig, context))
+
+    def read(self, path: str, query: Query | None = None) -> bytes:
+        return self.connection.request("GET", path, query=query, timeout=self._timeout).data
+
+    def write(
+        self, method: str, path: str, body: object, query: Query | None = None, media: str = "application/json"
+    ) -> bytes:
+        if self._before_write:
+            self._before_write()
+        data, headers = msgspec.json.encode(body), {"Content-Type": media}
+        return self.connection.request(method, path, query=query, body=data, headers=headers, timeout=self._timeout).data
+
+    def stream(self, path: str, query: Query, timeout: float) -> "Stream":
+        return Stream(self.connection, path, query, timeout)
+
+    def server_version(self) -> str:
+        return decode_object(self.read("/version"), _Version).git_version
+
+    def get(self, resource: Resource[T], key: str) -> T:
+        return decode_object(self.read(resource.path(key)), resource.shape)
+
+    def find(self, resource: Resource[T], key: str) -> T | None:
+        try:
+            return self.get(resource, key)
+        except NotFound:
+            return None
+
+    def pages(
+        self, resource: Resource[T], namespace: str = "", selectors: Query | None = None, size: int = PAGE_SIZE
+    ) -> Iterator[Page[T]]:
+        query = {**(selectors or {}), "limit": size}
+        while True:
+            page = decode_page(self.read(resource.path(namespace=namespace), query), resource.shape)
+            yield page
+            if not page.more:
+                return
+            query["continue"] = page.more
+
+    def list(self, resource: Resource[T], namespace: str = "", selectors: Query | None = None) -> list[T]:
+        pages = self.pages(resource, namespace, selectors)
+        return [item for page in pages for item in page.items if not isinstance(item, Unreadable)]
+
+    def watch(self, resource: Resource[T], namespace: str, selectors: Query, version: str, seconds: int) -> "Watch[T]":
+        query = {
+            **selectors,
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": seconds,
+        }
+        return Watch(self.stream(resource.path(namespace=namespace), query, seconds + WATCH_GRACE), resource.shape)
+
+    def create(self, resource: Resource[T], body: Body, *, dry_run: bool = False) -> T:
+        path = resource.path(namespace=body["metadata"].get("namespace", ""))
+        query = {"fieldValidation": "Strict", **({"dryRun": "All"} if dry_run else {})}
+        body = {"apiVersion": resource.api_version, "kind": resource.kind, **body}
+        return decode_object(self.write("POST", path, body, query), resource.shape)
+
+    def replace(self, resource: Resource[T], key: str, body: Body, subresource: str = "") -> T:
+        """Conditional on the `metadata.resourceVersion` in the body."""
+        body = {"apiVersion": resource.api_version, "kind": resource.kind, **body}
+        return decode_object(self.write("PUT", _below(resource.path(key), subresource), body), resource.shape)
+
+    def patch(self, resource: Resource[T], key: str, patch: Body, subresource: str = "") -> T:
+        """A JSON merge patch. It replaces whole lists, so use `update` for anything that depends on a read."""
+        path = _below(resource.path(key), subresource)
+        return decode_object(self.write("PATCH", path, patch, media="application/merge-patch+json"), resource.shape)
+
+    def update(self, resource: Resource[T], key: str, change: Callable[[T], Body | None]) -> tuple[T, T]:
+        """Read, and patch on condition that nobody wrote in between; start over if somebody did.
+
+        `change` returns the patch, or None for no write. The result is the object before and after.
+        """
+        attempts = 0
+        while True:
+            before = self.get(resource, key)
+            patch = change(before)
+            if patch is None:
+                return before, before
+            metadata = {**patch.get("metadata", {}), "resourceVersion": before.metadata.resource_version}
+            try:
+                return before, self.patch(resource, key, {**patch, "metadata": metadata})
+            except Conflict:
+                attempts += 1
+                if attempts == CONFLICT_ATTEMPTS:
+                    raise
+
+    def delete(self, resource: Resource[T], target: KubeObject, *, grace_seconds: int | None = None) -> None:
+        """Delete this very object, never a later one of the same name. One that is already gone is no error."""
+        options: dict[str, Any] = {"preconditions": {"uid": target.metadata.uid}, "propagationPolicy": "Background"}
+        if grace_seconds is not None:
+            options["gracePeriodSeconds"] = grace_seconds
+        with suppress(NotFound, Conflict):
+            self.write("DELETE", resource.path(target.key), options)
+
+
+class _Version(KubeObject):
+    git_version: str = ""
+
+
+def _below(path: str, subresource: str) -> str:
+    return f"{path}/{subresource}" if subresource else path
+
+
+class Stream:
+    """A response, read as its bytes arrive."""
+
+    def __init__(self, connection: Connection, path: str, query: Query, timeout: float) -> None:
+        self._connection = connection
+        self._response = connection.request("GET", path, query=query, timeout=timeout, stream=True)
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            with self._connection.reading():
+                while data := self._response.read1(1 << 16):
+                    yield data
+        finally:
+            self._response.close()
+
+    def interrupt(self) -> None:
+        """From another thread, end a read that is waiting."""
+        with suppress(OSError, ValueError, RuntimeError):
+            self._response.shutdown()
+
+
+class Watch(Generic[T]):
+    def __init__(self, stream: Stream, shape: type[T]) -> None:
+        self._stream = stream
+        self._shape = shape
+        self.interrupt = stream.interrupt
+
+    def __iter__(self) -> Iterator[tuple[str, T | Unreadable]]:
+        rest = b""
+        for data in self._stream:
+            *lines, rest = (rest + data).split(b"\n")
+            for line in lines:
+                yield decode_event(line, self._shape)

@@ -1,0 +1,122 @@
+"""HTTP to the API server, with credentials that stay fresh and a timeout on every read."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from urllib.parse import urlencode
+
+import msgspec
+import urllib3
+from kubernetes.client.rest import RESTClientObject
+
+from controllers.kube.clock import Clock
+from controllers.kube.credentials import Credentials, load_credentials
+from controllers.kube.errors import ApiError, CredentialsError, Unreachable, api_error
+
+log = logging.getLogger(__name__)
+
+CONNECT_TIMEOUT = 5.0
+POOL_SIZE = 32
+
+
+class Connection:
+    """Safe to share between threads."""
+
+    def __init__(self, kubeconfig: str | None = None, context: str | None = None, clock: Clock = time.monotonic):
+        self._clock = clock
+        self._reloading = threading.Lock()
+        self._adopt(load_credentials(kubeconfig, context))
+
+    def _adopt(self, credentials: Credentials) -> None:
+        credentials.configuration.connection_pool_maxsize = POOL_SIZE
+        self._pool: urllib3.PoolManager = RESTClientObject(credentials.configuration).pool_manager
+        self.credentials = credentials
+        self._reload_at = self._clock() + credentials.reload_after
+
+    def _reload(self, used: Credentials) -> None:
+        with self._reloading:
+            if self.credentials is used:
+                # By name, so that `kubectl config use-context` never moves a running process to another cluster.
+                self._adopt(load_credentials(os.pathsep.join(used.files) or None, used.context or None))
+
+    def _reload_if_due(self) -> None:
+        if self._clock() >= self._reload_at:
+            self._reload_at = self._clock() + 10
+            try:
+                self._reload(self.credentials)
+            except CredentialsError as error:
+                log.warning("keeping the old credentials: %s", error)
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, str | int] | None = None,
+        body: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float,
+        stream: bool = False,
+    ) -> urllib3.BaseHTTPResponse:
+        """The response if it is a success; raises KubeError otherwise."""
+        self._reload_if_due()
+        target = f"{path}?{urlencode(query)}" if query else path
+
+        def send(credentials: Credentials) -> urllib3.BaseHTTPResponse:
+            sent = urllib3.HTTPHeaderDict({"User-Agent": "gpucloud", **(headers or {})})
+            for name, value in credentials.headers:
+                sent.add(name, value)
+            with self.reading():
+                response = self._pool.urlopen(
+                    method,
+                    credentials.server + target,
+                    body=body,
+                    headers=sent,
+                    timeout=urllib3.Timeout(connect=min(timeout, CONNECT_TIMEOUT), read=timeout),
+                    retries=False,
+                    redirect=False,
+                    preload_content=not stream,
+                )
+                if response.status >= 300:
+                    raise _refusal(response)
+            return response
+
+        used = self.credentials
+        try:
+            return send(used)
+        except ApiError as error:
+            if error.code != 401:
+                raise
+        self._reload(used)
+        return send(self.credentials)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Turn network failures into Unreachable."""
+        try:
+            yield
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            # Whatever broke this connection has probably broken the idle ones, which would each cost a timeout.
+            self._pool.clear()
+            raise Unreachable(f"cannot reach the API server at {self.credentials.server}: {_cause(error)}") from error
+
+
+def _refusal(response: urllib3.BaseHTTPResponse) -> ApiError:
+    try:
+        status = msgspec.json.decode(response.data, type=dict)
+    except msgspec.DecodeError:
+        status = {"message": response.data[:200].decode(errors="replace").strip()}
+    return api_error(response.status, status)
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, urllib3.exceptions.NewConnectionError):
+        return str(getattr(error.__cause__, "strerror", None) or "no connection").lower()
+    if isinstance(error, urllib3.exceptions.TimeoutError):
+        return "it does not answer"
+    if isinstance(error, urllib3.exceptions.ProtocolError):
+        return "the connection broke"
+    return str(error)

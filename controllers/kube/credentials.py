@@ -1,0 +1,101 @@
+"""Finding a cluster and proving who we are, as kubectl does."""
+
+import os
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+from kubernetes.client import Configuration
+from kubernetes.config import ConfigException, incluster_config
+from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
+
+from controllers.kube.errors import CredentialsError
+
+# The `kubernetes` package reads token and certificate files once, so we load them again this often.
+RELOAD_SECONDS = 60.0
+# Running an exec plugin can be slow or ask for a login, so its answer is kept longer.
+PLUGIN_RELOAD_SECONDS = 600.0
+
+
+@dataclass(frozen=True)
+class Credentials:
+    configuration: Any = field(repr=False)
+    headers: list[tuple[str, str]] = field(repr=False)
+    files: list[str]  # empty in a pod
+    context: str
+    namespace: str
+    reload_after: float
+
+    @property
+    def server(self) -> str:
+        return str(self.configuration.host)
+
+
+def load_credentials(kubeconfig: str | None = None, context: str | None = None) -> Credentials:
+    """Use `kubeconfig`, else $KUBECONFIG, else ~/.kube/config, else the pod's service account.
+
+    The first two may list several files. Nothing is ever written to them.
+    """
+    listed = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+    paths = [Path(name).expanduser().absolute() for name in listed.split(os.pathsep) if name]
+    try:
+        if files := [str(path) for path in paths if path.is_file() and path.stat().st_size]:
+            return _from_files(files, context)
+        if not kubeconfig and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
+            return _from_service_account()
+    except ConfigException as error:
+        # The rest of the package's message can quote a whole user entry, token included.
+        raise CredentialsError(f"cannot use the kubeconfig {listed}: {str(error).split('{')[0]}") from None
+    except OSError as error:
+        raise CredentialsError(f"cannot read {error.filename}: {error.strerror}") from None
+    except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError):
+        raise CredentialsError(f"{listed} is not a valid kubeconfig") from None
+    raise CredentialsError(f"no kubeconfig at {listed}: name one with --kubeconfig or KUBECONFIG")
+
+
+def _from_files(files: list[str], context: str | None) -> Credentials:
+    merged = KubeConfigMerger(os.pathsep.join(files))
+    # The first file to set a current context wins in kubectl; the package would take the last.
+    current = (config.get("current-context") for config in merged.config_files.values())
+    context = context or next(filter(None, current), None)
+    known = [entry["name"] for entry in merged.config.value["contexts"]]
+    if context not in known:
+        wanted = f"no context {context!r}" if context else "no current context"
+        raise CredentialsError(f"the kubeconfig has {wanted}; its contexts are: {', '.join(known) or 'none'}")
+
+    loader = KubeConfigLoader(merged.config, active_context=context, config_base_path=None)
+    configuration = Configuration()
+    loader.load_and_set(configuration)
+    chosen = loader.current_context["context"]
+    users = {entry["name"]: entry.value.get("user") or {} for entry in merged.config.value["users"]}
+    user = users.get(chosen.get("user"), {})
+
+    headers = _authorization(configuration)
+    reload_after = RELOAD_SECONDS
+    if plugin := user.get("exec"):
+        # The package logs a plugin's failure and carries on anonymously.
+        if not headers and not configuration.cert_file:
+            raise CredentialsError(f"the credential plugin {plugin.get('command')!r} gave no credentials")
+        expiry = getattr(loader, "expiry", None)
+        lifetime = expiry.timestamp() - time.time() if expiry else PLUGIN_RELOAD_SECONDS
+        reload_after = max(1.0, min(PLUGIN_RELOAD_SECONDS, 0.8 * lifetime))
+    # The package ignores impersonation, which would give us more rights than kubectl has with the same file.
+    if user.get("as"):
+        headers.append(("Impersonate-User", user["as"]))
+        headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
+    return Credentials(configuration, headers, files, str(context), chosen.get("namespace") or "default", reload_after)
+
+
+def _from_service_account() -> Credentials:
+    configuration = Configuration()
+    incluster_config.load_incluster_config(configuration, try_refresh_token=False)
+    namespace = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace").read_text().strip()
+    return Credentials(configuration, _authorization(configuration), [], "", namespace, RELOAD_SECONDS)
+
+
+def _authorization(configuration: Any) -> list[tuple[str, str]]:
+    # A token file usually ends with a newline, which no header may hold.
+    token = configuration.api_key.get("BearerToken", "").strip()
+    return [("Authorization", token)] if token else []

@@ -1,0 +1,198 @@
+"""A cache of one kind of object that follows the API server, and knows when it does not.
+
+It lists in pages, then watches from the list's version. A closed watch resumes; a 410 lists again and reports what
+vanished meanwhile. A failure never empties the cache: it makes the informer stale.
+"""
+
+import logging
+import random
+import threading
+import time
+from typing import Generic
+
+from controllers.kube.client import PAGE_SIZE, Client, Query, Watch
+from controllers.kube.decoding import Unreadable
+from controllers.kube.errors import Gone, KubeError, NotFound
+from controllers.kube.resources import Resource, T
+from controllers.kube.store import Store
+
+log = logging.getLogger(__name__)
+
+# A quiet watch and a hung one look alike, so we ask the server to end each watch this soon. Its doing so proves
+# that the connection works and that we may still watch.
+WATCH_SECONDS = 10
+LATE_SECONDS = 1.5
+FIRST_RETRY, LONGEST_RETRY = 0.2, 5.0
+
+
+class Informer(Generic[T]):
+    """With `optional`, a kind that the server does not have (its CRD is not installed) counts as empty."""
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource[T],
+        *,
+        name: str = "",
+        namespace: str = "",
+        selectors: Query | None = None,
+        optional: bool = False,
+        watch_seconds: int = WATCH_SECONDS,
+        page_size: int = PAGE_SIZE,
+    ) -> None:
+        self.name = name or resource.plural
+        self.store: Store[T] = Store()
+        self.unreadable: dict[str, str] = {}
+        self.version = ""  # how far the list and the watch have come
+        self.server_version = ""  # how far the server had come at the last `probe`
+        self.synced = False  # a whole list has been read at least once
+        self.absent = False
+        self.error = ""
+        self.heard_at = 0.0  # monotonic time of the last proof that the watch works
+        self.unbroken_since = 0.0  # monotonic time since which there has been no failure or gap
+        self.lists = 0
+        self.events = 0
+        self._client = client
+        self._resource = resource
+        self._namespace = namespace
+        self._selectors = selectors or {}
+        self._optional = optional
+        self._watch_seconds = watch_seconds
+        self._page_size = page_size
+        self._must_list = True
+        self._ahead: dict[str, int] = {}  # versions of our own writes that the watch has yet to deliver
+        self._watch: Watch[T] | None = None
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, name=f"informer-{self.name}", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if self._watch:
+            self._watch.interrupt()
+
+    @property
+    def fresh(self) -> bool:
+        """Whether the cache can be taken for the state of the cluster."""
+        return self.synced and not self.error and not self._overdue(time.monotonic())
+
+    @property
+    def problem(self) -> str:
+        """Why the informer is not fresh; empty when it is."""
+        if self.fresh:
+            return ""
+        return self.error or ("the API server has stopped answering" if self.synced else "waiting for the first list")
+
+    def remember(self, written: T) -> None:
+        """Cache the server's answer to our own write, so that the next decision does not wait for the watch."""
+        version = int(written.metadata.resource_version)
+        with self.store.lock:
+            if version > max(int(self.version or 0), self._ahead.get(written.key, 0)):
+                self._ahead[written.key] = version
+                self.store.put(written)
+
+    def probe(self) -> None:
+        """Ask how far the server has come. Raises KubeError."""
+        reached = int(self.version or 0)
+        self.server_version = next(self._client.pages(self._resource, self._namespace, self._selectors, 1)).version
+        if int(self.server_version) < reached:
+            # etcd was restored from a backup. A watch from a version in its future stays silent without failing.
+            self._must_list = True
+
+    def _overdue(self, now: float) -> bool:
+        return now - self.heard_at > self._watch_seconds + LATE_SECONDS
+
+    def _heard(self) -> None:
+        now = time.monotonic()
+        if self.error or self._overdue(now):
+            self.unbroken_since = now
+        self.heard_at, self.error = now, ""
+
+    def _run(self) -> None:
+        delay = FIRST_RETRY
+        while not self._stopped.is_set():
+            began = time.monotonic()
+            try:
+                if self._must_list:
+                    self._list()
+                self._follow()
+            except Gone:
+                self._must_list = True
+                self._fail("the watch fell too far behind; listing again")
+            except NotFound as error:
+                self._missing(error)
+            except KubeError as error:
+                self._fail(str(error))
+            except Exception as error:
+                log.exception("%s: the informer failed", self.name)
+                self._must_list = True
+                self._fail(f"internal error: {error}")
+            if time.monotonic() - began >= min(1, self._watch_seconds / 2) and not self.error:
+                delay = FIRST_RETRY
+            else:
+                self._stopped.wait(delay * random.uniform(0.5, 1))
+                delay = min(2 * delay, LONGEST_RETRY)
+
+    def _fail(self, error: str) -> None:
+        if error != self.error and not self._stopped.is_set():
+            log.warning("%s: %s", self.name, error)
+        self.error = error
+
+    def _missing(self, error: NotFound) -> None:
+        self._must_list = True
+        if not self._optional:
+            self._fail(str(error))
+            return
+        self.store.retain(())
+        self.absent = self.synced = True
+        self._heard()
+
+    def _list(self) -> None:
+        with self.store.lock:
+            self._ahead.clear()
+        pages = list(self._client.pages(self._resource, self._namespace, self._selectors, self._page_size))
+        items = [item for page in pages for item in page.items]
+        with self.store.lock:
+            self.version = pages[-1].version
+            self._ahead = {key: version for key, version in self._ahead.items() if version > int(self.version)}
+            self.unreadable = {}
+            self.store.retain({item.key for item in items} | self._ahead.keys())
+            for item in items:
+                self._apply("ADDED", item)
+        self._must_list = self.absent = False
+        self.lists += 1
+        self.unbroken_since = time.monotonic()
+
+    def _follow(self) -> None:
+        self._watch = self._client.watch(
+            self._resource, self._namespace, self._selectors, self.version, self._watch_seconds
+        )
+        if self._stopped.is_set():
+            self._watch.interrupt()
+        self._heard()
+        self.synced = True
+        for kind, item in self._watch:
+            with self.store.lock:
+                if kind != "BOOKMARK":
+                    self._apply(kind, item)
+                    self.events += 1
+                self.version = item.metadata.resource_version
+            self._heard()
+        self._heard()
+
+    def _apply(self, kind: str, item: T | Unreadable) -> None:
+        if self._ahead and item.key in self._ahead:
+            if int(item.metadata.resource_version) < self._ahead[item.key]:
+                return
+            del self._ahead[item.key]
+        if self.unreadable:
+            self.unreadable.pop(item.key, None)
+        if kind == "DELETED":
+            self.store.remove(item.key, None if isinstance(item, Unreadable) else item)
+        elif isinstance(item, Unreadable):
+            # Its last readable state stays cached: dropping it would look like a deletion.
+            self.unreadable[item.key] = item.problem
+        else:
+            self.store.put(item)

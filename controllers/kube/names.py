@@ -1,0 +1,40 @@
+"""Names that gpucloud reads from or writes to a cluster."""
+
+import re
+
+GROUP = "gpucloud.dev"
+API_VERSION = f"{GROUP}/v1"
+SYSTEM_NAMESPACE = "gpucloud-system"
+NODE_LEASE_NAMESPACE = "kube-node-lease"
+INSTALLATION_CONFIG_MAP = "gpucloud-installation"
+LEADER_LEASE = "gpucloud-leader"
+
+GPU = "nvidia.com/gpu"
+
+# Pod labels
+JOB = f"{GROUP}/job"
+JOB_UID = f"{GROUP}/job-uid"
+RANK = f"{GROUP}/rank"
+EPOCH = f"{GROUP}/epoch"
+QUEUE = f"{GROUP}/queue"
+
+# Node labels, annotations and taints
+DOMAIN = f"{GROUP}/domain"
+SIMULATED = f"{GROUP}/simulated"
+LIVENESS = f"{GROUP}/liveness"
+CORDON_REASON = f"{GROUP}/cordon-reason"
+CORDONED_BY = f"{GROUP}/cordoned-by"
+REPAIR_TAINT = f"{GROUP}/repair"
+
+# GpuJob annotations
+SUBMITTED_BY = f"{GROUP}/submitted-by"
+
+_PART = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+
+
+def is_object_name(text: str) -> bool:
+    return len(text) <= 253 and re.fullmatch(rf"{_PART}(\.{_PART})*", text) is not None
+
+
+def is_namespace_name(text: str) -> bool:
+    return len(text) <= 63 and re.fullmatch(_PART, text) is not None

@@ -1,0 +1,192 @@
+"""The fields that gpucloud reads from core objects, and no others.
+
+Cached objects are shared between threads: never change one, nor the dicts inside it.
+"""
+
+from typing import Any
+
+import msgspec
+
+from controllers.kube.quantity import Quantity
+
+
+class Shape(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True, gc=False):
+    pass
+
+
+class OwnerReference(Shape):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Meta(Shape):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: int | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+
+
+class KubeObject(Shape):
+    metadata: Meta = Meta()
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def key(self) -> str:
+        meta = self.metadata
+        return f"{meta.namespace}/{meta.name}" if meta.namespace else meta.name
+
+    @property
+    def owner(self) -> OwnerReference | None:
+        return next((ref for ref in self.metadata.owner_references if ref.controller), None)
+
+
+class Condition(Shape):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+def condition(conditions: tuple[Condition, ...], kind: str) -> Condition:
+    """The condition of this type; one with an empty status if there is none."""
+    return next((each for each in conditions if each.type == kind), Condition(kind))
+
+
+class Taint(Shape):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class Toleration(Shape):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+    toleration_seconds: int | None = None
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+class NodeSpec(Shape):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeInfo(Shape):
+    architecture: str = ""
+    operating_system: str = ""
+    os_image: str = ""
+    kubelet_version: str = ""
+
+
+class NodeStatus(Shape):
+    capacity: dict[str, Quantity] = {}
+    allocatable: dict[str, Quantity] = {}
+    conditions: tuple[Condition, ...] = ()
+    node_info: NodeInfo = NodeInfo()
+
+
+class Node(KubeObject):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @property
+    def ready(self) -> str:
+        """`True`, `False`, `Unknown`, or empty when the node has never reported."""
+        return condition(self.status.conditions, "Ready").status
+
+
+class Requirements(Shape):
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+
+
+class Container(Shape):
+    resources: Requirements = Requirements()
+    restart_policy: str = ""
+
+
+class PodSpec(Shape):
+    node_name: str = ""
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    overhead: dict[str, Quantity] | None = None
+    resources: Requirements | None = None
+
+
+class StateDetail(Shape):
+    reason: str = ""
+    message: str = ""
+    exit_code: int = 0
+
+
+class ContainerState(Shape):
+    waiting: StateDetail | None = None
+    terminated: StateDetail | None = None
+
+
+class ContainerStatus(Shape):
+    state: ContainerState = ContainerState()
+
+
+class PodStatus(Shape):
+    phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(KubeObject):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+
+class LeaseSpec(Shape):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    acquire_time: str | None = None
+    renew_time: str | None = None
+    lease_transitions: int = 0
+
+
+class Lease(KubeObject):
+    spec: LeaseSpec = LeaseSpec()
+
+
+class ConfigMap(KubeObject):
+    data: dict[str, str] = {}
+
+
+class Event(KubeObject):
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+    count: int = 1
+    last_timestamp: str | None = None
+
+
+class CustomResourceDefinition(KubeObject):
+    status: dict[str, Any] = {}

@@ -1,0 +1,106 @@
+"""A queue of keys. A key waits in it once, is never with two workers, and returns if it changed while being worked on."""
+
+import heapq
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass
+
+from controllers.kube.clock import Clock
+
+FIRST_RETRY = 0.005
+LONGEST_RETRY = 1000.0
+
+
+@dataclass(frozen=True)
+class Finished:
+    number: int
+    key: str
+    waited: float
+    worked: float
+    failures: int
+
+
+@dataclass(frozen=True)
+class QueueState:
+    waiting: list[str]
+    processing: list[str]
+    retrying: list[str]
+    finished: int
+    recent: list[Finished]
+
+
+class WorkQueue:
+    def __init__(self, clock: Clock = time.monotonic) -> None:
+        self._clock = clock
+        self._changed = threading.Condition()
+        self._waiting: dict[str, float] = {}  # in order, with the time of arrival; disjoint from _processing
+        self._processing: dict[str, tuple[float, float]] = {}  # times of arrival and of hand-over
+        self._again: set[str] = set()  # a subset of _processing
+        self._due: dict[str, float] = {}  # the earliest delayed add of each key
+        self._timers: list[tuple[float, str]] = []  # a heap; entries that differ from _due are dead
+        self._failures: dict[str, int] = {}
+        self._recent: deque[Finished] = deque(maxlen=8)
+        self._finished = 0
+        self._closed = False
+
+    def add(self, key: str) -> None:
+        with self._changed:
+            if key in self._processing:
+                self._again.add(key)
+            elif key not in self._waiting:
+                self._waiting[key] = self._clock()
+                self._changed.notify()
+
+    def add_after(self, key: str, delay: float) -> None:
+        with self._changed:
+            due = self._clock() + delay
+            if due < self._due.get(key, float("inf")):
+                self._due[key] = due
+                heapq.heappush(self._timers, (due, key))
+                self._changed.notify_all()
+
+    def get(self, block: bool = True) -> str | None:
+        """The next key, which must be handed back to `done`. None once closed, or if empty and not blocking."""
+        with self._changed:
+            while not self._closed:
+                now = self._clock()
+                while self._timers and self._timers[0][0] <= now:
+                    due, key = heapq.heappop(self._timers)
+                    if self._due.get(key) == due:
+                        del self._due[key]
+                        self.add(key)
+                if self._waiting:
+                    key = next(iter(self._waiting))
+                    self._processing[key] = (self._waiting.pop(key), now)
+                    return key
+                if not block:
+                    break
+                self._changed.wait(min(self._timers[0][0] - now, 3600) if self._timers else None)
+            return None
+
+    def done(self, key: str, *, failed: bool = False) -> None:
+        """A failed key comes back after 5 ms, then twice as long each time, up to 1,000 s."""
+        with self._changed:
+            arrived, began = self._processing.pop(key)
+            failures = self._failures.pop(key, 0)
+            if failed:
+                self._failures[key] = failures + 1
+                self.add_after(key, min(FIRST_RETRY * 2 ** min(failures, 30), LONGEST_RETRY))
+            self._finished += 1
+            worked = self._clock() - began
+            self._recent.append(Finished(self._finished, key, began - arrived, worked, self._failures.get(key, 0)))
+            if key in self._again:
+                self._again.remove(key)
+                self.add(key)
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    def state(self) -> QueueState:
+        with self._changed:
+            return QueueState(
+                list(self._waiting), list(self._processing), list(self._failures), self._finished, list(self._recent)
+            )

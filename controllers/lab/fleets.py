@@ -1,0 +1,111 @@
+"""The machines behind each form of `--fleet`."""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from controllers.kube import names
+from controllers.lab.errors import StartError
+from controllers.tabular import Row, TableError, read_table
+
+MAX_NODES = 10_000
+MAX_GPUS = 64
+RACK_NODES = 16
+POOL = "lab.gpucloud.dev/pool"
+_LABEL_VALUE = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
+
+
+class Machine(msgspec.Struct, frozen=True):
+    """Stored in the lab's fleet.json: a new field needs a default."""
+
+    name: str
+    gpus: int
+    model: str = "NVIDIA-H100-80GB-HBM3"
+    cpu_milli: int = 128_000
+    memory_mib: int = 2 * 2**20
+    domain: str = ""
+    arch: str = "amd64"
+    pool: str = ""
+    replicas: int = 1  # above 1, its cards are time-sliced
+    slices: dict[str, int] = {}  # MIG profiles that stand in for all its cards
+
+
+class Fleet(msgspec.Struct, frozen=True):
+    machines: list[Machine]
+    busy: bool = False  # whether jobs and faults keep coming
+
+
+def parse_fleet(text: str) -> Fleet:
+    form = text.strip().lower()
+    if form in ("home", "demo", "empty"):
+        return {"home": Fleet(home()), "demo": Fleet(home() + _demo_racks(), busy=True), "empty": Fleet([])}[form]
+    if size := re.fullmatch(r"(\d{1,9})\s*[x\u00d7]\s*(\d{1,9})", form):
+        nodes, gpus = int(size[1]), int(size[2])
+        if not 1 <= nodes <= MAX_NODES or gpus > MAX_GPUS:
+            raise StartError(f"--fleet {text}: the lab takes 1 to {MAX_NODES:,} nodes of at most {MAX_GPUS} GPUs.")
+        return Fleet(_racks(nodes, gpus))
+    if not form.endswith(".csv") and not Path(text).is_file():
+        raise StartError(f"--fleet {text} is none of home, demo, empty, NODESxGPUS (such as 64x8) and FILE.csv.")
+    try:
+        return Fleet(read_machines(Path(text)))
+    except TableError as error:
+        raise StartError(f"--fleet: {error}.") from None
+
+
+def home() -> list[Machine]:
+    return [
+        *(Machine(f"thor-{n}", 1, "Jetson-AGX-Thor", 14_000, 128 * 1024, "shelf", "arm64") for n in range(1, 6)),
+        *(Machine(f"spark-{n}", 1, "DGX-Spark", 20_000, 128 * 1024, "desk", "arm64") for n in (1, 2)),
+        Machine("orin-nx-1", 1, "Jetson-Orin-NX", 8_000, 16 * 1024, "bench", "arm64"),
+    ]
+
+
+def _demo_racks() -> list[Machine]:
+    h100, a100 = "NVIDIA-H100-80GB-HBM3", "NVIDIA-A100-SXM4-80GB"
+    servers = [
+        Machine(f"{kind}-{rack}{n}", 8, model, domain=f"rack-{rack}", pool="training")
+        for rack, kind, model in (("a", "h100", h100), ("b", "h100", h100), ("c", "h100", h100), ("d", "a100", a100))
+        for n in range(1, 9)
+    ]
+    return [
+        *servers,
+        Machine("t4-shared-1", 2, "Tesla-T4", 32_000, 256 * 1024, "shared", pool="notebooks", replicas=4),
+        Machine("a100-mig-1", 2, a100, 64_000, 512 * 1024, "shared", pool="mig", slices={"1g.10gb": 7, "3g.40gb": 2}),
+    ]
+
+
+def _racks(nodes: int, gpus: int) -> list[Machine]:
+    digits, rack_digits = len(str(nodes)), len(str((nodes - 1) // RACK_NODES + 1))
+    return [
+        Machine(f"node-{n + 1:0{digits}}", gpus, domain=f"rack-{n // RACK_NODES + 1:0{rack_digits}}") for n in range(nodes)
+    ]
+
+
+def read_machines(path: Path) -> list[Machine]:
+    """The layout of Alibaba's openb node list, with an optional `domain` column."""
+    machines: dict[str, Machine] = {}
+    for row in read_table(path, ("sn", "cpu_milli", "memory_mib", "gpu")):
+        name = row.text("sn").lower()
+        if not names.is_object_name(name) or len(name) > 63:
+            raise row.error("sn", f"{name!r} is not a node name (at most 63 letters, digits, '-' and '.')")
+        if name in machines:
+            raise row.error("sn", f"{name} is listed twice")
+        if len(machines) == MAX_NODES:
+            raise row.error("sn", f"the lab takes at most {MAX_NODES:,} nodes")
+        gpus = row.whole_number("gpu")
+        if gpus > MAX_GPUS:
+            raise row.error("gpu", f"a node has at most {MAX_GPUS} GPUs")
+        cpu, memory = row.whole_number("cpu_milli"), row.whole_number("memory_mib")
+        machines[name] = Machine(name, gpus, _label(row, "model"), cpu, memory, _label(row, "domain"))
+    if not machines:
+        raise TableError(f"{path} lists no node")
+    return list(machines.values())
+
+
+def _label(row: Row, column: str) -> str:
+    # GPU Feature Discovery writes a model's spaces as dashes too.
+    value = "-".join(row.text(column).split())
+    if value and not re.fullmatch(_LABEL_VALUE, value, re.ASCII):
+        raise row.error(column, f"{value!r} cannot be a label (at most 63 letters, digits, '-', '_' and '.')")
+    return value

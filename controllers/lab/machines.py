@@ -1,0 +1,50 @@
+"""The process that plays a lab's machines: `python -m controllers.lab.machines LAB_DIRECTORY KUBELET_PORT`."""
+
+import logging
+import sys
+from pathlib import Path
+
+import msgspec
+
+from controllers.files import write_private
+from controllers.kube.client import Client
+from controllers.kube.loop import Ticker
+from controllers.lab import demo
+from controllers.lab.controlplane import ControlPlane
+from controllers.lab.fleets import Fleet, parse_fleet
+from controllers.lab.kubelets import Kubelets
+from controllers.lab.logs import log_server
+from controllers.lab.pki import Authority
+from controllers.lab.ports import is_listening
+from controllers.lab.processes import Service, Supervisor
+from controllers.lab.registration import register
+
+
+def stored_fleet(directory: Path) -> Fleet:
+    """The fleet of the last run, or the demo."""
+    path = directory / "fleet.json"
+    return msgspec.json.decode(path.read_bytes(), type=Fleet) if path.exists() else parse_fleet("demo")
+
+
+def start_machines(plane: ControlPlane, supervisor: Supervisor, fleet: Fleet) -> None:
+    port = plane.ports["kubelet"]
+    write_private(plane.directory / "fleet.json", msgspec.json.encode(fleet).decode())
+    if fleet.busy:
+        demo.create_teams(plane.client)
+    register(plane.client, fleet.machines, port)
+    argv = [sys.executable, "-P", "-m", "controllers.lab.machines", str(plane.directory), str(port)]
+    supervisor.start(Service("machines", argv, lambda: is_listening(port)))
+
+
+def main(directory: Path, port: int) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    client = Client.connect(str(directory / "kubeconfig"))
+    kubelets = Kubelets(client)
+    kubelets.start()
+    if stored_fleet(directory).busy:
+        Ticker("demo", demo.TICK_SECONDS, demo.Demo(client).tick).start()
+    log_server(kubelets, Authority(directory / "pki"), port).serve_forever()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]))

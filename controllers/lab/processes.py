@@ -1,0 +1,135 @@
+"""Child processes that are restarted if they die and never outlive their parent."""
+
+import ctypes
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from controllers.lab.errors import StartError
+
+log = logging.getLogger(__name__)
+
+START_SECONDS = 120.0
+RESTART_SECONDS = 2.0
+LOG_BYTES = 20 * 2**20
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass
+class Service:
+    name: str
+    argv: Sequence[str | Path]
+    ready: Callable[[], bool] = lambda: True
+    env: Mapping[str, str] = field(default_factory=dict)
+    stop_seconds: float = 5.0  # from SIGTERM to SIGKILL
+
+
+class Supervisor:
+    """Use it from one long-lived thread: Linux kills a child when the thread that started it ends."""
+
+    def __init__(self, directory: Path) -> None:
+        self._logs = directory / "logs"
+        self._logs.mkdir(parents=True, exist_ok=True)
+        self._record = directory / "processes.json"
+        self._running: dict[str, tuple[Service, subprocess.Popen[bytes]]] = {}
+        self._identities: dict[str, tuple[int, float]] = {}
+        self._restart_at: dict[str, float] = {}
+        self._end_leftovers()
+
+    def log_path(self, name: str) -> Path:
+        return self._logs / f"{name}.log"
+
+    def start(self, *services: Service) -> None:
+        """Start these side by side, and wait until all are ready."""
+        for service in services:
+            self._spawn(service)
+        for service in services:
+            self.wait_for(service.name, service.ready)
+
+    def wait_for(self, what: str, ready: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while not ready():
+            for name, (_, process) in self._running.items():
+                if process.poll() is not None:
+                    lines = self.log_path(name).read_text(errors="replace").strip().splitlines() or ["no output"]
+                    raise StartError(f"{name} stopped while starting ({lines[-1][:200]}); see {self.log_path(name)}.")
+            if time.monotonic() > deadline:
+                raise StartError(f"Gave up waiting for {what} after {START_SECONDS:g} s; see the logs in {self._logs}.")
+            time.sleep(0.1)
+
+    def tend(self) -> None:
+        """Start again whatever has died, and keep the logs from filling the disk."""
+        for name, (service, process) in list(self._running.items()):
+            with suppress(FileNotFoundError):
+                if self.log_path(name).stat().st_size > LOG_BYTES:
+                    self.log_path(name).with_suffix(".old").write_bytes(self.log_path(name).read_bytes())
+                    os.truncate(self.log_path(name), 0)
+            if process.poll() is None:
+                continue
+            if name not in self._restart_at:
+                log.warning("%s stopped with status %s and will be restarted; see %s", name, process.poll(), self.log_path(name))
+                self._restart_at[name] = time.monotonic() + RESTART_SECONDS
+            elif time.monotonic() >= self._restart_at[name]:
+                del self._restart_at[name]
+                self._spawn(service)
+
+    def stop(self, name: str) -> Service:
+        service, process = self._running.pop(name)
+        if process.poll() is None:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(service.stop_seconds)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        return service
+
+    def stop_all(self) -> None:
+        for name in reversed(list(self._running)):
+            self.stop(name)
+        self._record.unlink(missing_ok=True)
+
+    def _spawn(self, service: Service) -> None:
+        with self.log_path(service.name).open("ab") as output:
+            process = subprocess.Popen(
+                service.argv,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env={**os.environ, **service.env},
+                start_new_session=True,  # Ctrl-C comes to us alone, and we stop them in order
+                preexec_fn=_die_with_parent(),
+            )
+        self._running[service.name] = (service, process)
+        self._identities[service.name] = (process.pid, psutil.Process(process.pid).create_time())
+        self._record.write_text(json.dumps(self._identities))
+
+    def _end_leftovers(self) -> None:
+        """Outside Linux, children survive a kill -9 of their parent. The start time tells them from a reused pid."""
+        try:
+            recorded = json.loads(self._record.read_text())
+        except (FileNotFoundError, ValueError):
+            return
+        for pid, created in recorded.values():
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                if abs(process.create_time() - created) < 0.1 and process.status() != psutil.STATUS_ZOMBIE:
+                    process.kill()
+                    process.wait(2)
+
+
+def _die_with_parent() -> Callable[[], object] | None:
+    if sys.platform != "linux":
+        return None
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))

@@ -1,0 +1,88 @@
+"""The lab's programs, fetched from conda-forge into a user cache on first use."""
+
+import asyncio
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import rattler
+from rattler.exceptions import SolverError
+from rattler.install import InstallerReporter
+from filelock import FileLock
+from platformdirs import user_cache_path
+from rich.console import Console
+from rich.progress import DownloadColumn, Progress
+
+from controllers.lab.errors import StartError
+
+KUBERNETES = ("kubernetes-server ==1.34.3", "kubernetes-client ==1.34.3", "etcd ==3.4.16")
+REDIS = ("redis-server ==8.8.0",)
+
+
+def cache_directory() -> Path:
+    return Path(os.environ.get("GPUCLOUD_CACHE") or user_cache_path("gpucloud")).absolute()
+
+
+def fetch(specs: Sequence[str]) -> Path:
+    """The directory that holds the programs of these packages."""
+    prefix = cache_directory() / re.sub(r"[^\w.]+", "-", "-".join(specs))
+    complete = prefix / ".complete"
+    if not complete.exists():
+        try:
+            prefix.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(f"{prefix}.lock"):
+                if not complete.exists():
+                    asyncio.run(_install(specs, prefix))
+                    complete.touch()
+        except OSError as error:
+            raise StartError(f"Cannot write to {prefix.parent}: {error.strerror}; set GPUCLOUD_CACHE.") from None
+    return prefix / "bin"
+
+
+async def _install(specs: Sequence[str], prefix: Path) -> None:
+    what = ", ".join(spec.split()[0] for spec in specs)
+    channel = os.environ.get("GPUCLOUD_CONDA_CHANNEL") or "conda-forge"
+    with Progress(*Progress.get_default_columns(), DownloadColumn(), console=Console(stderr=True)) as progress:
+        bar = _Bar(progress, what)
+        try:
+            records = await rattler.solve([channel], specs, virtual_packages=rattler.VirtualPackage.detect())
+            bar.expect(sum(record.size or 0 for record in records))
+            await rattler.install(records, prefix, cache_dir=prefix.parent / "packages", reporter=bar)
+        except SolverError:
+            raise StartError(
+                f"{channel} has no {what} for this system; make a cluster with kind and pass it with --kubeconfig, "
+                "and name a Redis server in GPUCLOUD_REDIS_URL."
+            ) from None
+        except Exception as error:  # rattler's errors share no base class
+            cause = str(error).strip().splitlines()[-1].strip().rstrip(".")
+            raise StartError(f"Could not download {what} from {channel} ({cause}); check the network and try again.") from None
+        finally:
+            bar.finish()
+
+
+class _Bar(InstallerReporter):
+    def __init__(self, progress: Progress, what: str) -> None:
+        self._progress = progress
+        self._task = progress.add_task(f"Fetching {what}", total=None)
+        self._received: list[int] = []
+        self._total = 0
+        self._done = False
+
+    def expect(self, total: int) -> None:
+        self._total = total
+        self._progress.update(self._task, total=total)
+
+    def finish(self) -> None:
+        self._progress.update(self._task, completed=self._total, visible=self._done)
+
+    def on_download_start(self, cache_entry: int) -> int:
+        self._received.append(0)
+        return len(self._received) - 1
+
+    def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
+        self._received[download_idx] = progress
+        self._progress.update(self._task, completed=sum(self._received))
+
+    def on_transaction_complete(self) -> None:
+        self._done = True

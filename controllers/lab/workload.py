@@ -1,0 +1,65 @@
+"""What a simulated pod does. Nothing is executed: its command is only read for how long it takes and how it ends."""
+
+import re
+from dataclasses import dataclass
+
+from controllers.kube.objects import KubeObject, Shape
+from controllers.kube.resources import Resource
+
+EXIT_CODE = "lab.gpucloud.dev/exit-code"  # on a pod: end now, with this code
+STOP_SECONDS = "lab.gpucloud.dev/stop-seconds"  # on a pod: take this long to obey SIGTERM
+DEFAULT_SECONDS = 600.0
+
+
+class LabContainer(Shape):
+    name: str = ""
+    image: str = ""
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
+class LabPodSpec(Shape):
+    node_name: str = ""
+    restart_policy: str = "Always"
+    containers: tuple[LabContainer, ...] = ()
+
+
+class LabPodStatus(Shape):
+    phase: str = "Pending"
+    start_time: str | None = None
+
+
+class LabPod(KubeObject):
+    spec: LabPodSpec = LabPodSpec()
+    status: LabPodStatus = LabPodStatus()
+
+
+LAB_PODS = Resource("v1", "pods", "Pod", LabPod)
+
+
+@dataclass(frozen=True)
+class Script:
+    command: str
+    seconds: float
+    exit_code: int
+
+
+def script(pod: LabPod) -> Script:
+    container = pod.spec.containers[0]
+    command = " ".join((*container.command, *container.args))
+    if (forced := pod.metadata.annotations.get(EXIT_CODE, "")).isdecimal():
+        return Script(command, 0, int(forced) % 256)
+    sleeps = re.findall(r"\bsleep (infinity|\d+(?:\.\d+)?)([smhd]?)\b", command)
+    ending = re.search(r"\bexit (\d{1,3})\b", command)
+    if pod.spec.restart_policy == "Always":
+        seconds = float("inf")
+    elif sleeps:
+        seconds = sum(float(number) * {"m": 60, "h": 3600, "d": 86400}.get(unit, 1) for number, unit in sleeps)
+    else:
+        seconds = 1 if ending or re.match(r"(true|false|echo|nvidia-smi)\b", command) else DEFAULT_SECONDS
+    return Script(command, seconds, int(ending[1]) if ending else int(command == "false"))
+
+
+def stop_seconds(pod: LabPod) -> float:
+    asked = pod.metadata.annotations.get(STOP_SECONDS, "")
+    return min(int(asked) if asked.isdecimal() else 0.5, pod.metadata.deletion_grace_period_seconds or 0)

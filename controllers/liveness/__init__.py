@@ -1,0 +1,1 @@
+"""Whether each node is Up, Suspect, Dead or Unknown, from its Leases."""

@@ -1,0 +1,150 @@
+"""The liveness of a whole fleet, from heartbeats kept in memory. No I/O and no clock of its own."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from controllers.config import Config
+from controllers.liveness.heartbeat import Heartbeat, Liveness
+
+# In a tiny fleet, one or two failures are a large share and still just failures.
+LEAST_FOR_FREEZE = 3
+
+
+class Source(StrEnum):
+    KUBELET = "kubelet"
+    AGENT = "agent"
+
+
+class Host(NamedTuple):
+    name: str
+    ready: str = "True"  # the status of the node's Ready condition
+    recorded: str = ""  # the liveness that was last written on the node
+
+
+class Sight(NamedTuple):
+    """The span over which a watch of Leases is known to have worked without a break."""
+
+    since: float
+    until: float
+
+
+class Verdict(NamedTuple):
+    state: Liveness
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Change:
+    host: str
+    verdict: Verdict
+
+
+UP = Verdict(Liveness.UP)
+BLIND = Verdict(Liveness.UNKNOWN, "its Leases cannot be watched")
+FROZEN = Verdict(Liveness.UNKNOWN, "too many nodes fell silent at once to trust it")
+UNHEARD = Verdict(Liveness.UNKNOWN, "it was down when we began to watch, and has not been heard since")
+BY_CONDITION = {
+    "True": UP,
+    "False": Verdict(Liveness.SUSPECT, "it has no Lease and reports that it is not ready"),
+    "Unknown": Verdict(Liveness.DEAD, "it has no Lease and has stopped reporting"),
+}
+NEVER_REPORTED = Verdict(Liveness.UNKNOWN, "it has no Lease and has never reported")
+SILENT = (Liveness.SUSPECT, Liveness.DEAD)
+
+
+class Detector:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.beats: dict[Source, dict[str, Heartbeat]] = {source: {} for source in Source}
+        self.verdicts: dict[str, Verdict] = {}
+        self.frozen = False
+        self._thawed_at = float("-inf")
+        self._declared_dead: dict[str, float] = {}  # stays until the host is heard again, whatever our watch does
+
+    def observe(
+        self, source: Source, host: str, renew_time: str | None, duration: int, now: float, watching_since: float = 0
+    ) -> None:
+        if beat := self.beats[source].get(host):
+            beat.observe(renew_time, duration, now, watching_since, self.config)
+        else:
+            self.beats[source][host] = Heartbeat(renew_time, duration, now)
+
+    def forget(self, source: Source, host: str) -> None:
+        self.beats[source].pop(host, None)
+
+    def sweep(self, hosts: Iterable[Host], sights: Mapping[Source, Sight | None], now: float) -> list[Change]:
+        """Judge every host and return those whose verdict changed. A source whose watch is stale has no sight."""
+        hosts = list(hosts)
+        kubelets, agents = (self._judge_leases(hosts, source, sights[source]) for source in Source)
+        # Agents that fall silent together were stopped or are being upgraded; that says nothing about their nodes.
+        heed_agents = not self._too_many(sum(state in SILENT for state in agents.values()), len(agents))
+        verdicts = {}
+        for host in hosts:
+            if sights[Source.KUBELET] is None:
+                verdicts[host.name] = BLIND
+            else:
+                verdicts[host.name] = _combine(host, kubelets.get(host.name), agents.get(host.name), heed_agents)
+        self._declared_dead = {name: at for name, at in self._declared_dead.items() if name in verdicts}
+        if sights[Source.KUBELET] is not None:
+            self._freeze_or_thaw(hosts, verdicts, now)
+
+        changes = [Change(name, verdict) for name, verdict in verdicts.items() if verdict != self.verdicts.get(name)]
+        self.verdicts = verdicts
+        return changes
+
+    def _judge_leases(self, hosts: list[Host], source: Source, sight: Sight | None) -> dict[str, Liveness]:
+        states = {}
+        for host in hosts:
+            if beat := self.beats[source].get(host.name):
+                states[host.name] = self._judge(host, beat, sight) if sight else Liveness.UNKNOWN
+        return states
+
+    def _judge(self, host: Host, beat: Heartbeat, sight: Sight) -> Liveness:
+        if beat.last <= self._declared_dead.get(host.name, float("-inf")):
+            return Liveness.DEAD
+        # Silence counts only while we could have heard: a restart, a break or a thaw gives a full timeout again.
+        restarted = max(sight.since, self._thawed_at)
+        state = beat.judge(sight.until - max(beat.last, restarted), self.config)
+        if state is not Liveness.DEAD and not beat.heard and _was_down(host):
+            return Liveness.UNKNOWN
+        if state is Liveness.UP and beat.last < restarted and self.verdicts.get(host.name, UP) not in (UP, BLIND):
+            return Liveness.SUSPECT  # a new timeout is no sign of life
+        return state
+
+    def _freeze_or_thaw(self, hosts: list[Host], verdicts: dict[str, Verdict], now: float) -> None:
+        """When much of the fleet falls silent at once, the fault is more likely ours or the network's."""
+        # Nodes that died one by one, before or after our start, are no part of "at once".
+        living = [h.name for h in hosts if h.name not in self._declared_dead and h.recorded != Liveness.DEAD]
+        silent = [name for name in living if verdicts[name].state in SILENT or verdicts[name] == UNHEARD]
+        was_frozen, self.frozen = self.frozen, self._too_many(len(silent), len(living))
+        if was_frozen and not self.frozen:
+            self._thawed_at = now
+        if self.frozen or was_frozen:
+            verdicts.update(dict.fromkeys(silent, FROZEN))
+        for name, verdict in verdicts.items():
+            if verdict.state is Liveness.DEAD:
+                self._declared_dead.setdefault(name, now)
+            elif verdict.state is not Liveness.UNKNOWN:
+                self._declared_dead.pop(name, None)
+
+    def _too_many(self, silent: int, total: int) -> bool:
+        return silent >= LEAST_FOR_FREEZE and silent > self.config.freeze_share * total
+
+
+def _was_down(host: Host) -> bool:
+    return host.recorded in SILENT or host.ready == "Unknown"
+
+
+def _combine(host: Host, kubelet: Liveness | None, agent: Liveness | None, heed_agents: bool) -> Verdict:
+    states = [state for state in (kubelet, agent) if state]
+    if not states:
+        return BY_CONDITION.get(host.ready, NEVER_REPORTED)
+    if all(state is Liveness.DEAD for state in states):
+        return Verdict(Liveness.DEAD, "both its Leases have lapsed" if len(states) == 2 else "its Lease has lapsed")
+    if kubelet in SILENT:
+        return Verdict(Liveness.SUSPECT, "its kubelet is silent")
+    if agent in SILENT and (heed_agents or kubelet is None):
+        return Verdict(Liveness.SUSPECT, "its agent is silent")
+    return UNHEARD if states[0] is Liveness.UNKNOWN else UP

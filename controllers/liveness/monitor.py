@@ -1,0 +1,85 @@
+"""Feeds the detector from the informers. It only reads, so every worker runs one."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from controllers.config import Config
+from controllers.kube import names
+from controllers.kube.informer import Informer
+from controllers.kube.objects import Lease, Node
+from controllers.liveness.detector import Change, Detector, Host, Sight, Source, Verdict
+from controllers.liveness.heartbeat import Liveness
+
+NOT_JUDGED = Verdict(Liveness.UNKNOWN, "it has not been judged yet")
+
+
+class Monitor:
+    def __init__(self, nodes: Informer[Node], leases: Mapping[Source, Informer[Lease]], config: Config) -> None:
+        self._nodes, self._leases = nodes, leases
+        self._detector = Detector(config)
+        self._lock = threading.Lock()
+        self._listeners: list[Callable[[Change], None]] = []
+        for source, informer in leases.items():
+            informer.store.listen(partial(self._lease_changed, source))
+
+    @property
+    def frozen(self) -> bool:
+        return self._detector.frozen
+
+    def verdict(self, node: str) -> Verdict:
+        return self._detector.verdicts.get(node, NOT_JUDGED)
+
+    def listen(self, listener: Callable[[Change], None]) -> None:
+        self._listeners.append(listener)
+
+    def sweep(self) -> None:
+        hosts = [
+            Host(node.name, node.ready, node.metadata.annotations.get(names.LIVENESS, ""))
+            for node in self._nodes.store.values()
+        ]
+        sights = {source: self._sight(informer) for source, informer in self._leases.items()}
+        with self._lock:
+            changes = self._detector.sweep(hosts, sights, time.monotonic())
+        for change in changes:
+            for listener in self._listeners:
+                listener(change)
+
+    def describe(self, node: str) -> dict[str, Any]:
+        """A node's heartbeats as its page draws them."""
+        config, leases = self._detector.config, []
+        with self._lock:
+            for source, beats in self._detector.beats.items():
+                if beat := beats.get(node):
+                    silence = time.monotonic() - beat.last
+                    level = beat.phi(silence) if self._leases[source].fresh else None
+                    suspect_after, dead_after = beat.limits(config)
+                    leases.append(
+                        {
+                            "source": source.value,
+                            "heard": beat.heard,
+                            "silenceSeconds": round(silence, 1),
+                            "gaps": [round(gap, 2) for gap in beat.gaps],
+                            "phi": None if level is None else round(level, 2),
+                            "suspectAfter": suspect_after,
+                            "deadAfter": dead_after,
+                        }
+                    )
+        return {"rule": config.liveness, "phiSuspect": config.phi_suspect, "phiDead": config.phi_dead, "leases": leases}
+
+    def _sight(self, informer: Informer[Lease]) -> Sight | None:
+        # Read in this order, a break that ends between the two reads makes the span empty instead of long.
+        until = informer.heard_at
+        return Sight(informer.unbroken_since, until) if informer.fresh and self._nodes.fresh else None
+
+    def _lease_changed(self, source: Source, old: Lease | None, new: Lease | None) -> None:
+        with self._lock:
+            if new:
+                spec, since = new.spec, self._leases[source].unbroken_since
+                self._detector.observe(
+                    source, new.name, spec.renew_time, spec.lease_duration_seconds, time.monotonic(), since
+                )
+            elif old:
+                self._detector.forget(source, old.name)

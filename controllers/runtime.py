@@ -1,0 +1,71 @@
+"""Everything that one worker process runs against a cluster. The loops that write act only behind the Lease."""
+
+import os
+import secrets
+import socket
+
+from controllers.cluster import Cluster
+from controllers.config import Config
+from controllers.jobs.controller import JobController
+from controllers.kube import names
+from controllers.kube.client import Client
+from controllers.kube.events import Recorder
+from controllers.kube.installation import Ownership
+from controllers.kube.leader import Elector
+from controllers.kube.loop import Ticker
+from controllers.kube.objects import KubeObject, Meta
+from controllers.kube.resources import LEASES
+from controllers.liveness.writer import NodeWriter
+from controllers.scheduling.admission import Admission
+
+
+class Runtime:
+    def __init__(self, client: Client, config: Config) -> None:
+        self.identity = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
+        self.cluster = cluster = Cluster(client, config)
+        self.elector = Elector(
+            client.connection,
+            f"{names.SYSTEM_NAMESPACE}/{names.LEADER_LEASE}",
+            self.identity,
+            seconds=config.lease_seconds,
+            # A process that cannot see the cluster leaves the Lease to one that can.
+            eligible=lambda: cluster.ownership is Ownership.OURS and cluster.fresh,
+        )
+        writer = Client(client.connection, before_write=self.elector.check)
+        self._events = Recorder(writer)
+        self.loops: list[Admission | JobController | NodeWriter] = [
+            Admission(writer, cluster, self._events, self._leading),
+            JobController(writer, cluster, self._events, self._leading),
+            NodeWriter(writer, cluster.nodes, cluster.monitor, self._events, self._leading),
+        ]
+        self._missed_work = True
+        self._was_frozen = False
+        self._overseer = Ticker("overseer", 0.1, self._oversee)
+
+    def start(self) -> None:
+        for part in (self.cluster, self._events, *(loop.workers for loop in self.loops), self.elector, self._overseer):
+            part.start()
+
+    def stop(self) -> None:
+        for part in (self._overseer, *(loop.workers for loop in self.loops), self.elector, self._events, self.cluster):
+            part.stop()
+
+    def _leading(self) -> bool:
+        if leading := self.elector.leading:
+            return leading
+        self._missed_work = True
+        return False
+
+    def _oversee(self) -> None:
+        if not self._leading():
+            return
+        if self._missed_work:
+            self._missed_work = False
+            for loop in self.loops:
+                loop.resync()
+        frozen = self.cluster.monitor.frozen
+        if frozen and not self._was_frozen:
+            about = KubeObject(Meta(names.LEADER_LEASE, names.SYSTEM_NAMESPACE))
+            message = "too many nodes fell silent at once; none is declared Dead until they return"
+            self._events.record(LEASES, about, "LivenessFrozen", message, warning=True)
+        self._was_frozen = frozen

@@ -1,0 +1,1 @@
+"""Gang admission: which job starts, and on which nodes."""

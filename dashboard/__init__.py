@@ -1,0 +1,1 @@
+"""The Django application: pages, admin, JSON API, feeds and the Celery worker."""
