@@ -34,7 +34,9 @@ class Cluster:
         self.jobs = Informer(client, GPU_JOBS, optional=True, watch_seconds=seconds)
         lease_namespaces = {Source.KUBELET: names.NODE_LEASE_NAMESPACE, Source.AGENT: config.agent_lease_namespace}
         self.leases = {
-            source: Informer(client, LEASES, name=f"{source}-leases", namespace=where, watch_seconds=LEASE_WATCH_SECONDS)
+            source: Informer(
+                client, LEASES, name=f"{source}-leases", namespace=where, watch_seconds=LEASE_WATCH_SECONDS
+            )
             for source, where in lease_namespaces.items()
         }
         self._record = Informer(
@@ -51,7 +53,10 @@ class Cluster:
         self.pods_by_job = self.pods.store.index(job_key)
         self.departures = Departures(self.jobs.store, self.pods.store)
         self.monitor = Monitor(self.nodes, self.leases, config)
-        self._tickers = [Ticker("liveness", SWEEP_SECONDS, self.monitor.sweep), Ticker("probe", PROBE_SECONDS, self._probe)]
+        self._tickers = [
+            Ticker("liveness", SWEEP_SECONDS, self.monitor.sweep),
+            Ticker("probe", PROBE_SECONDS, self._probe),
+        ]
 
     def start(self) -> None:
         for part in (*self.informers, *self._tickers):

@@ -33,7 +33,9 @@ class Row:
         if re.fullmatch(r"[1-9]\d{0,2}[.,]000", text):
             raise self.error(column, f"{text} could be {text[:-4]} or {text[:-4]}000; save it without separators")
         for separator, point in ((",", r"\."), (r"\.", ","), (r"[\s'\u2019]", "[.,]")):
-            if match := re.fullmatch(rf"\+?(\d{{1,18}}|[1-9]\d{{0,2}}(?:{separator}\d{{3}}){{1,5}})(?:{point}0+)?", text):
+            if match := re.fullmatch(
+                rf"\+?(\d{{1,18}}|[1-9]\d{{0,2}}(?:{separator}\d{{3}}){{1,5}})(?:{point}0+)?", text
+            ):
                 return int(re.sub(r"\D", "", match[1]))
         raise self.error(column, f"{text!r} is not a whole number of 0 or more" if text else "is empty")
 
@@ -68,7 +70,10 @@ def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple
     missing = list(required)
     for number, line in enumerate(lines, 1):
         for separator in ",;\t|":
-            header = [_column(cell) for cell in next(csv.reader([line[:10000]], delimiter=separator, skipinitialspace=True), [])]
+            header = [
+                _column(cell)
+                for cell in next(csv.reader([line[:10000]], delimiter=separator, skipinitialspace=True), [])
+            ]
             lacking = [column for column in required if column not in header]
             if not lacking:
                 if twice := next((column for column in header if column and header.count(column) > 1), None):

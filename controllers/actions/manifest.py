@@ -37,7 +37,9 @@ def parse_manifest(source: str | bytes) -> Any:
     try:
         nodes = [node for node in yaml.compose_all(source, _Loader) if node.tag != "tag:yaml.org,2002:null"]
         if len(nodes) != 1:
-            raise Refused(f"found {len(nodes)} documents; submit one GpuJob at a time" if nodes else "the manifest is empty")
+            raise Refused(
+                f"found {len(nodes)} documents; submit one GpuJob at a time" if nodes else "the manifest is empty"
+            )
         check_size(nodes[0])
         return _Loader("").construct_document(nodes[0])
     except yaml.MarkedYAMLError as error:

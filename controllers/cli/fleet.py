@@ -63,7 +63,15 @@ def _lines(usage: NodeUsage) -> Iterator[list[object]]:
     for resource, figures in usage.resources().items():
         holders = [f"{each.pod.key} ({each.units})" for each in usage.holders if each.resource == resource]
         node: list[object] = [usage.node.name, usage.hardware.sharing, usage.hardware.cards]
-        yield [*node, resource, usage.unit(resource), figures["allocatable"], figures["inUse"], figures["free"], some(holders)]
+        yield [
+            *node,
+            resource,
+            usage.unit(resource),
+            figures["allocatable"],
+            figures["inUse"],
+            figures["free"],
+            some(holders),
+        ]
 
 
 def config(args: Namespace) -> None:

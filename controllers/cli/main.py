@@ -89,7 +89,9 @@ def _submit_flags(submit: ArgumentParser) -> None:
     submit.add_argument("--env", type=_pair, action="append", metavar="NAME=VALUE")
     submit.add_argument("--selector", type=_pair, action="append", metavar="LABEL=VALUE")
     topology = submit.add_mutually_exclusive_group()
-    topology.add_argument("--require", metavar="LABEL", help=f"wait for one domain of this node label, such as {names.DOMAIN}")
+    topology.add_argument(
+        "--require", metavar="LABEL", help=f"wait for one domain of this node label, such as {names.DOMAIN}"
+    )
     topology.add_argument("--prefer", metavar="LABEL", help="take one domain of this label if one fits, else spread")
 
 

@@ -37,4 +37,6 @@ class Departures:
         with self._lock:
             pods = self._by_job.pop(old.metadata.uid, None)
             if pods and new and not new.status.finished:
-                self._by_job[old.metadata.uid] = {k: pod for k, pod in pods.items() if epoch_of(pod) >= new.status.epoch}
+                self._by_job[old.metadata.uid] = {
+                    k: pod for k, pod in pods.items() if epoch_of(pod) >= new.status.epoch
+                }

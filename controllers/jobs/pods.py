@@ -86,7 +86,9 @@ def pod(job: GpuJob, rank: int) -> dict[str, Any]:
             "restartPolicy": "Never",
             "containers": [container],
             "volumes": volumes,
-            "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [pin]}}},
+            "affinity": {
+                "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [pin]}}
+            },
             "nodeSelector": spec.node_selector,
             "tolerations": worker_tolerations(spec),
             "terminationGracePeriodSeconds": spec.checkpoint_grace_seconds,

@@ -44,7 +44,9 @@ class Client:
         if self._before_write:
             self._before_write()
         data, headers = msgspec.json.encode(body), {"Content-Type": media}
-        return self.connection.request(method, path, query=query, body=data, headers=headers, timeout=self._timeout).data
+        return self.connection.request(
+            method, path, query=query, body=data, headers=headers, timeout=self._timeout
+        ).data
 
     def stream(self, path: str, query: Query, timeout: float) -> "Stream":
         return Stream(self.connection, path, query, timeout)

@@ -65,7 +65,9 @@ class Recorder:
 
     def _count_again(self, event: Event) -> Event | None:
         try:
-            return self._client.patch(EVENTS, event.key, {"count": event.count + 1, "lastTimestamp": stamp(time.time())})
+            return self._client.patch(
+                EVENTS, event.key, {"count": event.count + 1, "lastTimestamp": stamp(time.time())}
+            )
         except NotFound:  # Events expire
             return None
 

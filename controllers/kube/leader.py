@@ -101,7 +101,9 @@ class Elector:
         sent_at, now = self._clock(), stamp(time.time())
         old = self._lease.spec if self._lease else LeaseSpec(lease_transitions=-1)
         renewing = old.holder_identity == self.identity
-        acquired, transitions = (old.acquire_time, old.lease_transitions) if renewing else (now, old.lease_transitions + 1)
+        acquired, transitions = (
+            (old.acquire_time, old.lease_transitions) if renewing else (now, old.lease_transitions + 1)
+        )
         self._write(LeaseSpec(self.identity, self._seconds, acquired, now, transitions))
         if self._clock() >= self._acts_until:
             log.info("%s now leads", self.identity)

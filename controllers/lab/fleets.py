@@ -78,7 +78,8 @@ def _demo_racks() -> list[Machine]:
 def _racks(nodes: int, gpus: int) -> list[Machine]:
     digits, rack_digits = len(str(nodes)), len(str((nodes - 1) // RACK_NODES + 1))
     return [
-        Machine(f"node-{n + 1:0{digits}}", gpus, domain=f"rack-{n // RACK_NODES + 1:0{rack_digits}}") for n in range(nodes)
+        Machine(f"node-{n + 1:0{digits}}", gpus, domain=f"rack-{n // RACK_NODES + 1:0{rack_digits}}")
+        for n in range(nodes)
     ]
 
 

@@ -75,7 +75,9 @@ class Kubelets:
         owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.metadata.uid}
         metadata = {"namespace": names.NODE_LEASE_NAMESPACE, "name": node.name, "ownerReferences": [owner]}
         try:
-            self._client.patch(LEASES, f"{names.NODE_LEASE_NAMESPACE}/{node.name}", {"metadata": metadata, "spec": spec})
+            self._client.patch(
+                LEASES, f"{names.NODE_LEASE_NAMESPACE}/{node.name}", {"metadata": metadata, "spec": spec}
+            )
         except NotFound:
             self._client.create(LEASES, {"metadata": metadata, "spec": spec})
 

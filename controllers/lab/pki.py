@@ -54,7 +54,12 @@ class Authority:
     def _builder(self, subject: x509.Name, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
         now, public = datetime.now(UTC), key.public_key()
         builder = x509.CertificateBuilder(
-            self._name, subject, public, x509.random_serial_number(), now - timedelta(days=1), now + timedelta(days=3650)
+            self._name,
+            subject,
+            public,
+            x509.random_serial_number(),
+            now - timedelta(days=1),
+            now + timedelta(days=3650),
         )
         return builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
 

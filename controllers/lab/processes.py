@@ -77,7 +77,9 @@ class Supervisor:
             if process.poll() is None:
                 continue
             if name not in self._restart_at:
-                log.warning("%s stopped with status %s and will be restarted; see %s", name, process.poll(), self.log_path(name))
+                log.warning(
+                    "%s stopped with status %s and will be restarted; see %s", name, process.poll(), self.log_path(name)
+                )
                 self._restart_at[name] = time.monotonic() + RESTART_SECONDS
             elif time.monotonic() >= self._restart_at[name]:
                 del self._restart_at[name]

@@ -58,7 +58,13 @@ def add_machine(client: Client, machine: Machine, kubelet_port: int, old: Node |
 
 def ready_condition() -> dict[str, Any]:
     now = stamp(time.time())
-    return {"type": "Ready", "status": "True", "reason": "KubeletReady", "lastHeartbeatTime": now, "lastTransitionTime": now}
+    return {
+        "type": "Ready",
+        "status": "True",
+        "reason": "KubeletReady",
+        "lastHeartbeatTime": now,
+        "lastTransitionTime": now,
+    }
 
 
 def _resources(machine: Machine) -> dict[str, str]:

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import rattler
-from rattler.exceptions import SolverError
-from rattler.install import InstallerReporter
 from filelock import FileLock
 from platformdirs import user_cache_path
+from rattler.exceptions import SolverError
+from rattler.install import InstallerReporter
 from rich.console import Console
 from rich.progress import DownloadColumn, Progress
 
@@ -56,7 +56,9 @@ async def _install(specs: Sequence[str], prefix: Path) -> None:
             ) from None
         except Exception as error:  # rattler's errors share no base class
             cause = str(error).strip().splitlines()[-1].strip().rstrip(".")
-            raise StartError(f"Could not download {what} from {channel} ({cause}); check the network and try again.") from None
+            raise StartError(
+                f"Could not download {what} from {channel} ({cause}); check the network and try again."
+            ) from None
         finally:
             bar.finish()
 

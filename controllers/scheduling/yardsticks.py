@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from controllers.scheduling.model import Gang, Room
 
 
-def all_reduce_seconds(gradient_bytes: float, domains: Sequence[str], within: Mapping[str, float], between: float) -> float:
+def all_reduce_seconds(
+    gradient_bytes: float, domains: Sequence[str], within: Mapping[str, float], between: float
+) -> float:
     """One ring all-reduce, given each worker's domain and the links' speeds in bytes a second."""
     workers = len(domains)
     links = [within[a] if a == b else between for a, b in zip(domains, [*domains[1:], domains[0]], strict=True)]

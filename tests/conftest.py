@@ -1,0 +1,73 @@
+import json
+import os
+import secrets
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from controllers.config import Config
+from controllers.kube.resources import NAMESPACES
+from controllers.runtime import Runtime
+from tests import rig
+from tests.waiting import until
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def samples():
+    if not os.environ.get("GPUCLOUD_SAMPLES"):
+        pytest.skip("GPUCLOUD_SAMPLES does not name a directory of sample data")
+    return Path(os.environ["GPUCLOUD_SAMPLES"])
+
+
+@pytest.fixture(scope="session")
+def plane(tmp_path_factory):
+    with rig.control_plane(tmp_path_factory.mktemp("plane")) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def kube(plane):
+    """A client with every right."""
+    return plane.client
+
+
+@pytest.fixture(scope="session")
+def kubelets(plane):
+    with rig.simulated_kubelets(plane) as started:
+        yield started
+
+
+@pytest.fixture
+def namespace(kube):
+    name = f"test-{secrets.token_hex(4)}"
+    kube.create(NAMESPACES, {"metadata": {"name": name}})
+    until(lambda: json.loads(kube.read(f"/api/v1/namespaces/{name}/serviceaccounts"))["items"])
+    return name
+
+
+@pytest.fixture
+def fleet(plane, kubelets):
+    """`fleet(machines)` makes those the cluster's nodes. Nodes, jobs and pods go when the test ends."""
+    yield lambda machines: rig.set_fleet(plane, machines)
+    rig.clear(plane.client)
+
+
+@pytest.fixture
+def controllers(kube, fleet):
+    """`controllers(**settings)` starts what one worker runs, and waits for its first lists."""
+    started = []
+
+    def start(client=kube, **settings):
+        runtime = Runtime(client, Config(**{"installation_id": rig.INSTALLATION_ID, **settings}))
+        started.append(runtime)
+        runtime.start()
+        until(lambda: runtime.cluster.fresh)
+        return runtime
+
+    yield start
+    for runtime in started:
+        runtime.stop()
