@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
+import msgspec
+
 from controllers.cluster import Cluster
 from controllers.jobs.launch import AT_ONCE, launch
 from controllers.jobs.lifecycle import Observed, decide
@@ -13,7 +15,7 @@ from controllers.jobs.status import Reason, ended, write_status
 from controllers.jobs.types import GPU_JOBS, GpuJob, JobStatus, belongs_to, job_key
 from controllers.kube import names
 from controllers.kube.client import Client
-from controllers.kube.errors import Conflict
+from controllers.kube.errors import Conflict, NotFound
 from controllers.kube.events import Recorder
 from controllers.kube.loop import Workers
 from controllers.kube.objects import Node, Pod
@@ -90,16 +92,27 @@ class JobController:
                 list(pool.map(partial(self._client.delete, PODS), pods))
 
     def _delete_orphans(self, key: str, job: GpuJob | None) -> None:
-        """The garbage collector does this too, but it takes up to a minute to learn of a new CRD."""
+        """The garbage collector takes up to a minute to learn of a new CRD, and waits for anybody's finalizer."""
 
-        def orphans(pods: list[Pod], job: GpuJob | None) -> list[Pod]:
-            return [pod for pod in pods if not pod.metadata.deletion_timestamp and not (job and belongs_to(pod, job))]
+        def orphans(pods: list[Pod], keeper: str) -> list[Pod]:
+            return [
+                pod for pod in pods if not pod.metadata.deletion_timestamp and pod.owner and pod.owner.uid != keeper
+            ]
 
-        if suspects := orphans(self._cluster.pods_by_job[key], job):
+        cached = job.metadata.uid if job and not job.metadata.deletion_timestamp else ""
+        if suspects := orphans(self._cluster.pods_by_job[key], cached):
             # Read again, in this order: `kubectl delete --cascade=orphan` frees the pods before the job goes.
-            gone = orphans(suspects, self._client.find(GPU_JOBS, key))
+            gone = orphans(suspects, self._keeper(key))
             current = (self._client.find(PODS, pod.key) for pod in gone)
             self._delete([new for old, new in zip(gone, current, strict=True) if new and new.owner == old.owner])
+
+    def _keeper(self, key: str) -> str:
+        """The UID of the job of this name, unless it is gone or is being deleted along with its pods."""
+        try:
+            meta = msgspec.json.decode(self._client.read(GPU_JOBS.path(key)))["metadata"]
+        except NotFound:
+            return ""
+        return str(meta["uid"]) if "deletionTimestamp" not in meta or "orphan" in meta.get("finalizers", ()) else ""
 
     def _job_changed(self, old: GpuJob | None, new: GpuJob | None) -> None:
         if job := new or old:

@@ -8,7 +8,7 @@ from controllers.jobs.safety import SHARED_MEMORY_VOLUME
 from controllers.jobs.types import GPU_JOBS, EmptyDir, EnvVar, GpuJob, JobSpec, Mount, Volume
 from controllers.kube import names
 from controllers.kube.objects import Toleration
-from controllers.kube.quantity import Quantity
+from controllers.kube.quantity import Quantity, amount
 
 CONTAINER = "worker"
 MASTER_PORT = 29500
@@ -16,7 +16,7 @@ MASTER_PORT = 29500
 
 def worker_request(spec: JobSpec) -> dict[str, Quantity]:
     asked = {**spec.resources, "cpu": spec.cpu, "memory": spec.memory, names.GPU: spec.gpus}
-    return {resource: quantity for resource, quantity in asked.items() if quantity}
+    return {resource: quantity for resource, quantity in asked.items() if quantity and amount(resource, quantity)}
 
 
 def worker_tolerations(spec: JobSpec) -> tuple[Toleration, ...]:

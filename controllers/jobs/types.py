@@ -204,10 +204,14 @@ class GpuJob(KubeObject):
         return self.spec.queue or DEFAULT_QUEUE
 
     @property
+    def over(self) -> bool:
+        """Finished or cancelled."""
+        return self.status.finished or bool(self.metadata.deletion_timestamp)
+
+    @property
     def queued(self) -> bool:
         """Whether it is the scheduler's turn."""
-        status = self.status
-        return not (status.finished or status.admitted or status.nodes or self.metadata.deletion_timestamp)
+        return not (self.over or self.status.admitted or self.status.nodes)
 
 
 GPU_JOBS = Resource(names.API_VERSION, "gpujobs", "GpuJob", GpuJob)

@@ -42,10 +42,21 @@ def admit(jobs: Iterable[GpuJob], rooms: Sequence[Room], now: float) -> Iterator
             continue
         gang = gang_of(job, now)
         decision = refused.get(gang) or place(gang, rooms)
-        if isinstance(decision, Placement):
-            refused.clear()
-            for node in decision.nodes:
-                by_name[node].take(gang)
-        else:
+        if isinstance(decision, Waiting):
             refused[gang] = decision
-        yield job, decision
+            yield job, decision
+            continue
+        # A gang that could start now but waits for a better place takes that room, or later jobs would.
+        better = _one_domain_soon(gang, rooms) if decision.spread else None
+        refused.clear()
+        for node in (better or decision).nodes:
+            by_name[node].take(gang)
+        yield job, Waiting("Releasing", f"waiting for pods on {better.where} to stop") if better else decision
+
+
+def _one_domain_soon(gang: Gang, rooms: Sequence[Room]) -> Placement | None:
+    """Pods stop one by one, and a gang spread over the first few GPUs to come free would be slow all its life."""
+    if not any(room.releasing for room in rooms):
+        return None
+    soon = place(gang, [room.once_released() for room in rooms])
+    return soon if isinstance(soon, Placement) and not soon.spread else None

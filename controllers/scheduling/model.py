@@ -1,7 +1,7 @@
 """What admission decides on: gangs that want to start, and the room that each node has."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from controllers.kube import names
 from controllers.kube.objects import Taint, Toleration
@@ -32,6 +32,7 @@ class Room:
     taints: tuple[Taint, ...] = ()
     closed: str = ""  # why it takes no new work, such as "cordoned" or "Suspect"
     whole_gpus: bool = True  # false where nvidia.com/gpu stands for a share or a slice
+    releasing: Amounts = field(default_factory=dict)  # held by pods that are about to go
 
     @property
     def free_gpus(self) -> int:
@@ -39,6 +40,13 @@ class Room:
 
     def take(self, gang: Gang, workers: int = 1) -> None:
         add(self.free, dict(gang.request), -workers)
+
+    def once_released(self) -> "Room":
+        if not self.releasing:
+            return self
+        free = dict(self.free)
+        add(free, self.releasing)
+        return replace(self, free=free, releasing={})
 
     def suits(self, gang: Gang) -> bool:
         """Whether the gang asks for a node like this one at all."""
@@ -73,6 +81,7 @@ def fits(available: Amounts, gang: Gang) -> int:
 class Placement:
     nodes: tuple[str, ...]  # by rank
     where: str
+    spread: bool = False  # over more than one domain
 
 
 @dataclass(frozen=True)

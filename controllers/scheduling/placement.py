@@ -26,12 +26,10 @@ def place(gang: Gang, rooms: Sequence[Room]) -> Placement | Waiting:
     """
     usable = [(room, slots) for room in rooms if (slots := room.slots(gang))]
     if sum(slots for _, slots in usable) >= gang.workers:
-        for level in dict.fromkeys([gang.level] if gang.required else [gang.level, names.DOMAIN]):
-            domains = _domains(usable, level)
-            if any(domain.slots >= gang.workers for domain in domains):
-                return _assign(_fewest(domains, gang.workers))
-        if not gang.required:
-            return _assign(_fewest(domains, gang.workers))
+        levels = dict.fromkeys([gang.level] if gang.required else [gang.level, names.DOMAIN])
+        shares = min((_fewest(_domains(usable, level), gang.workers) for level in levels), key=len)
+        if len(shares) == 1 or not gang.required:
+            return _assign(shares)
     return shortfall(gang, rooms)
 
 
@@ -65,4 +63,5 @@ def _assign(shares: list[tuple[_Part, int]]) -> Placement:
         for domain, workers in shares
         for name in sorted(node.name for node, here in _fewest(domain.members, workers) for _ in range(here))
     ]
-    return Placement(tuple(nodes), nodes[0] if len(set(nodes)) == 1 else some([domain.name for domain, _ in shares]))
+    where = nodes[0] if len(set(nodes)) == 1 else some([domain.name for domain, _ in shares])
+    return Placement(tuple(nodes), where, spread=len(shares) > 1)

@@ -1,0 +1,110 @@
+import pytest
+
+from controllers.kube import names
+from controllers.kube.objects import Taint, Toleration
+from controllers.scheduling.model import Placement, Waiting
+from controllers.scheduling.placement import place
+from tests.builders import gang, rack, room
+
+RESERVED = Taint("reserved", "vision", "NoSchedule")
+
+
+def test_of_the_domains_that_fit_the_one_with_the_fewest_free_gpus_is_taken():
+    assert place(gang(3), [*rack("a", 5), *rack("b", 3), *rack("c", 2)]) == Placement(("b1", "b2", "b3"), "b")
+
+
+def test_within_a_domain_workers_share_as_few_nodes_as_will_do():
+    rooms = [room("a1", "a", 8, used=6), room("a2", "a", 8), room("a3", "a", 8, used=4)]
+    assert place(gang(2, gpus=2), rooms) == Placement(("a3", "a3"), "a3")
+
+
+def test_a_gang_that_fits_no_domain_spreads_over_the_fewest():
+    placement = place(gang(6), [*rack("a", 1), *rack("b", 2), *rack("c", 3), *rack("d", 4)])
+    assert placement == Placement(("d1", "d2", "d3", "d4", "b1", "b2"), "d and b", spread=True)
+
+
+def test_a_gang_that_requires_one_domain_waits_though_two_would_do():
+    waiting = place(gang(4, required=True), [*rack("a", 3), *rack("b", 2)])
+    assert waiting == Waiting("NoRoom", "needs 4 GPUs in one domain; a has 3 free")
+
+
+def test_a_gang_spreads_over_the_fewest_domains_of_the_label_that_it_prefers():
+    rooms = [room(f"n{n}", labels={"row": f"row-{n % 3}"}) for n in range(9)]
+    assert place(gang(5, level="row"), rooms).where == "row-0 and row-1"
+
+
+def test_a_gang_too_large_for_its_preferred_level_still_keeps_to_one_domain():
+    rooms = [room(name, name[0], labels={"host": name}) for name in ("a1", "b1", "b2")]
+    assert place(gang(2, level="host"), rooms) == Placement(("b1", "b2"), "b")
+
+
+def test_nodes_without_a_domain_do_not_count_as_one_domain():
+    assert place(gang(2), [room("x"), room("y"), *rack("a", 3)]).nodes == ("a1", "a2")
+
+
+def test_every_filter_applies_before_the_rack_is_chosen():
+    best = [
+        *rack("a", 1),
+        room("a2", "a", taints=(RESERVED,)),
+        room("a3", "a", closed="cordoned"),
+        room("a4", "a", has={"pods": 0}),
+    ]
+    assert place(gang(2), [*best, *rack("b", 6)]).nodes == ("b1", "b2")
+
+
+@pytest.mark.parametrize(
+    ("toleration", "placed"),
+    [
+        (Toleration("reserved", "Equal", "vision"), True),
+        (Toleration("reserved", "Exists"), True),
+        (Toleration(operator="Exists"), True),
+        (Toleration("reserved", "Equal", "speech"), False),
+        (Toleration("reserved", "Exists", effect="NoExecute"), False),
+    ],
+)
+def test_a_tainted_node_takes_only_gangs_that_tolerate_it(toleration, placed):
+    decision = place(gang(1, tolerations=(toleration,)), [room("a1", taints=(RESERVED,))])
+    assert isinstance(decision, Placement) == placed
+
+
+def test_a_taint_that_only_prefers_keeps_nobody_off():
+    assert place(gang(1), [room("a1", taints=(Taint("spare", effect="PreferNoSchedule"),))]).nodes == ("a1",)
+
+
+def test_a_node_of_shares_takes_one_gpu_workers_only():
+    shared = [room("t4", gpus=8, whole_gpus=False)]
+    assert place(gang(2), shared).nodes == ("t4", "t4")
+    assert place(gang(1, gpus=2), shared).message.endswith("t4 is offering parts of GPUs")
+
+
+@pytest.mark.parametrize(
+    ("wanted", "rooms", "reason", "message"),
+    [
+        (gang(1), [], "NoSuchNode", "there is no node"),
+        (gang(1, selector=(("pool", "x"),)), rack("a", 1), "NoSuchNode", "no node has the label pool=x"),
+        (gang(1, required=True), [room("x")], "NoSuchNode", f"no node has the label {names.DOMAIN}"),
+        (gang(1, 16), rack("a", 2, 8), "TooLarge", "a worker needs 16 GPUs, and no node has more than 8 GPUs"),
+        (
+            gang(1, needs={"cpu": 4000}),
+            [room("x", has={"cpu": 1000}), room("y", gpus=0, has={"cpu": 8000})],
+            "TooLarge",
+            "no one node has 4 CPUs and 1 GPU",
+        ),
+        (gang(2, 4), rack("a", 3, 8, used=5), "NoRoom", "needs 8 GPUs (2 workers of 4), 9 free but only 0 usable"),
+        (
+            gang(2, needs={"cpu": 4000}),
+            rack("a", 1, 2, has={"cpu": 6000}),
+            "NoRoom",
+            "needs 2 GPUs, 2 free but only 1 usable; a1 is short of CPU",
+        ),
+        (gang(2), rack("a", 4, closed="Suspect"), "NoRoom", "needs 2 GPUs, 0 free; a1, a2 and 2 more are Suspect"),
+        (
+            gang(1, avoid=frozenset({"a1"})),
+            rack("a", 1),
+            "NoRoom",
+            "needs 1 GPU, 0 free; a1 is passed over after refusing a worker",
+        ),
+    ],
+)
+def test_a_waiting_gang_is_told_why_in_numbers(wanted, rooms, reason, message):
+    assert place(wanted, rooms) == Waiting(reason, message)
