@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from controllers.actions.manifest import MAX_BYTES, check_size
+from controllers.actions.manifest import MAX_BYTES, check_size, encoded
 from controllers.actions.outcome import Outcome, Refused
 from controllers.jobs import pods as manifests
 from controllers.jobs.launch import pod_problems
@@ -30,6 +30,8 @@ def prepare(manifest: Any, namespace: str, by: str) -> dict[str, Any]:
     if not isinstance(manifest, dict):
         raise Refused("a manifest is a mapping with apiVersion, kind, metadata and spec")
     check_size(manifest)
+    if len(encoded(manifest, "the manifest")) > MAX_BYTES:
+        raise Refused(f"the manifest is larger than {MAX_BYTES // 1024} KiB", 413)
     for field, wanted in (("kind", GPU_JOBS.kind), ("apiVersion", GPU_JOBS.api_version)):
         if manifest.get(field) != wanted:
             raise Refused([Problem(field, f"must be {wanted}, not {manifest.get(field) or 'missing'}")])
@@ -47,10 +49,9 @@ def prepare(manifest: Any, namespace: str, by: str) -> dict[str, Any]:
         metadata["annotations"] = {**metadata.get("annotations", {}), names.SUBMITTED_BY: by}
     body = {**{field: value for field, value in manifest.items() if field != "status"}, "metadata": metadata}
     if isinstance(spec := body.get("spec"), dict):
+        spec = {field: value for field, value in spec.items() if value is not None}  # `env:` with nothing under it
         # A CRD has no type for "number or text", and `cpu: 0.5` is how people write it.
         body["spec"] = {**spec, "cpu": str(spec["cpu"])} if isinstance(spec.get("cpu"), float) else spec
-    if len(msgspec.json.encode(body)) > MAX_BYTES:
-        raise Refused(f"the manifest is larger than {MAX_BYTES // 1024} KiB", 413)
     return body
 
 

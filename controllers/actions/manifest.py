@@ -1,8 +1,11 @@
 """Reading a GpuJob manifest as people write it."""
 
+import json
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
 
+import msgspec
 import yaml
 
 from controllers.actions.outcome import Refused
@@ -16,7 +19,7 @@ class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         # PyYAML would keep the last of two equal keys without a word.
         seen = set()
-        for key, _ in node.value:
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
@@ -26,8 +29,9 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-# kubectl reads 2026-01-31 as text.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+# kubectl reads 2026-01-31 and a lone = as text.
+for _tag in ("timestamp", "value"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: loader.construct_scalar(node))
 
 
 def parse_manifest(source: str | bytes) -> Any:
@@ -35,6 +39,11 @@ def parse_manifest(source: str | bytes) -> Any:
     if len(source) > MAX_BYTES:
         raise Refused(f"the manifest is larger than {MAX_BYTES // 1024} KiB", 413)
     try:
+        # PyYAML does not read all of JSON: not indentation by tabs, nor the escape of an emoji.
+        with suppress(json.JSONDecodeError, UnicodeDecodeError):
+            document = json.loads(source, object_pairs_hook=_json_object)
+            check_size(document)
+            return document
         nodes = [node for node in yaml.compose_all(source, _Loader) if node.tag != "tag:yaml.org,2002:null"]
         if len(nodes) != 1:
             raise Refused(
@@ -49,8 +58,27 @@ def parse_manifest(source: str | bytes) -> Any:
         raise Refused(f"the manifest is not UTF-8 text: {error.reason}") from None
     except ValueError as error:
         raise Refused(f"the manifest is not valid YAML: {error}") from None
+    except LookupError:  # how PyYAML fails on `!!bool maybe`
+        raise Refused("the manifest is not valid YAML: a value does not suit its !! tag") from None
     except RecursionError:
         raise Refused(f"the manifest is nested more than {MAX_DEPTH} deep") from None
+
+
+def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise Refused(f"the manifest is not valid JSON: {key} is given twice")
+        found[key] = value
+    return found
+
+
+def encoded(value: Any, what: str) -> bytes:
+    """As it would go to the API server. Half of a surrogate pair can be written in JSON and YAML, but is no text."""
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError as error:
+        raise Refused(f"{what} holds {error.object[error.start]!a}, which is not a character") from None
 
 
 def check_size(document: Any) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from controllers.actions.manifest import encoded
 from controllers.actions.outcome import Outcome, Refused
 from controllers.jobs.safety import Problem
 from controllers.kube import names
@@ -54,6 +55,7 @@ def _update(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     if len(reason) > REASON_LENGTH:
         raise Refused([Problem("reason", f"is longer than {REASON_LENGTH} characters")])
+    encoded(reason, "the reason")
     if names.is_object_name(name):
         with suppress(NotFound):
             before, after = client.update(NODES, name, change)

@@ -41,7 +41,12 @@ spec:
                 gpus: {description: GPUs for each worker., type: integer, minimum: 0, maximum: 1024}
                 workers: {type: integer, minimum: 1, maximum: 4096, default: 1}
                 queue: {type: string, maxLength: 63, pattern: '^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$'}
-                priority: {description: Higher starts first., type: integer, format: int32, default: 0}
+                priority:
+                  description: Higher starts first.
+                  type: integer
+                  minimum: -2147483648
+                  maximum: 2147483647
+                  default: 0
                 cpu: &quantity
                   x-kubernetes-int-or-string: true
                   minimum: 0

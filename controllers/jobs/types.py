@@ -20,62 +20,62 @@ class Phase(StrEnum):
     FAILED = "Failed"
 
 
-class Named(Shape):
+class Named(Shape, frozen=True):
     name: str = ""
 
 
-class KeyRef(Shape):
+class KeyRef(Shape, frozen=True):
     name: str = ""
     key: str = ""
     optional: bool = False
 
 
-class FieldRef(Shape):
+class FieldRef(Shape, frozen=True):
     field_path: str = ""
 
 
-class EnvSource(Shape):
+class EnvSource(Shape, frozen=True):
     secret_key_ref: KeyRef | None = None
     config_map_key_ref: KeyRef | None = None
     field_ref: FieldRef | None = None
 
 
-class EnvVar(Shape):
+class EnvVar(Shape, frozen=True):
     name: str = ""
     value: str = ""
     value_from: EnvSource | None = None
 
 
-class EmptyDir(Shape):
+class EmptyDir(Shape, frozen=True):
     medium: str = ""
     size_limit: Quantity | None = None
 
 
-class Claim(Shape):
+class Claim(Shape, frozen=True):
     claim_name: str = ""
     read_only: bool = False
 
 
-class KeyToPath(Shape):
+class KeyToPath(Shape, frozen=True):
     key: str = ""
     path: str = ""
     mode: int | None = None
 
 
-class ConfigMapFiles(Shape):
+class ConfigMapFiles(Shape, frozen=True):
     name: str = ""
     optional: bool = False
     default_mode: int | None = None
     items: tuple[KeyToPath, ...] = ()
 
 
-class SecretFiles(Shape):
+class SecretFiles(Shape, frozen=True):
     secret_name: str = ""
     default_mode: int | None = None
     items: tuple[KeyToPath, ...] = ()
 
 
-class Volume(Shape):
+class Volume(Shape, frozen=True):
     name: str = ""
     empty_dir: EmptyDir | None = None
     persistent_volume_claim: Claim | None = None
@@ -83,19 +83,19 @@ class Volume(Shape):
     secret: SecretFiles | None = None
 
 
-class Mount(Shape):
+class Mount(Shape, frozen=True):
     name: str = ""
     mount_path: str = ""
     sub_path: str = ""
     read_only: bool = False
 
 
-class Topology(Shape):
+class Topology(Shape, frozen=True):
     required: str = ""
     preferred: str = ""
 
 
-class JobSpec(Shape):
+class JobSpec(Shape, frozen=True):
     image: str = ""
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
@@ -146,7 +146,7 @@ _HARMLESS_TO_CHANGE = (
 )
 
 
-class JobCondition(Shape):
+class JobCondition(Shape, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -154,7 +154,7 @@ class JobCondition(Shape):
     last_transition_time: str | None = None
 
 
-class Attempt(Shape):
+class Attempt(Shape, frozen=True):
     epoch: int = 0
     where: str = ""
     admitted_at: str | None = None
@@ -164,7 +164,7 @@ class Attempt(Shape):
     message: str = ""
 
 
-class JobStatus(Shape, omit_defaults=False):
+class JobStatus(Shape, omit_defaults=False, frozen=True):
     phase: Phase = Phase.PENDING
     message: str = ""
     observed_generation: int = 0
@@ -195,7 +195,7 @@ class JobStatus(Shape, omit_defaults=False):
         return self.attempts[-1] if self.attempts else Attempt()
 
 
-class GpuJob(KubeObject):
+class GpuJob(KubeObject, frozen=True):
     spec: JobSpec = msgspec.field(default_factory=JobSpec)
     status: JobStatus = msgspec.field(default_factory=JobStatus)
 
