@@ -60,9 +60,11 @@ def usage(args: Namespace) -> None:
 
 
 def _lines(usage: NodeUsage) -> Iterator[list[object]]:
+    node: list[object] = [usage.node.name, usage.hardware.sharing, usage.hardware.cards]
+    if not usage.resources():  # such as a node whose device plugin is not running
+        yield [*node, "", "", 0, 0, 0, ""]
     for resource, figures in usage.resources().items():
         holders = [f"{each.pod.key} ({each.units})" for each in usage.holders if each.resource == resource]
-        node: list[object] = [usage.node.name, usage.hardware.sharing, usage.hardware.cards]
         yield [
             *node,
             resource,
@@ -100,4 +102,4 @@ def cordon(args: Namespace) -> None:
 
 
 def uncordon(args: Namespace) -> None:
-    report(args, actions.uncordon(connect(args), args.node, args.reason, ""))
+    report(args, actions.uncordon(connect(args), args.node, "", ""))

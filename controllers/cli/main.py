@@ -1,5 +1,6 @@
 """gpuctl's command line. It exits 0, 1 (understood but failed) or 2 (bad command line)."""
 
+import io
 import os
 import sys
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
@@ -14,6 +15,8 @@ from controllers.kube.errors import KubeError
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(list(sys.argv[1:] if argv is None else argv))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows has a small character set
     try:
         args.run(args)
         sys.stdout.flush()
@@ -70,9 +73,10 @@ def _parser() -> ArgumentParser:
     logs.add_argument("-f", "--follow", action="store_true")
     for sub in (logs, add(jobs.cancel, "stop a job and delete it")):
         sub.add_argument("job", metavar="JOB", help="NAME or NAMESPACE/NAME")
-    for sub in (add(fleet.cordon, "keep new work off a node"), add(fleet.uncordon, "let a node take work again")):
+    cordon = add(fleet.cordon, "keep new work off a node")
+    cordon.add_argument("--reason", default="")
+    for sub in (cordon, add(fleet.uncordon, "let a node take work again")):
         sub.add_argument("node", metavar="NODE")
-        sub.add_argument("--reason", default="")
     return parser
 
 
