@@ -37,9 +37,9 @@ KINDS = (
 
 
 class Demo:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, chance: random.Random | None = None) -> None:
         self._client = client
-        self._random = random.Random()
+        self._random = chance or random.Random()
         self._next_fault = time.monotonic() + 20
 
     def tick(self) -> None:

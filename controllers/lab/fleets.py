@@ -1,5 +1,6 @@
 """The machines behind each form of `--fleet`."""
 
+import os
 import re
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def parse_fleet(text: str) -> Fleet:
         if not 1 <= nodes <= MAX_NODES or gpus > MAX_GPUS:
             raise StartError(f"--fleet {text}: the lab takes 1 to {MAX_NODES:,} nodes of at most {MAX_GPUS} GPUs.")
         return Fleet(_racks(nodes, gpus))
-    if not form.endswith(".csv") and not Path(text).is_file():
+    if not form.endswith(".csv") and not os.path.isfile(text):  # noqa: PTH113 (Path.is_file can raise)
         raise StartError(f"--fleet {text} is none of home, demo, empty, NODESxGPUS (such as 64x8) and FILE.csv.")
     try:
         return Fleet(read_machines(Path(text)))
@@ -88,6 +89,8 @@ def read_machines(path: Path) -> list[Machine]:
     machines: dict[str, Machine] = {}
     for row in read_table(path, ("sn", "cpu_milli", "memory_mib", "gpu")):
         name = row.text("sn").lower()
+        if re.fullmatch(r"(grand |sub)?totals?:?|sum:?", name):
+            raise row.error("sn", "this is a row of totals and no node; remove it")
         if not names.is_object_name(name) or len(name) > 63:
             raise row.error("sn", f"{name!r} is not a node name (at most 63 letters, digits, '-' and '.')")
         if name in machines:

@@ -19,10 +19,10 @@ MOST_STEPS = 10_000
 def log_lines(pod: LabPod, now: float) -> list[str]:
     if not pod.status.start_time:
         return []
-    plan, ran = script(pod), now - parse_stamp(pod.status.start_time)
-    steps = min(int(min(ran, plan.seconds) / STEP_SECONDS), MOST_STEPS)
+    until = parse_stamp(pod.status.end_time) if pod.status.end_time else now
+    steps = min(int((until - parse_stamp(pod.status.start_time)) / STEP_SECONDS), MOST_STEPS)
     lines = [
-        f"[simulated] {pod.spec.containers[0].image} on {pod.spec.node_name}: {plan.command or '(no command)'}",
+        f"[simulated] {pod.spec.containers[0].image} on {pod.spec.node_name}: {script(pod).command or '(no command)'}",
         *(f"[simulated] step {step}, {step * STEP_SECONDS} s" for step in range(1, steps + 1)),
     ]
     return lines if pod.status.phase == "Running" else [*lines, f"[simulated] {pod.status.phase.lower()}"]
@@ -51,6 +51,8 @@ def log_server(kubelets: Kubelets, authority: Authority, port: int) -> Threading
                         return
                     time.sleep(0.5)
                     pod = kubelets.pods.store.get(key)
+                    if pod and pod.status.end_time:  # we may have sent a step from after its end
+                        sent = min(sent, len(log_lines(pod, time.time())) - 1)
 
         def log_message(self, format: str, *args: object) -> None:
             pass

@@ -77,6 +77,7 @@ class Supervisor:
             if process.poll() is None:
                 continue
             if name not in self._restart_at:
+                _kill_group(process)  # what it started may hold the port that the next one needs
                 log.warning(
                     "%s stopped with status %s and will be restarted; see %s", name, process.poll(), self.log_path(name)
                 )
@@ -87,12 +88,12 @@ class Supervisor:
 
     def stop(self, name: str) -> Service:
         service, process = self._running.pop(name)
+        self._restart_at.pop(name, None)
         if process.poll() is None:
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
                 process.wait(service.stop_seconds)
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+        _kill_group(process)
         process.wait()
         return service
 
@@ -102,16 +103,19 @@ class Supervisor:
         self._record.unlink(missing_ok=True)
 
     def _spawn(self, service: Service) -> None:
-        with self.log_path(service.name).open("ab") as output:
-            process = subprocess.Popen(
-                service.argv,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env={**os.environ, **service.env},
-                start_new_session=True,  # Ctrl-C comes to us alone, and we stop them in order
-                preexec_fn=_die_with_parent(),
-            )
+        try:
+            with self.log_path(service.name).open("ab") as output:
+                process = subprocess.Popen(
+                    service.argv,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    env={**os.environ, **service.env},
+                    start_new_session=True,  # Ctrl-C comes to us alone, and we stop them in order
+                    preexec_fn=_die_with_parent(),
+                )
+        except OSError as error:
+            raise StartError(f"Cannot start {service.name} ({error.filename}: {error.strerror}).") from None
         self._running[service.name] = (service, process)
         self._identities[service.name] = (process.pid, psutil.Process(process.pid).create_time())
         self._record.write_text(json.dumps(self._identities))
@@ -128,6 +132,11 @@ class Supervisor:
                 if abs(process.create_time() - created) < 0.1 and process.status() != psutil.STATUS_ZOMBIE:
                     process.kill()
                     process.wait(2)
+
+
+def _kill_group(process: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
 
 
 def _die_with_parent() -> Callable[[], object] | None:

@@ -3,7 +3,8 @@
 import asyncio
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import rattler
@@ -43,8 +44,7 @@ def fetch(specs: Sequence[str]) -> Path:
 async def _install(specs: Sequence[str], prefix: Path) -> None:
     what = ", ".join(spec.split()[0] for spec in specs)
     channel = os.environ.get("GPUCLOUD_CONDA_CHANNEL") or "conda-forge"
-    with Progress(*Progress.get_default_columns(), DownloadColumn(), console=Console(stderr=True)) as progress:
-        bar = _Bar(progress, what)
+    with progress_bar(specs, Console(stderr=True)) as bar:
         try:
             records = await rattler.solve([channel], specs, virtual_packages=rattler.VirtualPackage.detect())
             bar.expect(sum(record.size or 0 for record in records))
@@ -55,10 +55,19 @@ async def _install(specs: Sequence[str], prefix: Path) -> None:
                 "and name a Redis server in GPUCLOUD_REDIS_URL."
             ) from None
         except Exception as error:  # rattler's errors share no base class
-            cause = str(error).strip().splitlines()[-1].strip().rstrip(".")
+            cause = str(error).strip().rpartition("\n")[2].strip().rstrip(".") or type(error).__name__
             raise StartError(
                 f"Could not download {what} from {channel} ({cause}); check the network and try again."
             ) from None
+
+
+@contextmanager
+def progress_bar(specs: Sequence[str], console: Console) -> Iterator["_Bar"]:
+    """Named after the first package alone, to fit 80 columns."""
+    with Progress(*Progress.get_default_columns(), DownloadColumn(), console=console) as progress:
+        bar = _Bar(progress, specs[0].split()[0].removesuffix("-server"))  # type: ignore[abstract]  # hooks are optional
+        try:
+            yield bar
         finally:
             bar.finish()
 

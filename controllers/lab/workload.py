@@ -11,25 +11,42 @@ STOP_SECONDS = "lab.gpucloud.dev/stop-seconds"  # on a pod: take this long to ob
 DEFAULT_SECONDS = 600.0
 
 
-class LabContainer(Shape):
+class LabContainer(Shape, frozen=True):
     name: str = ""
     image: str = ""
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
 
 
-class LabPodSpec(Shape):
+class LabPodSpec(Shape, frozen=True):
     node_name: str = ""
     restart_policy: str = "Always"
     containers: tuple[LabContainer, ...] = ()
 
 
-class LabPodStatus(Shape):
+class LabEnd(Shape, frozen=True):
+    finished_at: str | None = None
+
+
+class LabState(Shape, frozen=True):
+    terminated: LabEnd = LabEnd()
+
+
+class LabContainerStatus(Shape, frozen=True):
+    state: LabState = LabState()
+
+
+class LabPodStatus(Shape, frozen=True):
     phase: str = "Pending"
     start_time: str | None = None
+    container_statuses: tuple[LabContainerStatus, ...] = ()
+
+    @property
+    def end_time(self) -> str | None:
+        return next((each.state.terminated.finished_at for each in self.container_statuses), None)
 
 
-class LabPod(KubeObject):
+class LabPod(KubeObject, frozen=True):
     spec: LabPodSpec = LabPodSpec()
     status: LabPodStatus = LabPodStatus()
 
@@ -57,7 +74,7 @@ def script(pod: LabPod) -> Script:
         seconds = sum(float(number) * {"m": 60, "h": 3600, "d": 86400}.get(unit, 1) for number, unit in sleeps)
     else:
         seconds = 1 if ending or re.match(r"(true|false|echo|nvidia-smi)\b", command) else DEFAULT_SECONDS
-    return Script(command, seconds, int(ending[1]) if ending else int(command == "false"))
+    return Script(command, seconds, int(ending[1]) % 256 if ending else int(command == "false"))
 
 
 def stop_seconds(pod: LabPod) -> float:
