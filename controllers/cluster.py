@@ -10,7 +10,7 @@ from controllers.kube import installation, names
 from controllers.kube.client import Client
 from controllers.kube.informer import Informer
 from controllers.kube.installation import Ownership
-from controllers.kube.loop import Ticker, attempt
+from controllers.kube.loop import Part, Ticker, attempt
 from controllers.kube.objects import Pod
 from controllers.kube.resources import CONFIG_MAPS, LEASES, NODES, PODS
 from controllers.liveness.detector import Source
@@ -53,17 +53,18 @@ class Cluster:
         self.pods_by_job = self.pods.store.index(job_key)
         self.departures = Departures(self.jobs.store, self.pods.store)
         self.monitor = Monitor(self.nodes, self.leases, config)
-        self._tickers = [
+        self._parts: list[Part] = [
+            *self.informers,
             Ticker("liveness", SWEEP_SECONDS, self.monitor.sweep),
             Ticker("probe", PROBE_SECONDS, self._probe),
         ]
 
     def start(self) -> None:
-        for part in (*self.informers, *self._tickers):
+        for part in self._parts:
             part.start()
 
     def stop(self) -> None:
-        for part in (*self._tickers, *self.informers):
+        for part in reversed(self._parts):
             part.stop()
 
     @property
@@ -73,7 +74,7 @@ class Cluster:
 
     @property
     def ownership(self) -> Ownership:
-        if not self._record.synced:
+        if not self._record.fresh:
             return Ownership.UNKNOWN
         return installation.ownership(self._record.store.get(installation.RECORD), self.config.installation_id)
 

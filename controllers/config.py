@@ -43,6 +43,8 @@ class Config(msgspec.Struct, frozen=True):
             raise SettingError(f"{PREFIX}{name.upper()}={given[name]} is not valid: {problem}") from None
         if config.suspect_after and config.dead_after and config.suspect_after >= config.dead_after:
             raise SettingError(f"{PREFIX}SUSPECT_AFTER must be less than {PREFIX}DEAD_AFTER")
+        if not names.is_namespace_name(config.agent_lease_namespace):
+            raise SettingError(f"{PREFIX}AGENT_LEASE_NAMESPACE={config.agent_lease_namespace} is no namespace name")
         if config.phi_suspect >= config.phi_dead:
             raise SettingError(f"{PREFIX}PHI_SUSPECT must be less than {PREFIX}PHI_DEAD")
         return config

@@ -12,7 +12,7 @@ from controllers.kube.client import Client
 from controllers.kube.events import Recorder
 from controllers.kube.installation import Ownership
 from controllers.kube.leader import Elector
-from controllers.kube.loop import Ticker
+from controllers.kube.loop import Part, Ticker
 from controllers.kube.objects import KubeObject, Meta
 from controllers.kube.resources import LEASES
 from controllers.liveness.writer import NodeWriter
@@ -43,11 +43,18 @@ class Runtime:
         self._overseer = Ticker("overseer", 0.1, self._oversee)
 
     def start(self) -> None:
-        for part in (self.cluster, self._events, *(loop.workers for loop in self.loops), self.elector, self._overseer):
+        parts: list[Part] = [self.cluster, self._events, *(loop.workers for loop in self.loops)]
+        for part in (*parts, self.elector, self._overseer):
             part.start()
 
     def stop(self) -> None:
-        for part in (self._overseer, *(loop.workers for loop in self.loops), self.elector, self._events, self.cluster):
+        self._overseer.stop()
+        for loop in self.loops:
+            loop.workers.stop()
+        # Giving the Lease up lets the next leader in at once, so the writes under way must land first.
+        for loop in self.loops:
+            loop.workers.join(self.cluster.config.lease_seconds / 3)
+        for part in (self.elector, self._events, self.cluster):
             part.stop()
 
     def _leading(self) -> bool:

@@ -41,11 +41,9 @@ class Client:
     def write(
         self, method: str, path: str, body: object, query: Query | None = None, media: str = "application/json"
     ) -> bytes:
-        if self._before_write:
-            self._before_write()
         data, headers = msgspec.json.encode(body), {"Content-Type": media}
         return self.connection.request(
-            method, path, query=query, body=data, headers=headers, timeout=self._timeout
+            method, path, query=query, body=data, headers=headers, timeout=self._timeout, before_send=self._before_write
         ).data
 
     def stream(self, path: str, query: Query, timeout: float) -> "Stream":
@@ -132,7 +130,7 @@ class Client:
             self.write("DELETE", resource.path(target.key), options)
 
 
-class _Version(KubeObject):
+class _Version(KubeObject, frozen=True):
     git_version: str = ""
 
 

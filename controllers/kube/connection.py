@@ -2,9 +2,10 @@
 
 import logging
 import os
+import ssl
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from urllib.parse import urlencode
 
@@ -20,14 +21,17 @@ log = logging.getLogger(__name__)
 
 CONNECT_TIMEOUT = 5.0
 POOL_SIZE = 32
+RELOAD_RETRY = 10.0
 
 
 class Connection:
     """Safe to share between threads."""
 
-    def __init__(self, kubeconfig: str | None = None, context: str | None = None, clock: Clock = time.monotonic):
+    def __init__(
+        self, kubeconfig: str | None = None, context: str | None = None, clock: Clock = time.monotonic
+    ) -> None:
         self._clock = clock
-        self._reloading = threading.Lock()
+        self._reloading = threading.RLock()
         self._adopt(load_credentials(kubeconfig, context))
 
     def _adopt(self, credentials: Credentials) -> None:
@@ -43,12 +47,15 @@ class Connection:
                 self._adopt(load_credentials(os.pathsep.join(used.files) or None, used.context or None))
 
     def _reload_if_due(self) -> None:
-        if self._clock() >= self._reload_at:
-            self._reload_at = self._clock() + 10
+        # A plugin can take minutes, and the old credentials still serve every other thread meanwhile.
+        if self._clock() >= self._reload_at and self._reloading.acquire(blocking=False):
             try:
                 self._reload(self.credentials)
             except CredentialsError as error:
+                self._reload_at = self._clock() + RELOAD_RETRY
                 log.warning("keeping the old credentials: %s", error)
+            finally:
+                self._reloading.release()
 
     def request(
         self,
@@ -60,12 +67,18 @@ class Connection:
         headers: Mapping[str, str] | None = None,
         timeout: float,
         stream: bool = False,
+        before_send: Callable[[], None] | None = None,
     ) -> urllib3.BaseHTTPResponse:
-        """The response if it is a success; raises KubeError otherwise."""
+        """The response if it is a success; raises KubeError otherwise.
+
+        `before_send` runs before each attempt, after any wait for credentials.
+        """
         self._reload_if_due()
         target = f"{path}?{urlencode(query)}" if query else path
 
         def send(credentials: Credentials) -> urllib3.BaseHTTPResponse:
+            if before_send:
+                before_send()
             sent = urllib3.HTTPHeaderDict({"User-Agent": "gpucloud", **(headers or {})})
             for name, value in credentials.headers:
                 sent.add(name, value)
@@ -117,6 +130,9 @@ def _cause(error: BaseException) -> str:
         return str(getattr(error.__cause__, "strerror", None) or "no connection").lower()
     if isinstance(error, urllib3.exceptions.TimeoutError):
         return "it does not answer"
-    if isinstance(error, urllib3.exceptions.ProtocolError):
+    inner = error.args[0] if error.args else None
+    if isinstance(error, urllib3.exceptions.ProtocolError) or isinstance(inner, ssl.SSLEOFError):
         return "the connection broke"
+    if isinstance(inner, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({inner.verify_message})"
     return str(error)

@@ -1,10 +1,12 @@
 """Finding a cluster and proving who we are, as kubectl does."""
 
 import os
+import re
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import yaml
 from kubernetes.client import Configuration
@@ -17,6 +19,7 @@ from controllers.kube.errors import CredentialsError
 RELOAD_SECONDS = 60.0
 # Running an exec plugin can be slow or ask for a login, so its answer is kept longer.
 PLUGIN_RELOAD_SECONDS = 600.0
+_LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
 
 
 @dataclass(frozen=True)
@@ -65,14 +68,22 @@ def _from_files(files: list[str], context: str | None) -> Credentials:
         wanted = f"no context {context!r}" if context else "no current context"
         raise CredentialsError(f"the kubeconfig has {wanted}; its contexts are: {', '.join(known) or 'none'}")
 
+    users = {entry["name"]: _as_kubectl_reads(entry) for entry in merged.config.value["users"]}
     loader = KubeConfigLoader(merged.config, active_context=context, config_base_path=None)
-    configuration = Configuration()
-    loader.load_and_set(configuration)
     chosen = loader.current_context["context"]
-    users = {entry["name"]: entry.value.get("user") or {} for entry in merged.config.value["users"]}
     user = users.get(chosen.get("user"), {})
+    cluster = merged.config["clusters"].get_with_name(chosen["cluster"])["cluster"].value
+    server = urlsplit(cluster.get("server", ""))
+    if server.scheme not in ("https", "http") or not server.hostname:
+        raise CredentialsError(f"the cluster {chosen['cluster']!r} needs a server such as https://HOST:6443")
+    configuration = Configuration()
+    if _LOOPBACK.fullmatch(server.hostname):
+        configuration.proxy = None  # kubectl applies $HTTPS_PROXY only to other hosts
+    loader.load_and_set(configuration)
 
     headers = _authorization(configuration)
+    if user.get("tokenFile") and not headers:
+        raise CredentialsError(f"the token file {user['tokenFile']} is empty")
     reload_after = RELOAD_SECONDS
     if plugin := user.get("exec"):
         # The package logs a plugin's failure and carries on anonymously.
@@ -88,6 +99,21 @@ def _from_files(files: list[str], context: str | None) -> Credentials:
     return Credentials(configuration, headers, files, str(context), chosen.get("namespace") or "default", reload_after)
 
 
+def _as_kubectl_reads(entry: Any) -> dict[str, Any]:
+    """A kubeconfig's user, changed in place where the package would read it differently."""
+    user: dict[str, Any] = entry.value.get("user") or {}
+    # The package looks for these beside the file that holds the cluster, which may be another one.
+    directory = Path(entry.path).parent
+    for name in ("client-certificate", "client-key"):
+        if user.get(name):
+            user[name] = str(directory / user[name])
+    if (plugin := user.get("exec")) and os.sep in plugin["command"]:
+        plugin["command"] = str(directory / plugin["command"])
+    if user.get("tokenFile"):
+        user.pop("token", None)  # only the file is ever rotated
+    return user
+
+
 def _from_service_account() -> Credentials:
     configuration = Configuration()
     incluster_config.load_incluster_config(configuration, try_refresh_token=False)
@@ -97,5 +123,8 @@ def _from_service_account() -> Credentials:
 
 def _authorization(configuration: Any) -> list[tuple[str, str]]:
     # A token file usually ends with a newline, which no header may hold.
-    token = configuration.api_key.get("BearerToken", "").strip()
-    return [("Authorization", token)] if token else []
+    scheme, _, token = configuration.api_key.get("BearerToken", "").strip().partition(" ")
+    if not (token.isascii() and token.isprintable()):
+        # Left to http.client, the error would quote the token.
+        raise CredentialsError("the token holds a line break or another character that no header may hold")
+    return [("Authorization", f"{scheme} {token.strip()}")] if token else []

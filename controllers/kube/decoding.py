@@ -10,6 +10,8 @@ from controllers.kube.errors import KubeError, Unreachable, api_error
 from controllers.kube.objects import KubeObject, Meta
 from controllers.kube.resources import T
 
+_IDENTITY = ("name", "namespace", "uid", "resourceVersion")
+
 
 @dataclass(frozen=True)
 class Unreadable:
@@ -70,7 +72,9 @@ def decode_item(data: bytes | msgspec.Raw, shape: type[T]) -> T | Unreadable:
         try:
             return msgspec.convert(plain, shape)
         except msgspec.ValidationError as error:
-            bare = msgspec.convert(plain, KubeObject)
+            metadata = plain.get("metadata", {})
+            identity = {field: metadata[field] for field in _IDENTITY if field in metadata}
+            bare = KubeObject(msgspec.convert(identity, Meta))
             return Unreadable(bare.key, bare.metadata, str(error))
     return item
 

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 # that the connection works and that we may still watch.
 WATCH_SECONDS = 10
 LATE_SECONDS = 1.5
+CATCH_UP_SECONDS = 1
 FIRST_RETRY, LONGEST_RETRY = 0.2, 5.0
 
 
@@ -100,6 +101,8 @@ class Informer(Generic[T]):
         if int(self.server_version) < reached:
             # etcd was restored from a backup. A watch from a version in its future stays silent without failing.
             self._must_list = True
+            if self._watch:
+                self._watch.interrupt()
 
     def _overdue(self, now: float) -> bool:
         return now - self.heard_at > self._watch_seconds + LATE_SECONDS
@@ -108,46 +111,54 @@ class Informer(Generic[T]):
         now = time.monotonic()
         if self.error or self._overdue(now):
             self.unbroken_since = now
-        self.heard_at, self.error = now, ""
+        self.heard_at, self.error, self.synced = now, "", True
 
     def _run(self) -> None:
         delay = FIRST_RETRY
         while not self._stopped.is_set():
             began = time.monotonic()
             try:
-                if self._must_list:
-                    self._list()
-                self._follow()
+                self._keep_up()
             except Gone:
                 self._must_list = True
                 self._fail("the watch fell too far behind; listing again")
-            except NotFound as error:
-                self._missing(error)
             except KubeError as error:
                 self._fail(str(error))
             except Exception as error:
                 log.exception("%s: the informer failed", self.name)
                 self._must_list = True
                 self._fail(f"internal error: {error}")
-            if time.monotonic() - began >= min(1, self._watch_seconds / 2) and not self.error:
+            worked = self.heard_at >= began and time.monotonic() - began >= min(1, self._watch_seconds / 2)
+            if worked:
                 delay = FIRST_RETRY
-            else:
+            if self.error or not worked:
                 self._stopped.wait(delay * random.uniform(0.5, 1))
-                delay = min(2 * delay, LONGEST_RETRY)
+                # No longer than a watch, or asking after an absent kind would let the informer fall overdue.
+                delay = min(2 * delay, LONGEST_RETRY, self._watch_seconds)
+
+    def _keep_up(self) -> None:
+        try:
+            if self._must_list:
+                self._list()
+            elif self._overdue(time.monotonic()):
+                # A watch that has just opened has yet to deliver what we missed, or its 410. Only its end is proof.
+                self._follow(CATCH_UP_SECONDS, current=False)
+                return
+            self._follow(self._watch_seconds, current=True)
+        except NotFound:
+            self._must_list = True
+            if not self._optional:
+                raise
+            self._client.server_version()  # a gateway that has lost its API server answers 404 too
+            self.store.retain(())
+            self.unreadable = {}
+            self.absent = True
+            self._heard()
 
     def _fail(self, error: str) -> None:
         if error != self.error and not self._stopped.is_set():
             log.warning("%s: %s", self.name, error)
         self.error = error
-
-    def _missing(self, error: NotFound) -> None:
-        self._must_list = True
-        if not self._optional:
-            self._fail(str(error))
-            return
-        self.store.retain(())
-        self.absent = self.synced = True
-        self._heard()
 
     def _list(self) -> None:
         with self.store.lock:
@@ -165,21 +176,20 @@ class Informer(Generic[T]):
         self.lists += 1
         self.unbroken_since = time.monotonic()
 
-    def _follow(self) -> None:
-        self._watch = self._client.watch(
-            self._resource, self._namespace, self._selectors, self.version, self._watch_seconds
-        )
+    def _follow(self, seconds: int, *, current: bool) -> None:
+        self._watch = self._client.watch(self._resource, self._namespace, self._selectors, self.version, seconds)
         if self._stopped.is_set():
             self._watch.interrupt()
-        self._heard()
-        self.synced = True
+        if current:
+            self._heard()
         for kind, item in self._watch:
             with self.store.lock:
                 if kind != "BOOKMARK":
                     self._apply(kind, item)
                     self.events += 1
                 self.version = item.metadata.resource_version
-            self._heard()
+            if current:
+                self._heard()
         self._heard()
 
     def _apply(self, kind: str, item: T | Unreadable) -> None:
@@ -194,5 +204,7 @@ class Informer(Generic[T]):
         elif isinstance(item, Unreadable):
             # Its last readable state stays cached: dropping it would look like a deletion.
             self.unreadable[item.key] = item.problem
+            if (cached := self.store.get(item.key)) and cached.metadata.uid != item.metadata.uid:
+                self.store.remove(item.key)
         else:
             self.store.put(item)

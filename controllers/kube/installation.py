@@ -42,7 +42,8 @@ def definitions() -> list[dict[str, Any]]:
 
 def install(client: Client, our_id: str) -> Ownership:
     """Claim the cluster and create or upgrade the CRDs. A cluster that is somebody else's is left untouched."""
-    if read_ownership(client, our_id) is Ownership.NONE:
+    # A record with an empty id would be foreign to everybody, for good.
+    if our_id and read_ownership(client, our_id) is Ownership.NONE:
         with suppress(Conflict):
             client.create(NAMESPACES, {"metadata": {"name": names.SYSTEM_NAMESPACE}})
         with suppress(Conflict):

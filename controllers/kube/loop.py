@@ -2,12 +2,22 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
+from typing import Protocol
 
 from controllers.kube.errors import Conflict, KubeError, NotLeader
 from controllers.kube.workqueue import WorkQueue
 
 log = logging.getLogger(__name__)
+
+
+class Part(Protocol):
+    """Something that runs on threads of its own."""
+
+    def start(self) -> None: ...
+
+    def stop(self) -> None: ...
 
 
 def attempt(what: str, work: Callable[[], object]) -> bool:
@@ -67,6 +77,12 @@ class Workers:
 
     def stop(self) -> None:
         self.queue.close()
+
+    def join(self, seconds: float) -> None:
+        """After `stop`, wait at most this long for the keys that are being worked on."""
+        deadline = time.monotonic() + seconds
+        for thread in filter(threading.Thread.is_alive, self._threads):
+            thread.join(max(0, deadline - time.monotonic()))
 
     def add(self, key: str) -> None:
         if self._enabled():

@@ -14,14 +14,14 @@ class Shape(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True, gc=
     pass
 
 
-class OwnerReference(Shape):
+class OwnerReference(Shape, frozen=True):
     kind: str = ""
     name: str = ""
     uid: str = ""
     controller: bool = False
 
 
-class Meta(Shape):
+class Meta(Shape, frozen=True):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -35,7 +35,7 @@ class Meta(Shape):
     owner_references: tuple[OwnerReference, ...] = ()
 
 
-class KubeObject(Shape):
+class KubeObject(Shape, frozen=True):
     metadata: Meta = Meta()
 
     @property
@@ -52,7 +52,7 @@ class KubeObject(Shape):
         return next((ref for ref in self.metadata.owner_references if ref.controller), None)
 
 
-class Condition(Shape):
+class Condition(Shape, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -64,13 +64,13 @@ def condition(conditions: tuple[Condition, ...], kind: str) -> Condition:
     return next((each for each in conditions if each.type == kind), Condition(kind))
 
 
-class Taint(Shape):
+class Taint(Shape, frozen=True):
     key: str = ""
     value: str = ""
     effect: str = ""
 
 
-class Toleration(Shape):
+class Toleration(Shape, frozen=True):
     key: str = ""
     operator: str = ""
     value: str = ""
@@ -85,26 +85,26 @@ class Toleration(Shape):
         )
 
 
-class NodeSpec(Shape):
+class NodeSpec(Shape, frozen=True):
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
 
 
-class NodeInfo(Shape):
+class NodeInfo(Shape, frozen=True):
     architecture: str = ""
     operating_system: str = ""
     os_image: str = ""
     kubelet_version: str = ""
 
 
-class NodeStatus(Shape):
+class NodeStatus(Shape, frozen=True):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
     node_info: NodeInfo = NodeInfo()
 
 
-class Node(KubeObject):
+class Node(KubeObject, frozen=True):
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
 
@@ -114,17 +114,17 @@ class Node(KubeObject):
         return condition(self.status.conditions, "Ready").status
 
 
-class Requirements(Shape):
+class Requirements(Shape, frozen=True):
     requests: dict[str, Quantity] = {}
     limits: dict[str, Quantity] = {}
 
 
-class Container(Shape):
+class Container(Shape, frozen=True):
     resources: Requirements = Requirements()
     restart_policy: str = ""
 
 
-class PodSpec(Shape):
+class PodSpec(Shape, frozen=True):
     node_name: str = ""
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -132,22 +132,22 @@ class PodSpec(Shape):
     resources: Requirements | None = None
 
 
-class StateDetail(Shape):
+class StateDetail(Shape, frozen=True):
     reason: str = ""
     message: str = ""
     exit_code: int = 0
 
 
-class ContainerState(Shape):
+class ContainerState(Shape, frozen=True):
     waiting: StateDetail | None = None
     terminated: StateDetail | None = None
 
 
-class ContainerStatus(Shape):
+class ContainerStatus(Shape, frozen=True):
     state: ContainerState = ContainerState()
 
 
-class PodStatus(Shape):
+class PodStatus(Shape, frozen=True):
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
@@ -155,7 +155,7 @@ class PodStatus(Shape):
     container_statuses: tuple[ContainerStatus, ...] = ()
 
 
-class Pod(KubeObject):
+class Pod(KubeObject, frozen=True):
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 
@@ -164,7 +164,7 @@ class Pod(KubeObject):
         return self.status.phase in ("Succeeded", "Failed")
 
 
-class LeaseSpec(Shape):
+class LeaseSpec(Shape, frozen=True):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     acquire_time: str | None = None
@@ -172,15 +172,15 @@ class LeaseSpec(Shape):
     lease_transitions: int = 0
 
 
-class Lease(KubeObject):
+class Lease(KubeObject, frozen=True):
     spec: LeaseSpec = LeaseSpec()
 
 
-class ConfigMap(KubeObject):
+class ConfigMap(KubeObject, frozen=True):
     data: dict[str, str] = {}
 
 
-class Event(KubeObject):
+class Event(KubeObject, frozen=True):
     type: str = ""
     reason: str = ""
     message: str = ""
@@ -188,5 +188,5 @@ class Event(KubeObject):
     last_timestamp: str | None = None
 
 
-class CustomResourceDefinition(KubeObject):
+class CustomResourceDefinition(KubeObject, frozen=True):
     status: dict[str, Any] = {}

@@ -1,7 +1,9 @@
 """Kubernetes quantities as integers: CPU in thousandths of a core, everything else in whole units."""
 
 import math
+import re
 from collections.abc import Mapping
+from decimal import Decimal
 from functools import lru_cache
 
 from kubernetes.utils import parse_quantity
@@ -10,16 +12,18 @@ Quantity = str | int | float
 Amounts = dict[str, int]
 
 _LARGEST = 2**63 - 1
+# The package's parser also takes what Kubernetes refuses: `1K`, `1_000`, `inf`, spaces.
+_GRAMMAR = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?", re.ASCII)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=4096, typed=True)
 def amount(resource: str, quantity: Quantity) -> int:
     """Round up and saturate, as kube-scheduler does. Raises ValueError on what is no quantity."""
-    value = parse_quantity(quantity)
-    if not value.is_finite():
+    text = str(quantity)  # as a binary fraction, 0.1 cores would round up to 101 thousandths
+    if not _GRAMMAR.fullmatch(text):
         raise ValueError(f"{quantity} is not a quantity")
-    value = max(-_LARGEST, min(value, _LARGEST))
-    return int(math.ceil(value * 1000 if resource == "cpu" else value))
+    value: Decimal | int = max(-_LARGEST, min(parse_quantity(text), _LARGEST))
+    return math.ceil(value * 1000 if resource == "cpu" else value)
 
 
 def amounts(quantities: Mapping[str, Quantity]) -> Amounts:

@@ -16,13 +16,15 @@ class Resource(Generic[T]):
     kind: str
     shape: type[T]
 
-    def path(self, key: str = "", *, namespace: str = "") -> str:
+    def path(self, key: str | None = None, *, namespace: str = "") -> str:
         """The URL path of the object with this `name` or `namespace/name`; without a key, of the collection."""
         name = ""
-        if key:
+        if key is not None:
             namespace, _, name = key.rpartition("/")
-            if name in ("", ".", "..") or namespace in (".", ".."):
+            if name in ("", ".", ".."):
                 raise ValueError(f"{key!r} names no object")
+        if namespace in (".", ".."):
+            raise ValueError(f"{namespace!r} names no namespace")
         parts = ["/apis" if "/" in self.api_version else "/api", self.api_version]
         if namespace:
             parts += ["namespaces", quote(namespace, safe="")]

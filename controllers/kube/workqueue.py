@@ -1,9 +1,9 @@
-"""A queue of keys. A key waits in it once, is never with two workers, and returns if it changed while being worked on."""
+"""A queue of keys. A key waits once, is never with two workers, and returns if it changed while being worked on."""
 
 import heapq
 import threading
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from dataclasses import dataclass
 
 from controllers.kube.clock import Clock
@@ -34,7 +34,8 @@ class WorkQueue:
     def __init__(self, clock: Clock = time.monotonic) -> None:
         self._clock = clock
         self._changed = threading.Condition()
-        self._waiting: dict[str, float] = {}  # in order, with the time of arrival; disjoint from _processing
+        # With the time of arrival; disjoint from _processing. Draining a plain dict from its front is quadratic.
+        self._waiting: OrderedDict[str, float] = OrderedDict()
         self._processing: dict[str, tuple[float, float]] = {}  # times of arrival and of hand-over
         self._again: set[str] = set()  # a subset of _processing
         self._due: dict[str, float] = {}  # the earliest delayed add of each key
@@ -71,8 +72,8 @@ class WorkQueue:
                         del self._due[key]
                         self.add(key)
                 if self._waiting:
-                    key = next(iter(self._waiting))
-                    self._processing[key] = (self._waiting.pop(key), now)
+                    key, arrived = self._waiting.popitem(last=False)
+                    self._processing[key] = (arrived, now)
                     return key
                 if not block:
                     break
