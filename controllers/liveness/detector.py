@@ -45,6 +45,7 @@ UP = Verdict(Liveness.UP)
 BLIND = Verdict(Liveness.UNKNOWN, "its Leases cannot be watched")
 FROZEN = Verdict(Liveness.UNKNOWN, "too many nodes fell silent at once to trust it")
 UNHEARD = Verdict(Liveness.UNKNOWN, "it was down when we began to watch, and has not been heard since")
+UNCONFIRMED = Verdict(Liveness.SUSPECT, "it is silent, and the agents' Leases cannot be watched")
 BY_CONDITION = {
     "True": UP,
     "False": Verdict(Liveness.SUSPECT, "it has no Lease and reports that it is not ready"),
@@ -82,10 +83,13 @@ class Detector:
         heed_agents = not self._too_many(sum(state in SILENT for state in agents.values()), len(agents))
         verdicts = {}
         for host in hosts:
+            kubelet, agent = kubelets.get(host.name), agents.get(host.name)
             if sights[Source.KUBELET] is None:
                 verdicts[host.name] = BLIND
+            elif sights[Source.AGENT] is None:
+                verdicts[host.name] = self._without_agents(host, kubelet)
             else:
-                verdicts[host.name] = _combine(host, kubelets.get(host.name), agents.get(host.name), heed_agents)
+                verdicts[host.name] = _combine(host, kubelet, agent, heed_agents)
         self._declared_dead = {name: at for name, at in self._declared_dead.items() if name in verdicts}
         if sights[Source.KUBELET] is not None:
             self._freeze_or_thaw(hosts, verdicts, now)
@@ -95,11 +99,17 @@ class Detector:
         return changes
 
     def _judge_leases(self, hosts: list[Host], source: Source, sight: Sight | None) -> dict[str, Liveness]:
-        states = {}
-        for host in hosts:
-            if beat := self.beats[source].get(host.name):
-                states[host.name] = self._judge(host, beat, sight) if sight else Liveness.UNKNOWN
-        return states
+        if sight is None:
+            return {}
+        beats = self.beats[source]
+        return {host.name: self._judge(host, beat, sight) for host in hosts if (beat := beats.get(host.name))}
+
+    def _without_agents(self, host: Host, kubelet: Liveness | None) -> Verdict:
+        """Any host may have an agent that we cannot see, so none dies now. One that is Dead stays so."""
+        if kubelet is None and host.name in self.beats[Source.AGENT]:
+            return BLIND
+        verdict = _combine(host, kubelet, None, heed_agents=False)
+        return UNCONFIRMED if verdict.state is Liveness.DEAD and host.name not in self._declared_dead else verdict
 
     def _judge(self, host: Host, beat: Heartbeat, sight: Sight) -> Liveness:
         if beat.last <= self._declared_dead.get(host.name, float("-inf")):
@@ -107,11 +117,11 @@ class Detector:
         # Silence counts only while we could have heard: a restart, a break or a thaw gives a full timeout again.
         restarted = max(sight.since, self._thawed_at)
         state = beat.judge(sight.until - max(beat.last, restarted), self.config)
-        if state is not Liveness.DEAD and not beat.heard and _was_down(host):
-            return Liveness.UNKNOWN
-        if state is Liveness.UP and beat.last < restarted and self.verdicts.get(host.name, UP) not in (UP, BLIND):
-            return Liveness.SUSPECT  # a new timeout is no sign of life
-        return state
+        if state is not Liveness.UP:
+            beat.missed = True
+        elif beat.missed:
+            state = Liveness.SUSPECT  # a new timeout is no sign of life
+        return Liveness.UNKNOWN if not beat.heard and _was_worse(host, state) else state
 
     def _freeze_or_thaw(self, hosts: list[Host], verdicts: dict[str, Verdict], now: float) -> None:
         """When much of the fleet falls silent at once, the fault is more likely ours or the network's."""
@@ -133,8 +143,11 @@ class Detector:
         return silent >= LEAST_FOR_FREEZE and silent > self.config.freeze_share * total
 
 
-def _was_down(host: Host) -> bool:
-    return host.recorded in SILENT or host.ready == "Unknown"
+def _was_worse(host: Host, state: Liveness) -> bool:
+    """Whether the node's own record is worse than `state`, which only a beat could justify."""
+    if state is Liveness.UP:
+        return host.recorded in SILENT or host.ready == "Unknown"
+    return state is Liveness.SUSPECT and host.recorded == Liveness.DEAD
 
 
 def _combine(host: Host, kubelet: Liveness | None, agent: Liveness | None, heed_agents: bool) -> Verdict:
@@ -143,8 +156,11 @@ def _combine(host: Host, kubelet: Liveness | None, agent: Liveness | None, heed_
         return BY_CONDITION.get(host.ready, NEVER_REPORTED)
     if all(state is Liveness.DEAD for state in states):
         return Verdict(Liveness.DEAD, "both its Leases have lapsed" if len(states) == 2 else "its Lease has lapsed")
+    if host.recorded == Liveness.DEAD and set(states) <= {Liveness.DEAD, Liveness.UNKNOWN}:
+        return UNHEARD  # the shorter of its Leases has lapsed again, which is no improvement
     if kubelet in SILENT:
         return Verdict(Liveness.SUSPECT, "its kubelet is silent")
-    if agent in SILENT and (heed_agents or kubelet is None):
+    heeded = agent if heed_agents or kubelet is None else None
+    if heeded in SILENT:
         return Verdict(Liveness.SUSPECT, "its agent is silent")
-    return UNHEARD if states[0] is Liveness.UNKNOWN else UP
+    return UNHEARD if Liveness.UNKNOWN in (kubelet, heeded) else UP

@@ -29,6 +29,7 @@ class Heartbeat:
     duration: int
     last: float  # when the Lease last changed, or when we first saw it
     heard: bool = False  # whether we have seen it change
+    missed: bool = False  # whether it has been judged silent since its last beat
     gaps: deque[float] = field(default_factory=lambda: deque(maxlen=GAPS_KEPT))
 
     def observe(self, renew_time: str | None, duration: int, now: float, watching_since: float, config: Config) -> None:
@@ -39,7 +40,7 @@ class Heartbeat:
         # An outage, the host's or ours, says nothing about how regularly the host beats.
         if self.heard and self.last >= watching_since and now - self.last < self.limits(config)[1]:
             self.gaps.append(now - self.last)
-        self.renew_time, self.last, self.heard = renew_time, now, True
+        self.renew_time, self.last, self.heard, self.missed = renew_time, now, True, False
 
     def limits(self, config: Config) -> tuple[float, float]:
         """The silences after which the host is Suspect and Dead, by timeout."""

@@ -1,5 +1,6 @@
 """Feeds the detector from the informers. It only reads, so every worker runs one."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -8,7 +9,9 @@ from typing import Any
 
 from controllers.config import Config
 from controllers.kube import names
+from controllers.kube.clock import Clock
 from controllers.kube.informer import Informer
+from controllers.kube.loop import attempt
 from controllers.kube.objects import Lease, Node
 from controllers.liveness.detector import Change, Detector, Host, Sight, Source, Verdict
 from controllers.liveness.heartbeat import Liveness
@@ -17,8 +20,15 @@ NOT_JUDGED = Verdict(Liveness.UNKNOWN, "it has not been judged yet")
 
 
 class Monitor:
-    def __init__(self, nodes: Informer[Node], leases: Mapping[Source, Informer[Lease]], config: Config) -> None:
-        self._nodes, self._leases = nodes, leases
+    def __init__(
+        self,
+        nodes: Informer[Node],
+        leases: Mapping[Source, Informer[Lease]],
+        config: Config,
+        clock: Clock = time.monotonic,
+    ) -> None:
+        self._nodes, self._leases, self._clock = nodes, leases, clock
+        self._heard_by_last_sweep = dict.fromkeys(leases, -math.inf)
         self._detector = Detector(config)
         self._lock = threading.Lock()
         self._listeners: list[Callable[[Change], None]] = []
@@ -40,12 +50,12 @@ class Monitor:
             Host(node.name, node.ready, node.metadata.annotations.get(names.LIVENESS, ""))
             for node in self._nodes.store.values()
         ]
-        sights = {source: self._sight(informer) for source, informer in self._leases.items()}
+        sights = {source: self._sight(source) for source in self._leases}
         with self._lock:
-            changes = self._detector.sweep(hosts, sights, time.monotonic())
+            changes = self._detector.sweep(hosts, sights, self._clock())
         for change in changes:
             for listener in self._listeners:
-                listener(change)
+                attempt("a liveness listener", partial(listener, change))
 
     def describe(self, node: str) -> dict[str, Any]:
         """A node's heartbeats as its page draws them."""
@@ -53,7 +63,7 @@ class Monitor:
         with self._lock:
             for source, beats in self._detector.beats.items():
                 if beat := beats.get(node):
-                    silence = time.monotonic() - beat.last
+                    silence = self._clock() - beat.last
                     level = beat.phi(silence) if self._leases[source].fresh else None
                     suspect_after, dead_after = beat.limits(config)
                     leases.append(
@@ -69,17 +79,22 @@ class Monitor:
                     )
         return {"rule": config.liveness, "phiSuspect": config.phi_suspect, "phiDead": config.phi_dead, "leases": leases}
 
-    def _sight(self, informer: Informer[Lease]) -> Sight | None:
-        # Read in this order, a break that ends between the two reads makes the span empty instead of long.
-        until = informer.heard_at
-        return Sight(informer.unbroken_since, until) if informer.fresh and self._nodes.fresh else None
+    def _sight(self, source: Source) -> Sight | None:
+        informer = self._leases[source]
+        # After a hiccup the first beat to arrive has the others right behind it, so the span ends one sweep back.
+        until, self._heard_by_last_sweep[source] = self._heard_by_last_sweep[source], informer.heard_at
+        if not (informer.fresh and self._nodes.fresh):
+            return None
+        return Sight(informer.unbroken_since, max(until, informer.unbroken_since))
 
     def _lease_changed(self, source: Source, old: Lease | None, new: Lease | None) -> None:
         with self._lock:
             if new:
-                spec, since = new.spec, self._leases[source].unbroken_since
+                spec, informer = new.spec, self._leases[source]
+                # Beats that are replayed after a break come all at once, which says nothing of their rhythm.
+                since = informer.unbroken_since if informer.fresh else math.inf
                 self._detector.observe(
-                    source, new.name, spec.renew_time, spec.lease_duration_seconds, time.monotonic(), since
+                    source, new.name, spec.renew_time, spec.lease_duration_seconds, self._clock(), since
                 )
             elif old:
                 self._detector.forget(source, old.name)

@@ -28,9 +28,9 @@ class NodeWriter:
 
     def reconcile(self, name: str) -> None:
         node = self._nodes.store.get(name)
-        if node is None or not (annotations := self._corrections(node)):
-            return
         verdict = self._monitor.verdict(name)
+        if node is None or not (annotations := self._corrections(node, verdict.state)):
+            return
         patch = {"metadata": {"resourceVersion": node.metadata.resource_version, "annotations": annotations}}
         self._nodes.remember(self._client.patch(NODES, name, patch))
         if names.LIVENESS in annotations:
@@ -38,13 +38,12 @@ class NodeWriter:
             self._events.record(NODES, node, f"Node{verdict.state}", message, warning=verdict.state is not Liveness.UP)
 
     def _consider(self, node: Node | None) -> None:
-        if node and self._corrections(node):
+        if node and self._corrections(node, self._monitor.verdict(node.name).state):
             self.workers.add(node.name)
 
-    def _corrections(self, node: Node) -> dict[str, str | None]:
+    def _corrections(self, node: Node, state: Liveness) -> dict[str, str | None]:
         present = node.metadata.annotations
         corrections: dict[str, str | None] = {}
-        state = self._monitor.verdict(node.name).state
         # No annotation means Up, so a healthy fleet is never written to.
         if state is not Liveness.UNKNOWN and state != present.get(names.LIVENESS, Liveness.UP):
             corrections[names.LIVENESS] = None if state is Liveness.UP else state.value

@@ -1,0 +1,3 @@
+from tests.kube.conftest import proxied, proxy
+
+__all__ = ["proxied", "proxy"]
