@@ -1,0 +1,81 @@
+"""Who is asking, and what they may do. Every view needs a login unless it is marked `login_not_required`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from django.contrib.auth.models import AbstractBaseUser, AnonymousUser, User
+from django.contrib.auth.views import redirect_to_login
+from django.http import HttpRequest, HttpResponse
+from django.utils.deprecation import MiddlewareMixin
+
+from dashboard.errors import is_for_programs, refusal
+from dashboard.models import Access, Role, Token, digest
+
+
+@dataclass(frozen=True)
+class Rights:
+    role: str = Role.VIEWER
+    namespaces: tuple[str, ...] = ()
+
+    @property
+    def operates(self) -> bool:
+        return self.role == Role.OPERATOR
+
+    @property
+    def submits(self) -> bool:
+        return self.operates or bool(self.namespaces)
+
+    def submits_in(self, namespace: str) -> bool:
+        return self.operates or namespace in self.namespaces
+
+    @property
+    def home(self) -> str:
+        """Where a job that names no namespace goes."""
+        return "default" if self.submits_in("default") or not self.namespaces else self.namespaces[0]
+
+
+def rights_of(user: AbstractBaseUser | AnonymousUser) -> Rights:
+    if not isinstance(user, User):
+        return Rights()
+    if user.is_superuser:
+        return Rights(Role.OPERATOR)
+    access: Access | None = getattr(user, "access", None)
+    return Rights(access.role, tuple(access.granted) if access.role == Role.SUBMITTER else ()) if access else Rights()
+
+
+def find_token(authorization: str) -> Token | None:
+    scheme, _, secret = authorization.strip().partition(" ")
+    found = Token.objects.filter(digest=digest(secret.strip()), user__is_active=True).select_related("user")
+    return found.first() if scheme.lower() == "bearer" else None
+
+
+def token_of(request: HttpRequest) -> Token | None:
+    return getattr(request, "token", None)
+
+
+class LoginRequired(MiddlewareMixin):
+    def process_view(self, request: HttpRequest, view: Callable[..., Any], *_: Any) -> HttpResponse | None:
+        if not getattr(view, "login_required", True):
+            return None
+        if authorization := request.headers.get("Authorization"):
+            token = find_token(authorization)
+            if token is None:
+                return _challenge("the token is unknown or has been revoked")
+            # Another site can make a browser send its cookies, but not this header.
+            vars(request).update(user=token.user, token=token, _dont_enforce_csrf_checks=True)
+        elif not request.user.is_authenticated:
+            if is_for_programs(request):
+                return _challenge("log in, or send `Authorization: Bearer TOKEN`")
+            return redirect_to_login(request.get_full_path())
+        return None
+
+
+def _challenge(cause: str) -> HttpResponse:
+    response = refusal(cause, 401)
+    response["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def template_context(request: HttpRequest) -> dict[str, Rights]:
+    return {"rights": rights_of(getattr(request, "user", AnonymousUser()))}

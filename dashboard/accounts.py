@@ -1,0 +1,43 @@
+"""The first user, and ways in that need no password."""
+
+from pathlib import Path
+
+from django.contrib.auth.models import User
+from django.core.management import CommandError
+from django.urls import reverse
+
+from controllers.files import write_private
+from dashboard.access import find_token
+from dashboard.models import LoginLink, Token
+
+FIRST_USER = "operator"
+
+
+def first_user() -> User:
+    """Whoever can run `up` owns the state directory, and so everything. The account has no password."""
+    user = User.objects.filter(is_superuser=True, is_active=True).order_by("pk").first()
+    if user is None:
+        user = User.objects.filter(username=FIRST_USER).first() or User.objects.create_user(FIRST_USER)
+        user.is_superuser = user.is_active = True
+        user.save()
+    return user
+
+
+def named_user(name: str | None) -> User:
+    if not name:
+        return first_user()
+    try:
+        return User.objects.get(username=name, is_active=True)
+    except User.DoesNotExist:
+        raise CommandError(f"there is no active user called {name}") from None
+
+
+def login_url(base: str, user: User) -> str:
+    return base.rstrip("/") + reverse("login-link", args=[LoginLink.issue(user)])
+
+
+def lasting_token(path: Path, user: User) -> str:
+    """The token kept in this file, or a new one if that was revoked."""
+    if not path.exists() or not find_token(f"Bearer {path.read_text()}"):
+        write_private(path, Token(user=user, name="up").issue())
+    return path.read_text()

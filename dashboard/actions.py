@@ -1,0 +1,121 @@
+"""The console's side of an action: check the role and the installation, call the action, and leave an audit row.
+
+The admin and the JSON API both come through here. The actions themselves are in `controllers.actions`.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest
+
+from controllers.actions import jobs, nodes
+from controllers.actions.outcome import Outcome, Refused
+from controllers.jobs.safety import Problem
+from controllers.kube.client import Client
+from controllers.kube.errors import ApiError, KubeError
+from controllers.kube.installation import Ownership, read_ownership
+from dashboard import connections
+from dashboard.access import rights_of, token_of
+from dashboard.models import AuditEntry
+
+NO_ANSWER = 503
+ONLY_WATCHED = "another gpucloud installation manages this cluster, so this console only watches it"
+
+
+def cordon(request: HttpRequest, name: str, reason: str) -> Outcome:
+    return _on_node(request, nodes.cordon, name, reason)
+
+
+def uncordon(request: HttpRequest, name: str, reason: str) -> Outcome:
+    return _on_node(request, nodes.uncordon, name, reason)
+
+
+def submit(request: HttpRequest, manifest: Any) -> Outcome:
+    if not rights_of(request.user).submits:
+        raise Refused("only a submitter or an operator may submit jobs", 403)
+    body = jobs.prepare(manifest, rights_of(request.user).home, request.user.get_username())
+    metadata = body["metadata"]
+
+    def work(client: Client) -> Outcome:
+        require_namespace(request, metadata["namespace"], "metadata.namespace")
+        return jobs.submit(_ours(client), body)
+
+    return _audited(request, "submit", f"{metadata['namespace']}/{metadata.get('name', '')}", "", work)
+
+
+def cancel(request: HttpRequest, key: str, reason: str, uid: str = "") -> Outcome:
+    def work(client: Client) -> Outcome:
+        require_namespace(request, key.partition("/")[0])
+        return jobs.cancel(_ours(client), key, uid)
+
+    return _audited(request, "cancel", key, reason, work)
+
+
+def require_namespace(request: HttpRequest, namespace: str, field: str = "") -> None:
+    if not rights_of(request.user).submits_in(namespace):
+        raise Refused([Problem(field, f"you have not been granted the namespace {namespace}")], 403)
+
+
+@contextmanager
+def cluster() -> Iterator[Client]:
+    """A client whose failures come out as refusals."""
+    try:
+        yield connections.kube()
+    except ApiError as error:
+        if error.code == 401 or error.code >= 500:
+            raise Refused(str(error), NO_ANSWER) from error
+        raise Refused(f"the API server refused: {error}", error.code) from error
+    except KubeError as error:
+        raise Refused(str(error), NO_ANSWER) from error
+
+
+def _on_node(request: HttpRequest, act: Callable[[Client, str, str, str], Outcome], name: str, reason: str) -> Outcome:
+    def work(client: Client) -> Outcome:
+        if not rights_of(request.user).operates:
+            raise Refused(f"only an operator may {act.__name__} nodes", 403)
+        return act(_ours(client), name, reason, request.user.get_username())
+
+    return _audited(request, act.__name__, name, reason, work)
+
+
+def _ours(client: Client) -> Client:
+    if read_ownership(client, settings.INSTALLATION_ID) is Ownership.FOREIGN:
+        raise Refused(ONLY_WATCHED, 409)
+    return client
+
+
+def _audited(request: HttpRequest, action: str, target: str, reason: str, work: Callable[[Client], Outcome]) -> Outcome:
+    token = token_of(request)
+    # Written first: an action that cannot be recorded is not done, and a crash leaves its result `unknown`.
+    entry = AuditEntry.objects.create(
+        who=request.user.get_username(),
+        via=f"token {token.name}" if token else "browser",
+        action=action,
+        target=_storable(target[:320]),
+        reason=_storable(reason[: nodes.REASON_LENGTH]),
+    )
+    try:
+        with cluster() as client:
+            entry.cluster = client.connection.credentials.server
+            outcome = work(client)
+        entry.result, entry.message, entry.target = AuditEntry.Result.DONE, outcome.message, outcome.target
+        entry.before, entry.after = _storable(outcome.before), _storable(outcome.after)
+        return outcome
+    except Refused as refused:
+        entry.message = _storable(str(refused))
+        if refused.code != NO_ANSWER:
+            entry.result = AuditEntry.Result.REFUSED
+        raise
+    finally:
+        entry.save()
+
+
+def _storable(value: Any) -> Any:
+    """PostgreSQL holds no NUL, in text or in JSON."""
+    if isinstance(value, dict):
+        return {_storable(key): _storable(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_storable(each) for each in value]
+    return value.replace("\0", "\ufffd") if isinstance(value, str) else value

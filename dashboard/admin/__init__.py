@@ -1,0 +1,30 @@
+"""Django's admin, open to every user who is logged in; each part checks the role for itself."""
+
+from django.contrib import admin
+from django.contrib.auth.models import User
+from django.contrib.auth.views import redirect_to_login
+from django.http import HttpRequest, HttpResponse
+
+from dashboard import models
+from dashboard.admin.cluster import JobAdmin, NodeAdmin
+from dashboard.admin.people import AuditAdmin, TokenAdmin, UserAdmin
+
+
+class Site(admin.AdminSite):
+    site_header = site_title = "gpucloud"
+    index_title = "Admin"
+    enable_nav_sidebar = False
+
+    def has_permission(self, request: HttpRequest) -> bool:
+        return request.user.is_active
+
+    def login(self, request: HttpRequest, extra_context: object = None) -> HttpResponse:
+        return redirect_to_login(request.GET.get("next", "/admin/"))
+
+
+site = Site()
+site.register(models.Node, NodeAdmin)
+site.register(models.GpuJob, JobAdmin)
+site.register(models.AuditEntry, AuditAdmin)
+site.register(models.Token, TokenAdmin)
+site.register(User, UserAdmin)

@@ -1,0 +1,134 @@
+"""The admin of nodes and jobs. Their lists are live tables, and every action shows its effects before it is done."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
+
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import URLPattern, path, reverse
+
+from controllers.actions.outcome import Outcome, Refused
+from controllers.words import count, some
+from dashboard import actions, connections, previews
+from dashboard.access import rights_of
+from dashboard.forms import JobForm, ManifestForm, ReasonForm
+
+if TYPE_CHECKING:
+    ModelAdmin = admin.ModelAdmin[Any]
+else:
+    ModelAdmin = admin.ModelAdmin
+
+Act = Callable[[HttpRequest, str, str], Outcome]
+MESSAGES_SHOWN = 5
+
+
+class ClusterAdmin(ModelAdmin):
+    list_template: str
+    acts: dict[str, Act]
+
+    def may_act(self, request: HttpRequest) -> bool:
+        raise NotImplementedError
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return True
+
+    def has_view_permission(self, request: HttpRequest, obj: object = None) -> bool:
+        return True
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: object = None) -> bool:
+        return False
+
+    def get_urls(self) -> list[URLPattern]:
+        return [self._route("", self.list_view, "changelist")]
+
+    def list_view(self, request: HttpRequest) -> HttpResponse:
+        if request.method != "POST":
+            return self._render(request, self.list_template, str(self.opts.verbose_name_plural).capitalize())
+        if not self.may_act(request):
+            raise PermissionDenied
+        action, selected = request.POST.get("action", ""), list(dict.fromkeys(request.POST.getlist("_selected_action")))
+        if action not in self.acts or not selected:
+            messages.warning(request, f"Select at least one {self.opts.verbose_name} and an action.")
+            return redirect(request.get_full_path())
+        form = ReasonForm(request.POST if "reason" in request.POST else None)
+        if form.is_valid():
+            self._carry_out(request, self.acts[action], selected, form.cleaned_data["reason"])
+            return redirect(request.get_full_path())
+        keys = [each.partition(" ")[0] for each in selected]
+        title = f"{action.capitalize()} {keys[0] if len(keys) == 1 else count(len(keys), str(self.opts.verbose_name))}"
+        effects = previews.preview(connections.hub(), action, keys)
+        return self._render(
+            request, "admin/confirm.html", title, form=form, action=action, selected=selected, effects=effects
+        )
+
+    def _carry_out(self, request: HttpRequest, act: Act, selected: list[str], reason: str) -> None:
+        done, failed = [], []
+        for number, target in enumerate(selected, 1):
+            try:
+                done.append(act(request, target, reason).message)
+            except Refused as refused:
+                failed.append(f"{target.partition(' ')[0]}: {refused}")
+                if refused.code == actions.NO_ANSWER and (rest := selected[number:]):
+                    failed.append(f"{count(len(rest), str(self.opts.verbose_name))} not tried")
+                    break
+        if done:
+            messages.success(request, f"{some(done, MESSAGES_SHOWN)}.")
+        if failed:
+            messages.error(request, f"{some(failed, MESSAGES_SHOWN)}.")
+
+    def _route(self, route: str, view: Callable[[HttpRequest], HttpResponse], name: str) -> URLPattern:
+        return path(route, self.admin_site.admin_view(view), name=f"dashboard_{self.opts.model_name}_{name}")
+
+    def _render(self, request: HttpRequest, template: str, title: str, **context: Any) -> HttpResponse:
+        common = {**self.admin_site.each_context(request), "opts": self.opts, "may_act": self.may_act(request)}
+        return render(request, template, {**common, "title": title, **context})
+
+
+class NodeAdmin(ClusterAdmin):
+    list_template = "admin/nodes.html"
+    acts = {"cordon": actions.cordon, "uncordon": actions.uncordon}
+
+    def may_act(self, request: HttpRequest) -> bool:
+        return rights_of(request.user).operates
+
+
+def _cancel(request: HttpRequest, selected: str, reason: str) -> Outcome:
+    # The list sends each job's UID after its key, so that a later job of the same name is not cancelled unseen.
+    key, _, uid = selected.partition(" ")
+    return actions.cancel(request, key, reason, uid)
+
+
+class JobAdmin(ClusterAdmin):
+    list_template = "admin/jobs.html"
+    acts = {"cancel": _cancel}
+
+    def may_act(self, request: HttpRequest) -> bool:
+        return rights_of(request.user).submits
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return self.may_act(request)
+
+    def get_urls(self) -> list[URLPattern]:
+        return [*super().get_urls(), self._route("add/", self.submit_view, "add")]
+
+    def submit_view(self, request: HttpRequest) -> HttpResponse:
+        if not self.may_act(request):
+            raise PermissionDenied
+        data = request.POST if request.method == "POST" else None
+        pasted = "manifest" in (request.GET if data is None else data)
+        form = ManifestForm(data) if pasted else JobForm(data, initial={"namespace": rights_of(request.user).home})
+        if form.is_valid():
+            try:
+                outcome = actions.submit(request, form.document())
+            except Refused as refused:
+                form.blame(refused)
+            else:
+                messages.success(request, f"{outcome.message}.")
+                return redirect(f"{reverse('queue')}?{urlencode({'job': outcome.target})}")
+        return self._render(request, "admin/submit.html", "Submit a job", form=form, pasted=pasted)

@@ -1,0 +1,122 @@
+"""The JSON API under /api/v1/."""
+
+from dataclasses import asdict
+from typing import Annotated, Any, Literal
+
+import msgspec
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from ninja import Field, NinjaAPI, Query, Schema, Status
+from ninja.errors import HttpError, ValidationError
+from ninja.security import HttpBearer, SessionAuth
+
+from controllers.actions import jobs
+from controllers.actions.nodes import REASON_LENGTH
+from controllers.actions.outcome import Refused
+from dashboard import actions, connections, history, previews
+from dashboard.access import token_of
+from dashboard.errors import refusal
+from dashboard.feeds.bus import FEEDS
+
+LOG_BYTES = 2**20
+
+
+class Bearer(HttpBearer):
+    """The middleware has checked the token; this tells the schema of it, and spares it the CSRF check."""
+
+    def authenticate(self, request: HttpRequest, token: str) -> Any:
+        return token_of(request)
+
+
+api = NinjaAPI(title="gpucloud", version="1", auth=[Bearer(), SessionAuth()], docs_url=None, urls_namespace="api")
+
+
+class Why(Schema):
+    reason: str = Field("", max_length=REASON_LENGTH)
+
+
+class Cancellation(Why):
+    uid: str = Field("", description="Refuse if the job of that name is no longer this one.")
+
+
+class Result(Schema):
+    target: str
+    message: str
+    before: dict[str, Any] | None
+    after: dict[str, Any] | None
+
+
+@api.exception_handler(Refused)
+def _refused(request: HttpRequest, error: Any) -> HttpResponse:
+    fields = [{"field": each.field, "message": each.message} for each in error.problems if each.field]
+    return JsonResponse({"error": str(error), "fields": fields}, status=error.code)
+
+
+@api.exception_handler(ValidationError)
+def _invalid(request: HttpRequest, error: Any) -> HttpResponse:
+    return refusal("; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors), 400)
+
+
+@api.exception_handler(HttpError)
+def _http_error(request: HttpRequest, error: Any) -> HttpResponse:
+    return refusal(str(error), error.status_code)
+
+
+def _json(request: HttpRequest) -> Any:
+    try:
+        return msgspec.json.decode(request.body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Refused(f"the body is not valid JSON: {error}") from None
+
+
+@api.get("/feeds/{name}", summary="A feed's snapshot, or with `key` one row of it")
+def feed(request: HttpRequest, name: str, key: str = "", at: str = "") -> HttpResponse:
+    if name not in FEEDS:
+        raise Refused(f"there is no feed {name}; the feeds are {', '.join(FEEDS)}", 404)
+    if at:
+        raise Refused("at: feeds are not recorded, so only the present can be read")
+    return HttpResponse(connections.hub().snapshot(name, key), content_type="application/json")
+
+
+_MANIFEST = {"requestBody": {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}}
+
+
+@api.post("/jobs", response={201: Result}, summary="Submit a GpuJob manifest", openapi_extra=_MANIFEST)
+def submit(request: HttpRequest) -> Status[dict[str, Any]]:
+    return Status(201, asdict(actions.submit(request, _json(request))))
+
+
+@api.post("/jobs/{namespace}/{name}/cancel", response=Result, summary="Stop a job and delete it")
+def cancel(request: HttpRequest, namespace: str, name: str, body: Cancellation = Cancellation()) -> dict[str, Any]:  # noqa: B008
+    return asdict(actions.cancel(request, f"{namespace}/{name}", body.reason, body.uid))
+
+
+@api.get("/jobs/{namespace}/{name}/logs", summary="The last lines of one worker's output")
+def logs(
+    request: HttpRequest, namespace: str, name: str, rank: int = 0, tail: Annotated[int, Query(ge=1, le=5000)] = 200
+) -> dict[str, str]:
+    actions.require_namespace(request, namespace)
+    text = b""
+    with actions.cluster() as client:
+        for chunk in jobs.logs(client, f"{namespace}/{name}", rank, tail=tail):
+            text = (text + chunk)[-LOG_BYTES:]
+    return {"log": text.decode(errors="replace")}
+
+
+@api.post("/nodes/{name}/cordon", response=Result, summary="Keep new work off a node")
+def cordon(request: HttpRequest, name: str, body: Why = Why()) -> dict[str, Any]:  # noqa: B008
+    return asdict(actions.cordon(request, name, body.reason))
+
+
+@api.post("/nodes/{name}/uncordon", response=Result, summary="Let a node take work again")
+def uncordon(request: HttpRequest, name: str, body: Why = Why()) -> dict[str, Any]:  # noqa: B008
+    return asdict(actions.uncordon(request, name, body.reason))
+
+
+@api.get("/nodes/{name}/history", summary="A node's Events and what people did to it, newest first")
+def node_history(request: HttpRequest, name: str) -> dict[str, Any]:
+    return history.of_node(name)
+
+
+@api.get("/previews/{action}", summary="What an action would touch")
+def preview(request: HttpRequest, action: Literal["cordon", "uncordon", "cancel"], target: str) -> dict[str, list[str]]:
+    return {"effects": previews.preview(connections.hub(), action, [target])}

@@ -1,0 +1,6 @@
+from django.apps import AppConfig
+
+
+class Dashboard(AppConfig):
+    name = "dashboard"
+    verbose_name = "Cluster and console"

@@ -1,0 +1,50 @@
+"""Refusals: `{"error": "the cause"}` for programs, and a page for people."""
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import render
+from django.utils.deprecation import MiddlewareMixin
+
+
+def is_for_programs(request: HttpRequest) -> bool:
+    return request.path.startswith(("/api/", "/metrics"))
+
+
+def refusal(cause: str, status: int) -> JsonResponse:
+    return JsonResponse({"error": cause}, status=status)
+
+
+def error_page(request: HttpRequest, status: int, title: str, advice: str) -> HttpResponse:
+    return render(request, "error.html", {"title": title, "advice": advice}, status=status)
+
+
+def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return error_page(request, 403, "Your role does not allow this", "An administrator can change it under Users.")
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return error_page(request, 404, "There is no such page", "Check the address, or start from the fleet.")
+
+
+def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
+    return error_page(request, 403, "That form has expired", "Nothing was done. Go back, reload and send it again.")
+
+
+class JsonRefusals(MiddlewareMixin):
+    """Covers the refusals that Django makes before any of the API's code runs."""
+
+    def process_request(self, request: HttpRequest) -> HttpResponse | None:
+        length, limit = request.headers.get("Content-Length", ""), settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        if length.isdecimal() and int(length) > limit:
+            return refusal(f"the request is larger than {limit // 1024} KiB", 413)
+        return None
+
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+        status = response.status_code
+        if status < 400 or not is_for_programs(request) or "json" in response.get("Content-Type", ""):
+            return response
+        causes = {404: f"there is no route {request.path}", 405: f"{request.path} does not take {request.method}"}
+        replacement = refusal(causes.get(status, response.reason_phrase.lower()), status)
+        if "Allow" in response:
+            replacement["Allow"] = response["Allow"]
+        return replacement

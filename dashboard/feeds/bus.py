@@ -1,0 +1,78 @@
+"""What workers and web processes say to each other. It is all publish and subscribe: Redis stores no row."""
+
+from collections.abc import Iterator
+
+import msgspec
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+CLUSTER_FEEDS = ("nodes", "map", "jobs", "queues", "summary", "heartbeats")
+FEEDS = (*CLUSTER_FEEDS, "controllers")
+TIMEOUT_SECONDS = 3
+
+
+class Change(msgspec.Struct):
+    upsert: dict[str, msgspec.Raw]
+    remove: list[str] = []
+    whole: bool = False  # `upsert` is the entire table
+
+
+class Trouble(msgspec.Struct):
+    problem: str
+    age: float | None  # seconds since the rows were last known to be true; None if they never were
+
+
+class Update(msgspec.Struct, tag=True):
+    """From the one publishing worker, at least once a second. A gap in `number` means that something was lost."""
+
+    publisher: str
+    number: int
+    changes: dict[str, Change]
+    troubles: dict[str, Trouble]
+
+
+class Report(msgspec.Struct, tag=True):
+    """From every worker: its row of the controllers feed."""
+
+    worker: str
+    row: msgspec.Raw
+
+
+class Request(msgspec.Struct, tag=True):
+    """From a web process: the feeds that it needs whole, and the nodes whose heartbeats somebody is looking at."""
+
+    feeds: list[str]
+    heartbeats: list[str]
+
+
+Message = Update | Report | Request
+_decoder: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
+
+
+class Bus:
+    """Every method raises redis.RedisError while Redis is away; callers try again in their own time."""
+
+    def __init__(self, url: str, prefix: str) -> None:
+        self.redis = redis.Redis.from_url(
+            url, socket_timeout=TIMEOUT_SECONDS, socket_connect_timeout=TIMEOUT_SECONDS, retry=Retry(NoBackoff(), 0)
+        )
+        self.prefix = prefix
+        self.to_web, self.to_workers = f"{prefix}:to-web", f"{prefix}:to-workers"
+
+    def send(self, message: Message) -> None:
+        channel = self.to_workers if isinstance(message, Request) else self.to_web
+        self.redis.publish(channel, msgspec.json.encode(message))
+
+    def listen(self, channel: str, every: float) -> Iterator[Message | None]:
+        """Messages as they come, and None once subscribed and whenever none came for `every` seconds."""
+        with self.redis.pubsub() as subscription:
+            subscription.subscribe(channel)
+            quiet = 0.0
+            while quiet < 2 * TIMEOUT_SECONDS:
+                heard = subscription.get_message(timeout=every)
+                quiet = 0 if heard else quiet + every
+                if quiet >= TIMEOUT_SECONDS:  # a hung connection looks like a quiet channel until it is asked
+                    subscription.ping()
+                yield _decoder.decode(heard["data"]) if heard and heard["type"] == "message" else None
+        raise redis.TimeoutError("Redis does not answer")

@@ -1,0 +1,99 @@
+"""Sends a worker's feeds to the web processes.
+
+One worker publishes at a time. It is chosen by a lock in Redis, because a Lease would need write rights.
+"""
+
+import logging
+import threading
+import time
+from contextlib import suppress
+
+import msgspec
+from redis import RedisError
+from redis.exceptions import LockError
+
+from controllers.kube.loop import Ticker
+from controllers.runtime import Runtime
+from dashboard.feeds.bus import Bus, Report, Request, Update
+from dashboard.feeds.report import worker_row
+from dashboard.feeds.tables import Tables
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.05  # changes that come faster than this go out together
+IDLE_SECONDS = 0.2
+PULSE_SECONDS = 0.5
+LOCK_SECONDS = 3
+INTEREST_SECONDS = 6
+
+
+class Publisher:
+    def __init__(self, runtime: Runtime, bus: Bus) -> None:
+        self._runtime, self._bus = runtime, bus
+        self._tables = Tables(runtime)
+        self._turn = bus.redis.lock(f"{bus.prefix}:publisher", LOCK_SECONDS, blocking=False, thread_local=False)
+        self._publishing = self._away = self._stopped = False
+        self._number = 0
+        self._pulse_at = 0.0
+        self._guard = threading.Lock()
+        self._in_step: set[str] = set()  # feeds that every listener has had whole
+        self._interest: dict[str, float] = {}  # until when each node's heartbeats are wanted
+        self._tickers = [Ticker("feeds", TICK_SECONDS, self._tick), Ticker("feed-requests", 0.5, self._listen)]
+
+    def start(self) -> None:
+        for ticker in self._tickers:
+            ticker.start()
+
+    def stop(self) -> None:
+        self._stopped = True
+        for ticker in self._tickers:
+            ticker.stop(wait=1)
+        with suppress(RedisError, LockError):
+            self._turn.release()
+
+    def _tick(self) -> None:
+        self._tables.touched.wait(IDLE_SECONDS)
+        now = time.monotonic()
+        listed = self._tables.listed()  # first, so that the rows are at least as new as this answer
+        with self._guard:
+            self._interest = {node: until for node, until in self._interest.items() if until > now}
+            watched = list(self._interest)
+        self._tables.refresh(watched)
+        pulse = now - self._pulse_at >= PULSE_SECONDS
+        try:
+            if pulse:
+                self._pulse_at = now
+                self._publishing = self._hold_turn()
+                row = msgspec.json.encode(worker_row(self._runtime, self._publishing))
+                self._bus.send(Report(self._runtime.identity, msgspec.Raw(row)))
+                self._away = False
+            self._publish(listed if self._publishing else set(), pulse)
+        except RedisError as error:
+            if not self._away:
+                log.warning("cannot publish the feeds: %s", error)
+            self._away, self._publishing = True, False
+
+    def _hold_turn(self) -> bool:
+        with suppress(LockError):
+            return bool(self._turn.reacquire())
+        return bool(self._turn.acquire())
+
+    def _publish(self, feeds: set[str], pulse: bool) -> None:
+        with self._guard:
+            whole, self._in_step = feeds - self._in_step, feeds
+        taken = {feed: table.take(feed in whole) for feed, table in self._tables.tables.items()}
+        changes = {feed: change for feed, change in taken.items() if change and feed in feeds}
+        if self._publishing and (changes or pulse):
+            self._number += 1
+            self._bus.send(Update(self._runtime.identity, self._number, changes, self._tables.troubles()))
+
+    def _listen(self) -> None:
+        with suppress(RedisError):
+            for request in self._bus.listen(self._bus.to_workers, 0.5):
+                if self._stopped:
+                    return
+                if isinstance(request, Request):
+                    with self._guard:
+                        self._in_step = self._in_step - set(request.feeds)
+                        self._interest |= dict.fromkeys(request.heartbeats, time.monotonic() + INTEREST_SECONDS)
+                    self._tables.touched.set()

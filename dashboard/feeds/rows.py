@@ -1,0 +1,145 @@
+"""The row of each feed, from what the caches hold. docs/api.md describes the fields."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from controllers.actions.nodes import cordon_state
+from controllers.inventory.hardware import is_gpu_resource
+from controllers.inventory.usage import NodeUsage
+from controllers.jobs.summary import summary
+from controllers.jobs.types import GpuJob, Phase, job_key
+from controllers.kube import names
+from controllers.kube.objects import Pod
+from controllers.liveness.detector import Verdict
+from controllers.liveness.heartbeat import Liveness
+from controllers.scheduling.cycle import in_order
+
+Row = dict[str, Any]
+
+
+def node_row(usage: NodeUsage, verdict: Verdict) -> Row:
+    node, row, cordon = usage.node, usage.row(), cordon_state(usage.node)
+    for entry, holder in zip(row["holders"], usage.holders, strict=True):
+        entry["job"] = job_key(holder.pod) or None
+        entry["stopping"] = holder.pod.metadata.deletion_timestamp is not None
+    info = node.status.node_info
+    return {
+        **row,
+        "cordoned": usage.cordoned,
+        "cordonReason": cordon["reason"],
+        "cordonedBy": cordon["by"],
+        "liveness": verdict.state.value,
+        "livenessReason": verdict.reason,
+        "ready": node.ready == "True",
+        "health": _health(usage, verdict),
+        "domain": node.metadata.labels.get(names.DOMAIN, ""),
+        "model": usage.hardware.model,
+        "units": {resource: usage.unit(resource).value for resource in row["resources"]},
+        "host": {
+            resource: {"allocatable": usage.allocatable.get(resource, 0), "inUse": _held(usage, resource)}
+            for resource in ("cpu", "memory", "pods")
+        },
+        "taints": [f"{each.key}{'=' * bool(each.value)}{each.value}:{each.effect}" for each in node.spec.taints],
+        "arch": info.architecture,
+        "kubelet": info.kubelet_version,
+        "simulated": is_simulated(usage),
+    }
+
+
+def _held(usage: NodeUsage, resource: str) -> int | None:
+    return None if usage.held is None else usage.held.get(resource, 0)
+
+
+def _health(usage: NodeUsage, verdict: Verdict) -> str:
+    if any(taint.key == names.REPAIR_TAINT for taint in usage.node.spec.taints):
+        return "Cordoned"
+    return "Healthy" if verdict.state is Liveness.UP and usage.node.ready == "True" else "Unknown"
+
+
+def is_simulated(usage: NodeUsage) -> bool:
+    return usage.node.metadata.labels.get(names.SIMULATED) == "true"
+
+
+def map_row(usage: NodeUsage, verdict: Verdict) -> Row:
+    """Only what the fleet map draws, so that it stays small at 5,000 nodes."""
+    takes_work = verdict.state is Liveness.UP and usage.node.ready == "True" and not usage.cordoned
+    gpus = []
+    for resource, figures in usage.resources().items():
+        held: Counter[tuple[str, str]] = Counter()
+        for holder in usage.holders:
+            if holder.resource == resource:
+                held[_owner(holder.pod)] += holder.units
+        if total := max(figures["capacity"], figures["allocatable"], figures["inUse"] or 0):
+            gpus.append(
+                {
+                    "unit": usage.unit(resource).value,
+                    "total": total,
+                    "free": figures["free"] if takes_work or figures["free"] is None else 0,
+                    "held": [[*owner, units] for owner, units in held.items()],
+                }
+            )
+    return {
+        "domain": usage.node.metadata.labels.get(names.DOMAIN, ""),
+        "model": usage.hardware.model,
+        "liveness": verdict.state.value,
+        "ready": usage.node.ready == "True",
+        "cordoned": usage.cordoned,
+        "gpus": gpus,
+    }
+
+
+def _owner(pod: Pod) -> tuple[str, str]:
+    """A GpuJob with its queue, or else the pod itself with none."""
+    job = job_key(pod)
+    return (job, pod.metadata.labels.get(names.QUEUE, "")) if job else (pod.key, "")
+
+
+def job_row(job: GpuJob) -> Row:
+    topology = job.spec.topology
+    return {
+        **summary(job),
+        "otherGpus": {name: units for name, units in job.spec.resources.items() if is_gpu_resource(name)},
+        "required": topology.required if topology else "",
+        "succeededRanks": job.status.succeeded_ranks,
+        "attempts": msgspec.to_builtins(job.status.attempts),
+    }
+
+
+def queue_rows(jobs: Iterable[GpuJob]) -> dict[str, Row]:
+    """Each queue that has unfinished jobs, with their keys in the order in which admission looks at them."""
+    rows: dict[str, Row] = {}
+    for job in in_order(job for job in jobs if not job.status.finished):
+        row = rows.setdefault(job.queue, {"waiting": [], "admitted": []})
+        row["admitted" if job.status.admitted else "waiting"].append(job.key)
+    return rows
+
+
+def fleet_totals(map_rows: Iterable[Row]) -> dict[str, Row]:
+    gpus: dict[str, Row] = {}
+    nodes = dict.fromkeys(("total", "cordoned", *(state.value for state in Liveness)), 0)
+    for row in map_rows:
+        nodes["total"] += 1
+        nodes["cordoned"] += row["cordoned"]
+        nodes[row["liveness"]] += 1
+        for each in row["gpus"]:
+            totals = gpus.setdefault(each["unit"], {"total": 0, "held": 0, "free": 0})
+            totals["total"] += each["total"]
+            if each["free"] is None or totals["free"] is None:
+                totals["held"] = totals["free"] = None
+            else:
+                totals["held"] += sum(units for *_, units in each["held"])
+                totals["free"] += each["free"]
+    return {"gpus": gpus, "nodes": nodes}
+
+
+def job_totals(jobs: Iterable[GpuJob]) -> Row:
+    totals = dict.fromkeys(("waiting", "starting", "running", "succeeded", "failed"), 0)
+    for job in jobs:
+        if job.status.phase is Phase.PENDING:
+            totals["starting" if job.status.admitted else "waiting"] += 1
+        else:
+            totals[job.status.phase.value.lower()] += 1
+    return totals

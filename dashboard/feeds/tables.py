@@ -1,0 +1,153 @@
+"""A worker's copy of the feeds. Listeners note which keys changed, and `refresh` builds only those rows again."""
+
+import threading
+import time
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import msgspec
+
+from controllers.kube.informer import Informer
+from controllers.kube.objects import KubeObject, Pod
+from controllers.runtime import Runtime
+from dashboard.feeds import rows
+from dashboard.feeds.bus import CLUSTER_FEEDS, Change, Trouble
+from dashboard.feeds.rows import Row
+
+TOTALS_SECONDS = 0.25  # totals walk the whole fleet
+HEARTBEAT_SECONDS = 0.5
+
+
+class Table:
+    def __init__(self) -> None:
+        self._rows: dict[str, bytes] = {}
+        self._changed: set[str] = set()
+
+    def put(self, key: str, row: Row | None) -> None:
+        encoded = None if row is None else msgspec.json.encode(row)
+        if encoded != self._rows.get(key):
+            self._changed.add(key)
+            if encoded is None:
+                del self._rows[key]
+            else:
+                self._rows[key] = encoded
+
+    def replace(self, new: Mapping[str, Row]) -> None:
+        for key in {*self._rows, *new}:
+            self.put(key, new.get(key))
+
+    def take(self, whole: bool) -> Change | None:
+        """What has changed since the last call, or everything."""
+        changed, self._changed = self._changed, set()
+        upsert = {key: msgspec.Raw(self._rows[key]) for key in (self._rows if whole else changed & self._rows.keys())}
+        return Change(upsert, [key for key in changed if key not in upsert], whole) if whole or changed else None
+
+
+class Tables:
+    def __init__(self, runtime: Runtime) -> None:
+        self.tables = {feed: Table() for feed in CLUSTER_FEEDS}
+        self.touched = threading.Event()
+        self._runtime, self._cluster = runtime, runtime.cluster
+        self._lock = threading.Lock()
+        self._nodes: set[str] = set()
+        self._jobs: set[str] = set()
+        self._map: dict[str, Row] = {}
+        self._simulated: set[str] = set()
+        self._pods_known = self._settled = False
+        self._totals_due, self._totals_at, self._heartbeats_at = True, 0.0, 0.0
+        cluster = runtime.cluster
+        cluster.nodes.store.listen(self._node_changed)
+        cluster.pods.store.listen(self._pod_changed)
+        cluster.jobs.store.listen(self._job_changed)
+        cluster.monitor.listen(lambda change: self._touch(nodes=[change.host]))
+        fleet: list[Informer[Any]] = [cluster.nodes, cluster.pods]
+        # A feed has no rows until its first source is listed, and is stale while any of them is.
+        self._sources: dict[str, list[Informer[Any]]] = {
+            "nodes": fleet,
+            "map": fleet,
+            "summary": fleet,
+            "heartbeats": [cluster.nodes, *cluster.leases.values()],
+            "jobs": [cluster.jobs],
+            "queues": [cluster.jobs],
+        }
+
+    def listed(self) -> set[str]:
+        """The feeds whose rows mean something. An empty table before the first list would look like an empty fleet."""
+        return {feed for feed, sources in self._sources.items() if sources[0].synced}
+
+    def troubles(self) -> dict[str, Trouble]:
+        found = {}
+        for feed, sources in self._sources.items():
+            if stale := next((each for each in sources if not each.fresh), None):
+                found[feed] = Trouble(stale.problem, time.monotonic() - stale.heard_at if stale.synced else None)
+        return found
+
+    def refresh(self, heartbeats: Collection[str]) -> None:
+        cluster, now = self._cluster, time.monotonic()
+        if not self._settled and all(each.synced or each.error for each in cluster.informers):
+            self._settled = True
+            cluster.monitor.sweep()
+        if not self._pods_known and cluster.pods.synced:
+            self._pods_known = True
+            self._touch(nodes=cluster.nodes.store.all_keys())
+        self.touched.clear()
+        with self._lock:
+            nodes, jobs, self._nodes, self._jobs = self._nodes, self._jobs, set(), set()
+        for name in nodes:
+            self._refresh_node(name)
+        for key in jobs:
+            job = cluster.jobs.store.get(key)
+            self.tables["jobs"].put(key, job and rows.job_row(job))
+
+        self._totals_due |= bool(nodes or jobs)
+        if self._totals_due and now - self._totals_at >= TOTALS_SECONDS:
+            self._totals_due, self._totals_at = False, now
+            all_jobs = cluster.jobs.store.values()
+            self.tables["queues"].replace(rows.queue_rows(all_jobs))
+            for key, row in {**rows.fleet_totals(self._map.values()), "jobs": rows.job_totals(all_jobs)}.items():
+                self.tables["summary"].put(key, row)
+        self.tables["summary"].put("cluster", self._cluster_row())
+        if now - self._heartbeats_at >= HEARTBEAT_SECONDS:
+            self._heartbeats_at = now
+            watched = (name for name in heartbeats if name in self._map)
+            self.tables["heartbeats"].replace({name: cluster.monitor.describe(name) for name in watched})
+
+    def _refresh_node(self, name: str) -> None:
+        usage, verdict = self._cluster.ledger.get(name), self._cluster.monitor.verdict(name)
+        self._map.pop(name, None)
+        self._simulated.discard(name)
+        if usage:
+            self._map[name] = rows.map_row(usage, verdict)
+            if rows.is_simulated(usage):
+                self._simulated.add(name)
+        self.tables["nodes"].put(name, usage and rows.node_row(usage, verdict))
+        self.tables["map"].put(name, self._map.get(name))
+
+    def _cluster_row(self) -> Row:
+        cluster = self._cluster
+        return {
+            "server": cluster.server,
+            "context": cluster.context,
+            "ownership": cluster.ownership.value,
+            "installed": not cluster.jobs.absent if cluster.jobs.synced else None,
+            "leader": self._runtime.elector.holder,
+            "simulatedNodes": len(self._simulated),
+            "frozen": cluster.monitor.frozen,
+            "settled": self._settled,
+            "problems": {each.name: each.problem for each in cluster.informers if not each.fresh},
+        }
+
+    def _touch(self, nodes: Collection[str] = (), jobs: Collection[str] = ()) -> None:
+        with self._lock:
+            self._nodes.update(nodes)
+            self._jobs.update(jobs)
+        self.touched.set()
+
+    def _node_changed(self, old: KubeObject | None, new: KubeObject | None) -> None:
+        self._touch(nodes=[node.name for node in (old, new) if node])
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        self._touch(nodes=[pod.spec.node_name for pod in (old, new) if pod and pod.spec.node_name])
+
+    def _job_changed(self, old: KubeObject | None, new: KubeObject | None) -> None:
+        self._touch(jobs=[job.key for job in (old, new) if job])

@@ -1,0 +1,40 @@
+"""What has happened to a node: its Kubernetes Events, and the console's audit rows."""
+
+from typing import Any
+
+from controllers.actions.outcome import Refused
+from controllers.kube import names
+from controllers.kube.clock import parse_stamp
+from controllers.kube.resources import EVENTS
+from dashboard import actions
+from dashboard.models import AuditEntry
+
+SHOWN = 50
+
+
+def of_node(name: str) -> dict[str, Any]:
+    if not names.is_object_name(name):
+        raise Refused(f"there is no node called {name}", 404)
+    entries: list[dict[str, Any]] = []
+    problem = ""
+    try:
+        with actions.cluster() as client:
+            done = AuditEntry.objects.filter(
+                target=name, cluster=client.connection.credentials.server, result=AuditEntry.Result.DONE
+            )
+            for row in done[:SHOWN]:
+                message = f"by {row.who}{': ' * bool(row.reason)}{row.reason}"
+                entries.append(_entry(f"audit-{row.pk}", row.at.isoformat(), row.action.capitalize(), message, False))
+            selector = {"fieldSelector": f"involvedObject.kind=Node,involvedObject.name={name}"}
+            for event in client.list(EVENTS, selectors=selector):
+                if at := event.last_timestamp or event.metadata.creation_timestamp:
+                    message = event.message + f" ({event.count} times)" * (event.count > 1)
+                    entries.append(_entry(event.metadata.uid, at, event.reason, message, event.type == "Warning"))
+    except Refused as refused:
+        problem = str(refused)
+    entries.sort(key=lambda entry: parse_stamp(entry["at"]), reverse=True)
+    return {"entries": entries[:SHOWN], "problem": problem}
+
+
+def _entry(identity: str, at: str, what: str, message: str, warning: bool) -> dict[str, Any]:
+    return {"id": identity, "at": at, "what": what, "message": message, "warning": warning}

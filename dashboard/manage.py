@@ -1,0 +1,25 @@
+"""`gpucloud`: Django's manage.py, with `--state DIR` for every command."""
+
+import os
+import sys
+from argparse import ArgumentParser
+from importlib.metadata import version
+from pathlib import Path
+
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import execute_from_command_line
+
+
+def main() -> None:
+    # The settings depend on the state directory, and are loaded before any command reads its arguments.
+    parser = ArgumentParser("gpucloud", add_help=False, allow_abbrev=False)
+    parser.add_argument("--state", type=Path)
+    parser.add_argument("--version", action="version", version=version("gpucloud"))
+    known, rest = parser.parse_known_args()
+    if known.state:
+        os.environ["GPUCLOUD_STATE"] = str(known.state.expanduser().absolute())
+    os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
+    try:
+        execute_from_command_line(["gpucloud", *rest])
+    except ImproperlyConfigured as error:
+        sys.exit(str(error))

@@ -1,0 +1,48 @@
+from argparse import ArgumentTypeError
+from typing import Any
+
+from django.core.management import BaseCommand, CommandError, CommandParser
+
+from dashboard.up import Options, up
+
+
+class Command(BaseCommand):
+    help = "Run the console on loopback, against a local lab or your own cluster, until Ctrl-C."
+    requires_system_checks = []
+    suppressed_base_arguments = {
+        *("--version", "--verbosity", "--settings", "--pythonpath", "--traceback", "--no-color", "--force-color")
+    }
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        where = parser.add_mutually_exclusive_group()
+        where.add_argument(
+            "--fleet",
+            metavar="home|demo|empty|NODESxGPUS|FILE.csv",
+            help="the lab's simulated machines (default: those of the last run, at first demo)",
+        )
+        where.add_argument("--kubeconfig", metavar="FILE", type=_named, help="use this cluster instead of the lab")
+        parser.add_argument("--context", metavar="NAME", help="with --kubeconfig (default: its current context)")
+        parser.add_argument(
+            "--install",
+            action="store_true",
+            help="with --kubeconfig: create the CRDs and the namespace gpucloud-system",
+        )
+        parser.add_argument("--port", metavar="N", type=_port, default=8000, help="default: 8000; 0 picks a free one")
+        parser.add_argument("--state", metavar="DIR", help="where the database and the lab are kept")
+
+    def handle(self, *args: Any, **given: Any) -> None:
+        if not given["kubeconfig"] and (given["context"] or given["install"]):
+            raise CommandError("--context and --install need --kubeconfig", returncode=2)
+        up(Options(given["port"], given["fleet"], given["kubeconfig"], given["context"], given["install"]))
+
+
+def _named(text: str) -> str:
+    if not text:
+        raise ArgumentTypeError("is empty")
+    return text
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)

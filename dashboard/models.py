@@ -1,0 +1,144 @@
+"""What Kubernetes cannot hold: who may do what, and who did what."""
+
+import hashlib
+import re
+import secrets
+from datetime import timedelta
+
+from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.utils import timezone
+
+from controllers.kube import names
+
+LINK_LIFETIME = timedelta(hours=24)
+
+
+def digest(secret: str) -> str:
+    """Tokens and links are long and random, so a plain hash keeps a copy of the database from giving them away."""
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+class Role(models.TextChoices):
+    VIEWER = "viewer", "Viewer: sees everything but logs"
+    SUBMITTER = "submitter", "Submitter: also runs jobs in the namespaces below"
+    OPERATOR = "operator", "Operator: also cordons nodes, and runs jobs anywhere"
+
+
+class Access(models.Model):
+    """A user with no row is a viewer, and a superuser is an operator."""
+
+    user = models.OneToOneField(User, models.CASCADE)
+    role = models.CharField(max_length=20, choices=Role, default=Role.VIEWER)
+    namespaces = models.CharField(max_length=4000, blank=True, help_text="For a submitter; separate with commas.")
+
+    class Meta:
+        verbose_name = verbose_name_plural = "access"
+
+    def __str__(self) -> str:
+        return self.role
+
+    def clean(self) -> None:
+        if wrong := [name for name in self.granted if not names.is_namespace_name(name)]:
+            raise ValidationError({"namespaces": f"{wrong[0]} is not a valid namespace name."})
+        if self.role == Role.SUBMITTER and not self.granted:
+            raise ValidationError({"namespaces": "A submitter needs at least one namespace."})
+
+    @property
+    def granted(self) -> list[str]:
+        return re.findall(r"[^\s,;]+", self.namespaces.lower())
+
+
+class Token(models.Model):
+    """Carries its user's rights until it is deleted."""
+
+    user = models.ForeignKey(User, models.CASCADE)
+    name = models.CharField(max_length=100, help_text="What it is for, such as ci or laptop.")
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        verbose_name = "API token"
+
+    def __str__(self) -> str:
+        return self.name
+
+    def issue(self) -> str:
+        """Save the token and return its secret, which cannot be had again."""
+        secret = f"gpuc_{secrets.token_urlsafe(32)}"
+        self.digest = digest(secret)
+        self.save()
+        return secret
+
+
+class LoginLink(models.Model):
+    user = models.ForeignKey(User, models.CASCADE)
+    digest = models.CharField(max_length=64, unique=True)
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"login link for {self.user}"
+
+    @classmethod
+    def issue(cls, user: User) -> str:
+        secret, now = secrets.token_urlsafe(24), timezone.now()
+        cls.objects.filter(expires_at__lte=now).delete()
+        cls.objects.create(user=user, digest=digest(secret), expires_at=now + LINK_LIFETIME)
+        return secret
+
+    @classmethod
+    def redeem(cls, secret: str) -> User | None:
+        found = cls.objects.filter(digest=digest(secret), expires_at__gt=timezone.now(), user__is_active=True)
+        link = found.select_related("user").first()
+        # Of two requests that race, only one deletes the row.
+        return link.user if link and cls.objects.filter(pk=link.pk).delete()[0] else None
+
+
+class AuditEntry(models.Model):
+    class Result(models.TextChoices):
+        DONE = "done"
+        REFUSED = "refused"
+        UNKNOWN = "unknown"  # no answer came, so the cluster may or may not have changed
+
+    at = models.DateTimeField(auto_now_add=True, db_index=True)
+    who = models.CharField(max_length=150)  # a name, so that the row outlives its user
+    via = models.CharField(max_length=120)
+    cluster = models.TextField()
+    action = models.CharField(max_length=40)
+    target = models.CharField(max_length=320, db_index=True)
+    reason = models.TextField(blank=True)
+    result = models.CharField(max_length=10, choices=Result, default=Result.UNKNOWN)
+    message = models.TextField(blank=True)
+    before = models.JSONField(null=True)
+    after = models.JSONField(null=True)
+
+    class Meta:
+        ordering = ["-id"]
+        verbose_name_plural = "audit entries"
+
+    def __str__(self) -> str:
+        return f"{self.who}: {self.action} {self.target}"
+
+
+class ClusterObject(models.Model):
+    """Gives the admin something to register. There is no table: the objects live in Kubernetes."""
+
+    key = models.CharField(max_length=320, primary_key=True)
+
+    class Meta:
+        abstract = True
+        managed = False
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class Node(ClusterObject):
+    pass
+
+
+class GpuJob(ClusterObject):
+    class Meta(ClusterObject.Meta):
+        verbose_name = "job"

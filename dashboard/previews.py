@@ -1,0 +1,77 @@
+"""What an action would touch, in sentences, from the feeds' rows."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from controllers.words import count, some
+from dashboard.feeds.hub import Hub
+
+_NOUNS = {"card": "card", "share": "share", "slice": "MIG slice", "vgpu": "vGPU", "unknown": "GPU"}
+
+
+def preview(hub: Hub, action: str, targets: Sequence[str]) -> list[str]:
+    feed, describe = _PREVIEWS[action]
+    rows = hub.rows(feed)
+    found = {key: rows[key] for key in targets if key in rows}
+    lines = describe(found)
+    if missing := [key for key in targets if key not in found]:
+        lines.append(f"Not in the cluster: {some(missing)}.")
+    if problem := hub.problem(feed):
+        lines.append(f"This may be out of date: {problem}.")
+    return lines
+
+
+def _cordon(nodes: dict[str, Any]) -> list[str]:
+    already = [name for name, row in nodes.items() if row["cordoned"]]
+    fresh = {name: row for name, row in nodes.items() if name not in already}
+    lines = [f"No new work will start on {some(list(fresh))}{_free(fresh, 'out of use')}."] if fresh else []
+    holders = [holder for row in nodes.values() for holder in row["holders"]]
+    if holders:
+        owners = some(sorted({holder["job"] or holder["pod"] for holder in holders}))
+        pods = len({holder["pod"] for holder in holders})
+        lines.append(f"Nothing is evicted: {count(pods, 'pod')} of {owners} will keep running.")
+    elif nodes:
+        lines.append("Nothing is evicted.")
+    return lines + ([f"Already cordoned, and will get the new reason: {some(already)}."] if already else [])
+
+
+def _uncordon(nodes: dict[str, Any]) -> list[str]:
+    cordoned = {name: row for name, row in nodes.items() if row["cordoned"]}
+    lines = [f"Waiting jobs may start on {some(list(cordoned))}{_free(cordoned, 'back in use')}."] if cordoned else []
+    reasons = Counter((row["cordonedBy"], row["cordonReason"]) for row in cordoned.values() if row["cordonReason"])
+    lines += [f"Cordoned by {by or 'someone'}: {reason}" for (by, reason), _ in reasons.most_common(3)]
+    others = [name for name in nodes if name not in cordoned]
+    return lines + ([f"Not cordoned: {some(others)}."] if others else [])
+
+
+def _free(nodes: dict[str, Any], fate: str) -> str:
+    free: Counter[str] = Counter()
+    for row in nodes.values():
+        for resource, figures in row["resources"].items():
+            free[row["units"][resource]] += figures["free"] or 0
+    amounts = [count(units, f"free {_NOUNS[unit]}") for unit, units in free.items() if units]
+    return f", which puts {some(amounts)} {fate}" if amounts else ""
+
+
+def _cancel(jobs: dict[str, Any]) -> list[str]:
+    finished = [key for key, row in jobs.items() if row["finishedAt"]]
+    running = [key for key, row in jobs.items() if row["admitted"] and key not in finished]
+    waiting = [key for key, row in jobs.items() if not row["admitted"] and key not in finished]
+    lines = []
+    if running:
+        workers = count(sum(jobs[key]["workers"] for key in running), "worker")
+        nodes = some(sorted({node for key in running for node in jobs[key]["nodes"]}))
+        lines.append(f"Stops {workers} of {some(running)} on {nodes}. Work since the last checkpoint is lost.")
+    if waiting:
+        lines.append(f"Takes {some(waiting)} out of the queue.")
+    if running or finished:
+        lines.append(f"Deletes {some(running + finished)}, logs included.")
+    return lines
+
+
+_PREVIEWS: dict[str, tuple[str, Callable[[dict[str, Any]], list[str]]]] = {
+    "cordon": ("nodes", _cordon),
+    "uncordon": ("nodes", _uncordon),
+    "cancel": ("jobs", _cancel),
+}

@@ -1,0 +1,64 @@
+"""Routes for Kubernetes's probes and for Prometheus."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.contrib.auth.decorators import login_not_required
+from django.db import DatabaseError, connection
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from controllers.liveness.heartbeat import Liveness
+from dashboard import connections
+from dashboard.feeds.bus import FEEDS
+
+
+@login_not_required
+def healthz(request: HttpRequest) -> HttpResponse:
+    return JsonResponse({"alive": True})
+
+
+@login_not_required
+def readyz(request: HttpRequest) -> HttpResponse:
+    """Anyone may ask, so it names what is failing but not why."""
+    failing = [feed for feed in ("nodes", "jobs") if connections.hub().problem(feed)]
+    try:
+        connection.ensure_connection()
+    except DatabaseError:
+        failing.append("database")
+    return JsonResponse({"ready": not failing, "failing": failing}, status=503 if failing else 200)
+
+
+def metrics(request: HttpRequest) -> HttpResponse:
+    registry = CollectorRegistry(auto_describe=False)
+    registry.register(_Feeds())
+    return HttpResponse(generate_latest(registry), content_type=CONTENT_TYPE_LATEST)
+
+
+class _Feeds(Collector):
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        hub = connections.hub()
+        stale = {(feed,): bool(hub.problem(feed)) for feed in FEEDS}
+        yield _gauge("feed_stale", "1 while a feed may be out of date", ["feed"], stale)
+        # A stale figure is left out, so that it is never graphed as current.
+        if hub.problem("summary"):
+            return
+        summary = hub.rows("summary")
+        gpus = {(unit, state): n for unit, totals in summary["gpus"].items() for state, n in totals.items()}
+        yield _gauge("gpus", "GPUs by unit: total, held, and free to take", ["unit", "state"], gpus)
+        nodes = {(state.value,): summary["nodes"][state.value] for state in Liveness}
+        yield _gauge("nodes", "Nodes by liveness", ["liveness"], nodes)
+        yield _gauge("nodes_cordoned", "Cordoned nodes", [], {(): summary["nodes"]["cordoned"]})
+        yield _gauge("liveness_frozen", "1 while too many nodes are silent", [], {(): summary["cluster"]["frozen"]})
+        if not hub.problem("jobs"):
+            yield _gauge("jobs", "GpuJobs by state", ["state"], {(state,): n for state, n in summary["jobs"].items()})
+
+
+def _gauge(name: str, text: str, labels: list[str], values: dict[Any, Any]) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"gpucloud_{name}", text, labels=labels)
+    for label_values, value in values.items():
+        if value is not None:
+            family.add_metric(label_values, float(value))
+    return family

@@ -1,0 +1,102 @@
+"""Django's settings. What an operator may change comes from GPUCLOUD_ variables: see docs/settings.md."""
+
+import hashlib
+from importlib.resources import files
+from pathlib import Path
+
+import environ
+
+from dashboard.state import lasting_secret, state_directory
+
+env = environ.Env()
+env.prefix = "GPUCLOUD_"
+
+STATE = state_directory()
+INSTALLATION_ID: str = env.str("INSTALLATION_ID", "") or lasting_secret(STATE / "installation-id", 8)
+KUBECONFIG: str | None = env.str("KUBECONFIG", None)
+KUBE_CONTEXT: str | None = env.str("CONTEXT", None)
+REDIS_URL: str = env.str("REDIS_URL", "")
+# Several installations may share a Redis server, and browsers share cookies between the ports of a host.
+PREFIX = f"gpucloud-{hashlib.sha256(INSTALLATION_ID.encode()).hexdigest()[:8]}"
+
+SECRET_KEY = env.str("SECRET_KEY", "") or lasting_secret(STATE / "secret-key", 32)
+DEBUG = False
+ALLOWED_HOSTS = env.list("ALLOWED_HOSTS", default=["127.0.0.1", "localhost", "[::1]"])
+SESSION_COOKIE_NAME = f"{PREFIX}-session"
+DATA_UPLOAD_MAX_MEMORY_SIZE = 2**20
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_100  # a bulk action on every node of the largest fleet
+CSRF_FAILURE_VIEW = "dashboard.errors.csrf_failure"
+LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
+LOGIN_REDIRECT_URL = "fleet"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"} for name in ("MinimumLength", "CommonPassword")
+]
+
+if env.str("DATABASE_URL", ""):
+    DATABASES = {"default": env.db("DATABASE_URL")}
+else:
+    DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": STATE / "db.sqlite3"}}
+if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
+    options = {"timeout": 20, "transaction_mode": "IMMEDIATE", "init_command": "PRAGMA journal_mode=WAL"}
+else:
+    # Under ASGI every request has a thread, and without a pool each thread would open a connection.
+    options = {"pool": {"min_size": 1, "max_size": 10}}
+DATABASES["default"]["OPTIONS"] = {**options, **DATABASES["default"].get("OPTIONS", {})}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+INSTALLED_APPS = [
+    "dashboard",
+    "django.contrib.admin.apps.SimpleAdminConfig",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "servestatic.middleware.ServeStaticMiddleware",
+    "dashboard.errors.JsonRefusals",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "dashboard.access.LoginRequired",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+ROOT_URLCONF = "dashboard.urls"
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+# A wheel holds the templates and static files inside this package; a checkout has them beside it.
+PACKAGE = Path(__file__).parent
+ASSETS = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [ASSETS / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+                "dashboard.access.template_context",
+            ]
+        },
+    }
+]
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [ASSETS / "static", ("plotly", str(files("plotly") / "package_data"))]
+SERVESTATIC_USE_FINDERS = True
+SERVESTATIC_MAX_AGE = 0  # files keep their names between releases, so browsers must ask whether they changed
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {name: {"level": env.str("LOG_LEVEL", "INFO").upper()} for name in ("controllers", "dashboard")},
+}

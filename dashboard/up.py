@@ -1,0 +1,208 @@
+"""`gpucloud up`: every process of the console, and unless a cluster is named the lab too, in the foreground."""
+
+import json
+import os
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.core.management import call_command
+from django.db import DatabaseError, connection
+from filelock import FileLock, Timeout
+from redis import RedisError
+
+from controllers.config import SettingError
+from controllers.files import write_private
+from controllers.kube.client import Client
+from controllers.kube.errors import KubeError
+from controllers.kube.installation import Ownership, install
+from controllers.kube.resources import NODES
+from controllers.lab.controlplane import ControlPlane
+from controllers.lab.errors import StartError
+from controllers.lab.fleets import Fleet, parse_fleet
+from controllers.lab.machines import start_machines, stored_fleet
+from controllers.lab.ports import LOOPBACK, free_port, is_free, is_listening
+from controllers.lab.processes import Service, Supervisor
+from controllers.lab.redis_server import start_redis
+from controllers.words import count
+from dashboard import accounts, connections
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+SOCKET_MESSAGE_BYTES = 4096  # a client sends only acknowledgements
+NOTES = {
+    Ownership.NONE: "gpucloud is not installed in this cluster, so it cannot run jobs; add --install for that.",
+    Ownership.FOREIGN: "Another gpucloud installation manages this cluster, so this console only watches it.",
+    Ownership.UNKNOWN: "These credentials cannot tell whose cluster this is, so this console only watches it.",
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    port: int
+    fleet: str | None = None
+    kubeconfig: str | None = None
+    context: str | None = None
+    install: bool = False
+
+
+class _Stop(BaseException):
+    pass
+
+
+def up(options: Options) -> None:
+    """Returns after a signal, with every child stopped. Exits with one sentence if it cannot start."""
+    state: Path = settings.STATE
+    try:
+        with _sole_user(state), _until_signal() as stop_listening:
+            supervisor = Supervisor(state)
+            try:
+                (state / "ready.json").unlink(missing_ok=True)
+                _start(options, state, supervisor)
+                while True:
+                    time.sleep(0.5)
+                    supervisor.tend()
+            finally:
+                stop_listening()
+                (state / "ready.json").unlink(missing_ok=True)
+                supervisor.stop_all()
+    except StartError as error:
+        sys.exit(str(error))
+    except (KubeError, SettingError, DatabaseError) as error:
+        sys.exit(f"Cannot start: {' '.join(str(error).split()).rstrip('.')}.")
+
+
+@contextmanager
+def _sole_user(state: Path) -> Iterator[None]:
+    try:
+        lock = FileLock(state / "up.lock", blocking=False).acquire()
+    except Timeout:
+        raise StartError(f"Another `gpucloud up` is using {state}; stop it, or pass another --state.") from None
+    with lock:
+        yield
+
+
+@contextmanager
+def _until_signal() -> Iterator[Callable[[], None]]:
+    """Yields a function after which signals are ignored, so that a second Ctrl-C does not cut the clean-up short."""
+
+    def stop_listening() -> None:
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+
+    def stop(*_: object) -> None:
+        stop_listening()
+        raise _Stop
+
+    for number in STOP_SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # nohup means it
+            signal.signal(number, stop)
+    with suppress(_Stop):
+        yield stop_listening
+
+
+def _start(options: Options, state: Path, supervisor: Supervisor) -> None:
+    port = options.port or free_port()
+    if not is_free(port):
+        raise StartError(f"Port {port} is taken; stop what is using it, or pass another --port.")
+    connections.controller_config()
+    fleet = parse_fleet(options.fleet) if options.fleet is not None else None
+    os.umask(0o077)
+    if options.kubeconfig:
+        client, kubectl = _own_cluster(options), "kubectl"
+    else:
+        client, kubectl = _lab(state / "lab", supervisor, fleet)
+    credentials = client.connection.credentials
+    kubeconfig = os.pathsep.join(credentials.files)
+
+    _say("Starting the console")
+    call_command("migrate", verbosity=0, interactive=False)
+    user = accounts.first_user()
+    token = accounts.lasting_token(state / "token", user)
+    environment = {
+        "GPUCLOUD_STATE": str(state),
+        "GPUCLOUD_KUBECONFIG": kubeconfig,
+        "GPUCLOUD_CONTEXT": credentials.context,
+        "GPUCLOUD_REDIS_URL": _redis(state, supervisor),
+    }
+    supervisor.start(_worker(environment), _web(environment, port))
+    supervisor.wait_for("the first lists", lambda: _summary(port, token).get("cluster", {}).get("settled", False))
+    summary = _summary(port, token)
+
+    url = f"http://{LOOPBACK}:{port}"
+    link = accounts.login_url(url, user)
+    connection.close()
+    if note := NOTES.get(summary["cluster"]["ownership"]):
+        _say(note)
+    for informer, problem in summary["cluster"]["problems"].items():
+        _say(f"Cannot watch {informer}: {problem}")
+    _say(f"\nWatching {count(summary['nodes']['total'], 'node')} at {credentials.server}. Ctrl-C stops everything.")
+    _say(f"  kubectl   {kubectl}\n  cluster   export KUBECONFIG={shlex.quote(kubeconfig)}\n  logs      {state}/logs\n")
+    print(f"Log in (the link works once): {link}", flush=True)
+    ready = {"url": url, "token": token, "kubeconfig": kubeconfig, "loginUrl": link}
+    write_private(state / "ready.json", json.dumps(ready, indent=2))
+
+
+def _own_cluster(options: Options) -> Client:
+    client = Client.connect(options.kubeconfig, options.context)
+    next(client.pages(NODES, size=1))  # with no nodes to show, a sentence now beats an empty console
+    if options.install:
+        install(client, settings.INSTALLATION_ID)
+    return client
+
+
+def _lab(directory: Path, supervisor: Supervisor, fleet: Fleet | None) -> tuple[Client, str]:
+    directory.mkdir(exist_ok=True)
+    plane = ControlPlane(directory, supervisor)
+    _say("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler")
+    plane.start()
+    install(plane.client, settings.INSTALLATION_ID)
+    fleet = fleet or stored_fleet(directory)
+    _say(f"Starting {count(len(fleet.machines), 'simulated machine')}")
+    start_machines(plane, supervisor, fleet)
+    return plane.client, str(plane.bin / "kubectl")
+
+
+def _redis(state: Path, supervisor: Supervisor) -> str:
+    if not settings.REDIS_URL:
+        return start_redis(state, supervisor)
+    try:
+        connections.bus().redis.ping()
+    except (RedisError, ValueError) as error:
+        raise StartError(f"Cannot use the Redis server in GPUCLOUD_REDIS_URL: {str(error).rstrip('.')}.") from None
+    return str(settings.REDIS_URL)
+
+
+def _worker(environment: dict[str, str]) -> Service:
+    argv = [sys.executable, "-P", "-m", "celery", "--quiet", "--app=dashboard.celery", "worker"]
+    return Service("worker", [*argv, "--without-gossip", "--without-mingle", "--without-heartbeat"], env=environment)
+
+
+def _web(environment: dict[str, str], port: int) -> Service:
+    argv = [
+        *(sys.executable, "-P", "-m", "daphne", f"--bind={LOOPBACK}", f"--port={port}"),
+        "--verbosity=0",  # an access log would hold login links
+        "--websocket_timeout=-1",  # by default every socket is closed after a day
+        f"--websocket-max-message-size={SOCKET_MESSAGE_BYTES}",
+        f"--websocket-max-frame-size={SOCKET_MESSAGE_BYTES}",
+        "dashboard.asgi:application",
+    ]
+    return Service("web", argv, lambda: is_listening(port), environment, stop_seconds=2)
+
+
+def _summary(port: int, token: str) -> dict[str, Any]:
+    with suppress(OSError, HTTPException, ValueError, KeyError), closing(HTTPConnection(LOOPBACK, port, 10)) as web:
+        web.request("GET", "/api/v1/feeds/summary", headers={"Authorization": f"Bearer {token}"})
+        return dict(json.load(web.getresponse())["items"])
+    return {}
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

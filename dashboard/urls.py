@@ -1,0 +1,25 @@
+from django.contrib.auth.views import LoginView, LogoutView
+from django.urls import path
+
+from dashboard import probes, views
+from dashboard.admin import site
+from dashboard.api import api
+
+urlpatterns = [
+    path("", views.page, {"template": "fleet.html"}, name="fleet"),
+    path("queue/", views.page, {"template": "queue.html"}, name="queue"),
+    path("controllers/", views.page, {"template": "controllers.html"}, name="controllers"),
+    path("nodes/<name>/", views.node, name="node"),
+    path("jobs/<namespace>/<name>/", views.job, name="job"),
+    path("login/", LoginView.as_view(template_name="login.html"), name="login"),
+    path("login/<secret>/", views.login_link, name="login-link"),
+    path("logout/", LogoutView.as_view(), name="logout"),
+    path("admin/", site.urls),
+    path("api/v1/", api.urls),
+    path("healthz", probes.healthz),
+    path("readyz", probes.readyz),
+    path("metrics", probes.metrics),
+]
+
+handler403 = "dashboard.errors.forbidden"
+handler404 = "dashboard.errors.not_found"

@@ -1,0 +1,45 @@
+"""The pages. Each is an empty frame that its script fills from the feeds."""
+
+from django.contrib import auth
+from django.contrib.auth.decorators import login_not_required
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_GET, require_safe
+
+from controllers.kube import names
+from dashboard.access import rights_of
+from dashboard.errors import error_page
+from dashboard.models import LoginLink
+
+
+@require_safe
+def page(request: HttpRequest, template: str) -> HttpResponse:
+    return render(request, template)
+
+
+@require_safe
+def node(request: HttpRequest, name: str) -> HttpResponse:
+    if not names.is_object_name(name):
+        raise Http404
+    return render(request, "node.html", {"name": name})
+
+
+@require_safe
+def job(request: HttpRequest, namespace: str, name: str) -> HttpResponse:
+    if not names.is_namespace_name(namespace) or not names.is_object_name(name):
+        raise Http404
+    context = {"namespace": namespace, "name": name, "owns": rights_of(request.user).submits_in(namespace)}
+    return render(request, "job.html", context)
+
+
+@login_not_required
+@never_cache
+@require_GET
+def login_link(request: HttpRequest, secret: str) -> HttpResponse:
+    if user := LoginLink.redeem(secret):
+        auth.login(request, user)
+    if request.user.is_authenticated:
+        return redirect("fleet")
+    advice = "A link works once, within a day. Run `gpucloud login_link` for another."
+    return error_page(request, 403, "This login link is spent", advice)

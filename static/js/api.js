@@ -1,0 +1,55 @@
+// Calls to the JSON API, and the dialog that stands before every action.
+
+import { byId, h, patch } from "./dom.js";
+import { logIn } from "./feed.js";
+import { toast } from "./parts.js";
+
+/** GET, or with a body POST. Throws an Error whose message is the cause. */
+export async function call(path, body) {
+  const token = document.querySelector("[name=csrfmiddlewaretoken]").value;
+  const post = { method: "POST", headers: { "Content-Type": "application/json", "X-CSRFToken": token } };
+  const answer = await fetch(`/api/v1/${path}`, body && { ...post, body: JSON.stringify(body) }).catch(() => {
+    throw new Error("cannot reach the console's server");
+  });
+  if (answer.status === 401) logIn();
+  const data = await answer.json().catch(() => ({ error: answer.statusText }));
+  if (!answer.ok) throw new Error(data.error);
+  return data;
+}
+
+/** Show what the action would touch, ask for a reason, and do it. Its result reaches the page through the feeds. */
+export async function confirmAction({ title, action, target, path, body = {} }) {
+  const [dialog, button] = [byId("dialog"), byId("dialog-confirm")];
+  const form = dialog.querySelector("form");
+  const fail = (error) => patch(byId("dialog-error"), error.message);
+  form.reset();
+  patch(byId("dialog-title"), title);
+  patch(button, title);
+  patch(byId("dialog-effects"), h("li", "Checking what this would touch…"));
+  patch(byId("dialog-error"));
+  button.disabled = true;
+  form.onsubmit = (event) => {
+    if (event.submitter !== button) return;
+    event.preventDefault();
+    button.disabled = true;
+    call(path, { ...body, reason: form.elements.reason.value })
+      .then((outcome) => {
+        dialog.close();
+        toast(`${outcome.message}.`);
+      }, fail)
+      .finally(() => {
+        button.disabled = false;
+      });
+  };
+  dialog.showModal();
+  try {
+    const { effects } = await call(`previews/${action}?target=${encodeURIComponent(target)}`);
+    patch(
+      byId("dialog-effects"),
+      effects.map((effect) => h("li", effect)),
+    );
+    button.disabled = false;
+  } catch (error) {
+    fail(error);
+  }
+}

@@ -1,0 +1,93 @@
+// Building and updating elements. Strings only ever become text nodes, so nothing from a cluster can be markup.
+
+export const byId = (id) => document.getElementById(id);
+export const calm = () => matchMedia("(prefers-reduced-motion: reduce)").matches;
+
+/** h("a.chip", {href, key, style: {"--owner": colour}}, ...children); the attributes may be left out. */
+export function h(selector, ...rest) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag);
+  const { key, style = {}, class: more, ...attributes } = rest[0]?.constructor === Object ? rest.shift() : {};
+  if (classes.length || more) element.className = [...classes, more].filter(Boolean).join(" ");
+  if (key !== undefined) element.dataset.key = key;
+  for (const [name, value] of Object.entries(style)) element.style.setProperty(name, value);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...nodes(rest));
+  return element;
+}
+
+function nodes(children) {
+  return children
+    .flat(Infinity)
+    .filter((child) => child != null && child !== false && child !== "")
+    .map((child) => (child instanceof Node ? child : document.createTextNode(child)));
+}
+
+/** Make the children like these, changing only what differs: focus, selection and scroll all survive. */
+export function patch(parent, ...children) {
+  const wanted = nodes(children);
+  const wantedKeys = new Set(wanted.map(keyOf));
+  const hadChildren = parent.hasChildNodes();
+  const keyed = new Map();
+  for (const child of [...parent.children].filter((each) => keyOf(each) !== undefined)) {
+    if (wantedKeys.has(keyOf(child))) keyed.set(keyOf(child), child);
+    else child.remove();
+  }
+  let cursor = parent.firstChild;
+  for (const next of wanted) {
+    const key = keyOf(next);
+    const old = key === undefined ? keyOf(cursor) === undefined && cursor : keyed.get(key);
+    if (!old || old.nodeName !== next.nodeName) {
+      if (key !== undefined && hadChildren) arrive(next);
+      parent.insertBefore(next, cursor);
+      continue;
+    }
+    if (old === cursor) cursor = cursor.nextSibling;
+    else parent.insertBefore(old, cursor);
+    update(old, next);
+  }
+  while (cursor) {
+    const surplus = cursor;
+    cursor = cursor.nextSibling;
+    surplus.remove();
+  }
+}
+
+const keyOf = (node) => node?.dataset?.key;
+
+function arrive(element) {
+  element.classList.add("arrived");
+  element.addEventListener("animationend", () => element.classList.remove("arrived"), { once: true });
+}
+
+function update(old, next) {
+  if (old.nodeType === Node.TEXT_NODE) {
+    if (old.data !== next.data) old.data = next.data;
+    return;
+  }
+  if (old.classList.contains("arrived")) next.classList.add("arrived");
+  if (old.isEqualNode(next)) return;
+  for (const name of old.getAttributeNames()) if (!next.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of next.attributes) {
+    if (old.getAttribute(name) === value) continue;
+    if (name === "style") old.style.cssText = value;
+    else old.setAttribute(name, value);
+  }
+  patch(old, [...next.childNodes]);
+}
+
+/** A function that runs `draw` before the next frame, once however often it is called, and at most every `ms`. */
+export function coalesced(draw, ms = 0) {
+  let [pending, last] = [false, -Infinity];
+  const run = () => {
+    [pending, last] = [false, performance.now()];
+    draw();
+  };
+  return () => {
+    if (pending) return;
+    pending = true;
+    setTimeout(() => requestAnimationFrame(run), last + ms - performance.now());
+  };
+}

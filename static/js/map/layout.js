@@ -1,0 +1,47 @@
+// Where each node and cell goes. Cells shrink as the fleet grows, from a named block to a few pixels.
+
+const SCALES = [
+  { most: 24, cell: [104, 62], gap: 5, pad: 8, label: 22, foot: 18, across: 4, font: 13, least: 0, tall: 400 },
+  { most: 100, cell: [34, 34], gap: 4, pad: 7, label: 20, foot: 0, across: 8, font: 12, least: 104, tall: 560 },
+  { most: 330, cell: [23, 23], gap: 3, pad: 6, label: 17, foot: 0, across: 8, font: 11, least: 58, tall: 520 },
+  { most: 720, cell: [17, 17], gap: 2, pad: 5, label: 16, foot: 0, across: 8, font: 10, least: 54, tall: 460 },
+  { most: 2200, cell: [11, 11], gap: 2, pad: 3, label: 0, foot: 0, across: 8, least: 0, tall: 400 },
+  { most: 9000, cell: [7, 7], gap: 1, pad: 2, label: 0, foot: 0, across: 4, least: 0, tall: 330 },
+  { most: Infinity, cell: [3, 3], gap: 1, pad: 1, label: 0, foot: 0, across: 4, least: 0, tall: 44 },
+];
+const USUAL_WIDTH = 1060;
+const ONE_ROW = 660; // a domain that fits in this width is not wrapped
+
+export function scaleFor(cells, width) {
+  return SCALES.find((scale) => cells * Math.min(2, USUAL_WIDTH / width) <= scale.most);
+}
+
+/** Gives each tile its x, y, w and h, and returns the size of the whole. */
+export function arrange(tiles, scale, room) {
+  const { cell, gap, pad, label, foot } = scale;
+  const between = label ? 4 : 1;
+  const across = Math.max(1, Math.min(scale.across, Math.floor((room - 2 * pad + gap) / (cell[0] + gap))));
+  for (const tile of tiles) {
+    tile.across = Math.min(across, tile.cells.length);
+    tile.w = Math.max(scale.least, tile.across * (cell[0] + gap) - gap) + 2 * pad;
+    tile.h = Math.ceil(tile.cells.length / tile.across) * (cell[1] + gap) - gap + 2 * pad + label + foot;
+  }
+  const step = tiles.reduce((most, tile) => Math.max(most, tile.w), 0) + between;
+  const inOneRow = tiles.reduce((total, tile) => total + tile.w + between, 0);
+  const area = tiles.reduce((total, tile) => total + (tile.w + between) * (tile.h + between), 0);
+  const wanted = label && inOneRow <= ONE_ROW ? inOneRow : step * Math.ceil(area / scale.tall / step);
+  const limit = Math.max(step, Math.min(wanted, room + between));
+  let [x, y, width, height] = [0, 0, 0, 0];
+  for (const tile of tiles) {
+    if (x + tile.w + between > limit) [x, y] = [0, height + between];
+    Object.assign(tile, { x, y });
+    x += tile.w + between;
+    [width, height] = [Math.max(width, x - between), Math.max(height, y + tile.h)];
+  }
+  return { width, height };
+}
+
+export function cellBox(tile, index, { cell, gap, pad, label }) {
+  const [column, row] = [index % tile.across, Math.floor(index / tile.across)];
+  return [tile.x + pad + column * (cell[0] + gap), tile.y + pad + label + row * (cell[1] + gap), ...cell];
+}

@@ -1,0 +1,174 @@
+// Drawing one node. Each state has a shape or a word as well as a colour.
+
+import { colour } from "../colours.js";
+import { nodeStates, shortName } from "../words.js";
+import { cellBox } from "./layout.js";
+
+export const CHANGE_MS = 450;
+const RIPPLE_MS = 1100;
+const TONES = { good: "good", warn: "warn", bad: "bad", info: "brand", plain: "quiet" };
+const FONT = "Inter, system-ui, sans-serif";
+
+/** `look` has the scale, the time, and the page's choices. Returns whether the node is still moving. */
+export function paintTile(context, tile, look) {
+  const { scale, now } = look;
+  const [word, tone] = nodeStates(tile.node)[0];
+  const ink = colour(TONES[tone]);
+  const box = [tile.x, tile.y, tile.w, tile.h];
+  const strength = look.shows(tile.name) ? 1 : 0.16;
+  context.globalAlpha = strength;
+  if (scale.label) fill(context, box, 7, colour("raised"));
+
+  const ripple = (now - tile.stateAt) / RIPPLE_MS;
+  if (word !== "Up" || ripple < 1) {
+    context.globalAlpha = strength * ((word === "Up" ? 0 : scale.label ? 0.13 : 0.5) + 0.5 * Math.max(0, 1 - ripple));
+    fill(context, box, scale.label ? 7 : 1, ink);
+    context.globalAlpha = strength;
+  }
+  if (scale.label) caption(context, tile, word, ink, scale);
+  let moving = ripple < 1;
+  tile.cells.forEach((cell, index) => {
+    const first = cell.owner !== tile.cells[index - 1]?.owner;
+    moving = paintCell(context, cell, cellBox(tile, index, scale), { ...look, strength, ink, first }) || moving;
+  });
+  context.globalAlpha = strength;
+  if (word !== "Up") outline(context, box, scale.label ? 7 : 1, ink, tone === "warn" ? [4, 3] : []);
+  if (word === "Dead") cross(context, tile, scale, ink);
+  if (tile === look.cursor) outline(context, box, scale.label ? 7 : 1, colour("ink"), []);
+  return moving;
+}
+
+function paintCell(context, cell, box, look) {
+  const { scale, now, strength, spotlight } = look;
+  const began = Math.max(cell.changedAt, look.heldBack.get(cell.owner) ?? -Infinity);
+  const progress = Math.min(1, Math.max(0, (now - began) / CHANGE_MS));
+  const eased = 1 - (1 - progress) ** 3;
+  context.globalAlpha = strength;
+  if (!cell.owner || progress < 1) paintEmpty(context, cell, box, look);
+  for (const [holder, size] of [
+    [cell.previous, 1 - eased],
+    [cell.owner && cell, eased],
+  ]) {
+    if (!holder || size <= 0) continue;
+    context.globalAlpha = strength * (!spotlight || spotlight(holder) ? 1 : 0.2);
+    context.fillStyle = look.colourOf(holder) ?? look.ink;
+    trace(context, cell.unit, box, size);
+    context.fill();
+  }
+  const [x, y, w, h] = box;
+  const named = cell.owner ? progress === 1 && (look.first || scale.foot) : scale.foot || !cell.known;
+  if (named && w >= 17) {
+    const idle = cell.known ? (cell.out ? "" : "free") : "?";
+    const name = cell.owner ? shortName(cell.owner) : idle;
+    context.font = `${cell.owner ? 600 : 400} ${scale.foot ? 12 : scale.font - 1}px ${FONT}`;
+    context.textAlign = "center";
+    context.fillStyle = colour(cell.owner ? "on-cell" : "quiet");
+    context.fillText(scale.foot ? fitted(context, name, w - 10) : name.slice(0, 2), x + w / 2, y + h / 2 + 0.5);
+  }
+  return progress < 1;
+}
+
+function paintEmpty(context, cell, box, { scale, tinted, ink }) {
+  const [x, y, w, h] = box;
+  trace(context, cell.unit, scale.label ? [x + 0.5, y + 0.5, w - 1, h - 1] : box, 1);
+  context.fillStyle = colour(scale.label ? "panel" : "line");
+  context.fill();
+  context.lineWidth = 1;
+  context.strokeStyle = tinted ? ink : colour("edge");
+  if (scale.label) context.stroke();
+  if (cell.out && cell.known && w > 3) {
+    context.save();
+    context.clip();
+    context.beginPath();
+    for (let at = 0; at < w + h; at += w > 20 ? 6 : 4) {
+      context.moveTo(x + at, y);
+      context.lineTo(x + at - h, y + h);
+    }
+    context.stroke();
+    context.restore();
+  }
+}
+
+/** A card is a square, a share a circle, and a MIG slice a diamond. */
+function trace(context, unit, [left, top, width, height], size) {
+  const [w, h] = [width * size, height * size];
+  const [x, y] = [left + (width - w) / 2, top + (height - h) / 2];
+  context.beginPath();
+  if (unit === "slice") {
+    const tip = Math.min(w, h) / 2;
+    const corners = [
+      [0, h / 2],
+      [tip, 0],
+      [w - tip, 0],
+      [w, h / 2],
+      [w - tip, h],
+      [tip, h],
+    ];
+    for (const [dx, dy] of corners) context.lineTo(x + dx, y + dy);
+    context.closePath();
+  } else if (width < 5) context.rect(x, y, w, h);
+  else context.roundRect(x, y, w, h, unit === "share" ? h / 2 : Math.min(6, h / 5));
+}
+
+function caption(context, tile, word, ink, { pad, label, foot, font }) {
+  const [left, width, middle] = [tile.x + pad, tile.w - 2 * pad, tile.y + pad + label / 2 - 2];
+  let room = width;
+  context.textAlign = "left";
+  if (foot) {
+    context.font = `${word === "Up" ? 400 : 620} 11px ${FONT}`;
+    context.fillStyle = word === "Up" ? colour("quiet") : ink;
+    const text = word === "Up" ? tile.node.model.replaceAll("-", " ") || word : word;
+    context.fillText(fitted(context, text, width), left, tile.y + tile.h - pad - 5);
+  } else if (word !== "Up") {
+    context.font = `620 ${font}px ${FONT}`;
+    context.fillStyle = ink;
+    const needed = context.measureText(word).width;
+    // Beside the name if both fit, and else beside the cells of a node with few.
+    const wide = width > needed + 44;
+    const text = wide ? word : word.slice(0, 4);
+    context.fillText(text, left + width - context.measureText(text).width, wide ? middle : tile.y + tile.h - pad - 8);
+    if (wide) room -= needed + 6;
+  }
+  context.font = `${foot ? 600 : 480} ${font}px ${FONT}`;
+  context.fillStyle = colour(foot ? "ink" : "quiet");
+  context.fillText(fitted(context, tile.name, room), left, middle);
+}
+
+/** Names in a fleet differ at the end, so it is the middle that gives way. */
+function fitted(context, text, width) {
+  let shown = text;
+  for (let keep = Math.min(text.length - 1, 60); keep > 2 && context.measureText(shown).width > width; keep--) {
+    shown = `${text.slice(0, Math.floor(keep / 2))}…${text.slice(-Math.ceil(keep / 2))}`;
+  }
+  return shown;
+}
+
+function fill(context, box, radius, style) {
+  context.fillStyle = style;
+  context.beginPath();
+  context.roundRect(...box, radius);
+  context.fill();
+}
+
+function outline(context, [x, y, w, h], radius, style, dashes) {
+  Object.assign(context, { strokeStyle: style, lineWidth: 1.5 });
+  context.setLineDash(dashes);
+  context.beginPath();
+  context.roundRect(x + 0.75, y + 0.75, w - 1.5, h - 1.5, radius);
+  context.stroke();
+  context.setLineDash([]);
+}
+
+function cross(context, tile, scale, style) {
+  Object.assign(context, { strokeStyle: style, lineWidth: scale.label ? 1.5 : 1 });
+  context.beginPath();
+  tile.cells.forEach((_, index) => {
+    const [x, y, w, h] = cellBox(tile, index, scale);
+    const [middleX, middleY, arm] = [x + w / 2, y + h / 2, Math.min(12, h * 0.28)];
+    for (const side of [-1, 1]) {
+      context.moveTo(middleX - arm, middleY - arm * side);
+      context.lineTo(middleX + arm, middleY + arm * side);
+    }
+  });
+  context.stroke();
+}

@@ -1,0 +1,76 @@
+// The admin's lists of nodes and jobs: live tables whose selection survives every update.
+
+import { byId, coalesced, h, patch } from "../dom.js";
+import { feed } from "../feed.js";
+import { onFilters } from "../filters.js";
+import { inUse, JOB_COLUMNS, matchingJobs, matchingNodes, nodeName, nodePlace, nodeState } from "../listings.js";
+import { LongTable } from "../table.js";
+import { number } from "../words.js";
+
+const held = ({ resources, units }) =>
+  Object.entries(resources).map(([name, figures]) => inUse(figures.inUse, figures.allocatable, units[name]));
+const KINDS = {
+  node: {
+    source: "nodes",
+    matching: (rows) => matchingNodes(rows, (node) => node.holders.map((holder) => holder.job ?? holder.pod)),
+    value: (name) => name,
+    columns: [
+      nodeName,
+      nodeState,
+      ...nodePlace,
+      ["Held", (node) => held(node).join(", ") || "no GPUs"],
+      ["Cordon", (node) => [node.cordonedBy, node.cordonReason].filter(Boolean).join(": "), "prose"],
+    ],
+  },
+  gpujob: { source: "jobs", matching: matchingJobs, value: (key, job) => `${key} ${job.uid}`, columns: JOB_COLUMNS },
+};
+
+const FIELD = "_selected_action";
+const form = byId("list");
+const kind = KINDS[form.dataset.kind];
+const refresh = coalesced(draw, 200);
+const source = feed(kind.source).on(refresh);
+const selected = new Set();
+const box = (attributes) => h("input", { type: "checkbox", ...attributes });
+const choice = [
+  () => box({ id: "all", "aria-label": "Select all that match" }),
+  (row, key) => box({ name: FIELD, value: kind.value(key, row), "aria-label": `Select ${key}` }),
+];
+const table = new LongTable(
+  byId("table"),
+  "mayAct" in form.dataset ? [choice, ...kind.columns] : kind.columns,
+  refresh,
+);
+const values = (entries) => entries.map((entry) => kind.value(...entry));
+
+function draw() {
+  const matching = kind.matching(source.rows);
+  const absence = source.rows.size ? "Nothing matches the search." : `There are no ${kind.source}.`;
+  table.show(matching, source.known ? absence : "No data yet.");
+  if (!byId("selected")) return;
+  if (source.known) for (const gone of selected.difference(new Set(values([...source.rows])))) selected.delete(gone);
+  for (const input of form.querySelectorAll(`[name=${FIELD}]`)) input.checked = selected.has(input.value);
+  const inView = values(matching).filter((value) => selected.has(value)).length;
+  if (byId("all")) byId("all").checked = inView === matching.length;
+  const hidden = selected.size - inView;
+  patch(
+    byId("selected"),
+    `${number(selected.size)} selected`,
+    hidden > 0 && `, ${number(hidden)} hidden by the search`,
+  );
+  for (const button of form.querySelectorAll("[name=action]")) button.disabled = !selected.size;
+}
+
+byId("table").addEventListener("change", ({ target }) => {
+  for (const value of target.id === "all" ? values(kind.matching(source.rows)) : [target.value]) {
+    selected[target.checked ? "add" : "delete"](value);
+  }
+  draw();
+});
+form.addEventListener("formdata", ({ formData }) => {
+  formData.delete(FIELD);
+  for (const value of selected) formData.append(FIELD, value);
+});
+onFilters(refresh);
+if (kind.source === "jobs") setInterval(refresh, 1000);
+refresh();

@@ -1,0 +1,155 @@
+// Where are my GPUs, and who has them?
+
+import { byId, coalesced, h, patch } from "../dom.js";
+import { feed } from "../feed.js";
+import { filter, onFilters } from "../filters.js";
+import { inUse, matchingNodes, nodeName, nodePlace, nodeState } from "../listings.js";
+import { heldOf, holdings, ownersOf } from "../map/holdings.js";
+import { FleetMap } from "../map/map.js";
+import { basis, jobUrl, meter, nothing, pill, unknown } from "../parts.js";
+import { LongTable } from "../table.js";
+import { amounts, byName, capital, count, nodeStates, number, some, UNITS } from "../words.js";
+
+const HOLDERS_SHOWN = 14;
+const refresh = coalesced(draw, 200);
+const nodes = feed("map").on(refresh);
+const summary = feed("summary").on(refresh);
+const map = new FleetMap(byId("map"));
+const table = new LongTable(
+  byId("table"),
+  [
+    nodeName,
+    nodeState,
+    ...nodePlace,
+    ["Held", (node) => node.gpus.map((each) => inUse(heldOf(each), each.total, each.unit)).join(", ") || "no GPUs"],
+    ["By", (node) => some(ownersOf(node), 4), "prose"],
+  ],
+  refresh,
+);
+const colourBy = () => (["queue", "health"].includes(filter("colour")) ? filter("colour") : "job");
+let shown = new Set();
+
+function tile(key, title, figure, rest, bar, note) {
+  const heading = h("h2", title, h("span.basis", basis()));
+  const line = h("p.quiet", h("b", number(figure)), ` ${rest}`);
+  return h("section.panel.tile", { key }, heading, line, bar, h("small.quiet", note.filter(Boolean).join(" · ")));
+}
+
+function gpuTile(unit, { total, held, free }) {
+  const out = held === null ? 0 : total - held - free;
+  const title = unit === "unknown" ? "GPUs, sharing unknown" : `${capital(UNITS[unit])}s`;
+  const note = [`${number(free)} free`, out > 0 && `${number(out)} out of use`];
+  return tile(unit, title, held, `of ${number(total)} held`, meter(total, [held], [out, "out"]), note);
+}
+
+function tiles() {
+  const [gpus, fleet, jobs] = ["gpus", "nodes", "jobs"].map((key) => summary.rows.get(key));
+  if (!gpus || !fleet || !jobs) return [];
+  const troubles = ["Suspect", "Dead", "Unknown", "cordoned"].filter((state) => fleet[state]);
+  const active = jobs.running + jobs.starting + jobs.waiting;
+  const cluster = summary.rows.get("cluster");
+  return [
+    Object.keys(UNITS).map((unit) => gpus[unit] && gpuTile(unit, gpus[unit])),
+    tile(
+      "nodes",
+      "Nodes",
+      fleet.Up,
+      `of ${number(fleet.total)} Up`,
+      meter(fleet.total, [fleet.Up, "good"], [fleet.Suspect, "warn"], [fleet.Dead, "bad"]),
+      troubles.length ? troubles.map((state) => `${number(fleet[state])} ${state}`) : ["none silent or cordoned"],
+    ),
+    cluster?.installed &&
+      tile("jobs", "Jobs", jobs.running, "running", meter(active, [jobs.running, "good"], [jobs.waiting, "warn"]), [
+        `${number(jobs.waiting)} waiting`,
+        jobs.starting && `${number(jobs.starting)} starting`,
+        jobs.failed && `${number(jobs.failed)} failed`,
+      ]),
+  ];
+}
+
+function holders(rows) {
+  const byQueue = colourBy() === "queue";
+  const size = ({ units }) => (units.card ?? 0) + (units.unknown ?? 0);
+  const all = [...holdings(rows, (owner, queue) => (byQueue ? queue : owner))];
+  if (!byQueue) map.jobs.keep(new Set(all.map(([name]) => name)));
+  if (!all.length) return h("p.quiet", nodes.known && "Nobody holds a GPU. Jobs and pods appear here as they start.");
+  all.sort(([a, first], [b, second]) => size(second) - size(first) || byName(a, b));
+  const row = ([name, holder]) => {
+    const style = name ? (byQueue ? map.queues : map.jobs).style(name) : { "--owner": "var(--quiet)" };
+    const href = holder.queue && (byQueue ? `/queue/?q=${encodeURIComponent(name)}` : jobUrl(name));
+    return h(
+      "a.holder",
+      { key: name, style, href: href || null, tabindex: 0, title: name },
+      h("span.swatch"),
+      h("span.clipped", name || "Other pods"),
+      h("span.quiet", amounts(holder.units)),
+      meter(size(all[0][1]), [size(holder)]),
+    );
+  };
+  const rest = all.length - HOLDERS_SHOWN;
+  return [all.slice(0, HOLDERS_SHOWN).map(row), rest > 0 && h("p.quiet", `and ${number(rest)} smaller`)];
+}
+
+function states(rows) {
+  const groups = Map.groupBy(rows, (node) => nodeStates(node)[0].join());
+  return [...groups]
+    .sort()
+    .map(([state, members]) =>
+      h(
+        "div.holder",
+        { key: state },
+        pill(state.split(",")),
+        h("span"),
+        h("span.quiet", count(members.length, "node")),
+      ),
+    );
+}
+
+function key() {
+  const units = summary.rows.get("gpus") ?? {};
+  const marks = [
+    ["held", "held"],
+    ["free", "free"],
+    ["out", "out of use"],
+  ];
+  for (const unit of ["share", "slice"]) if (units[unit]) marks.push([unit, UNITS[unit]]);
+  return marks.map(([mark, meaning]) => h("span", h("i", { class: mark }), meaning));
+}
+
+function emptiness(rows) {
+  if (!nodes.known) return unknown(nodes);
+  if (!rows.length) {
+    const example = h("code", "gpucloud up --fleet demo");
+    return nothing("This cluster has no nodes", "They appear here as they join. For a simulated fleet, run ", example);
+  }
+  if (rows.some((node) => node.gpus.length)) return null;
+  return nothing(
+    "No node advertises a GPU",
+    "Install NVIDIA's device plugin or GPU Operator, and the cards appear here.",
+  );
+}
+
+function draw() {
+  const matching = matchingNodes(nodes.rows, (node) =>
+    node.gpus.map(({ held }) => held.map((each) => each.slice(0, 2))),
+  );
+  const [rows, before] = [[...nodes.rows.values()], shown];
+  const visible = matching.map(([, node]) => node);
+  shown = new Set(matching.map(([name]) => name));
+  map.show(nodes.rows);
+  if (before.symmetricDifference(shown).size) map.choose({ shows: (name) => shown.has(name) });
+  patch(byId("tiles"), tiles());
+  patch(byId("empty"), emptiness(rows));
+  patch(byId("holders-title"), colourBy() === "health" ? "Nodes by state" : "Who holds them");
+  patch(byId("holders"), colourBy() === "health" ? states(visible) : holders(visible));
+  patch(byId("key"), key());
+  table.show(matching, rows.length ? "No node matches the search." : "No nodes to list.");
+}
+
+map.spotlightFrom(byId("holders"), "a.holder");
+onFilters(() => {
+  map.choose({ colourBy: colourBy() });
+  refresh();
+});
+map.choose({ colourBy: colourBy() });
+refresh();

@@ -1,0 +1,141 @@
+// Is my run healthy?
+
+import { call, confirmAction } from "../api.js";
+import { byId, coalesced, h, patch } from "../dom.js";
+import { feed } from "../feed.js";
+import { filter, onFilters } from "../filters.js";
+import { FleetMap } from "../map/map.js";
+import { basis, facts, nodeLink, nothing, pill, unknown } from "../parts.js";
+import { LongTable } from "../table.js";
+import { capital, duration, jobSize, jobState, nodeStates, since, some } from "../words.js";
+
+const LOG_MS = 2000;
+const key = byId("page").dataset.job;
+const refresh = coalesced(draw, 100);
+const jobs = feed("jobs", key).on(refresh);
+const nodes = feed("map").on(refresh);
+const map = new FleetMap(byId("map"));
+const ranks = new LongTable(
+  byId("ranks"),
+  [
+    ["Node", (_, name) => nodeLink(name)],
+    [
+      "State",
+      (_, name) => (nodes.rows.has(name) ? h("div.pills", nodeStates(nodes.rows.get(name)).map(pill)) : "gone"),
+    ],
+    ["Domain", (_, name) => nodes.rows.get(name)?.domain],
+    ["Workers", (numbers) => some(numbers, 16), "prose"],
+  ],
+  refresh,
+);
+let [logged, loading] = ["", false];
+
+function timeline(job) {
+  const [began, now] = [Date.parse(job.createdAt), job.finishedAt ? Date.parse(job.finishedAt) : Date.now()];
+  const share = (ms) => `${Math.max(0, Math.min(100, (100 * ms) / Math.max(1000, now - began))).toFixed(2)}%`;
+  const span = (from, to, tone) =>
+    h("span", { class: tone, style: { left: share(from - began), width: share(to - from) } });
+  const took = (from, to) => duration((to - from) / 1000);
+  let free = job.attempts[0]?.epoch > 1 ? Date.parse(job.attempts[0].admittedAt) : began;
+  const rows = job.attempts.map((attempt) => {
+    const [queued, admitted] = [free, Date.parse(attempt.admittedAt)];
+    const ended = attempt.endedAt ? Date.parse(attempt.endedAt) : now;
+    const started = attempt.startedAt ? Date.parse(attempt.startedAt) : ended;
+    const tone =
+      !attempt.reason || attempt.reason === "Succeeded" ? "good" : attempt.reason === "WorkerFailed" ? "bad" : "warn";
+    const times = `waited ${took(queued, admitted)} · started in ${took(admitted, started)} · ran ${took(started, ended)}`;
+    free = ended;
+    return h(
+      "li",
+      { key: attempt.epoch },
+      h("div.toolbar", h("strong", `Epoch ${attempt.epoch} on ${attempt.where}`), h("span.quiet.end", times)),
+      h(
+        "div.track",
+        span(queued, admitted, "queued"),
+        span(admitted, started, "info"),
+        attempt.startedAt && span(started, ended, tone),
+      ),
+      attempt.reason && h("div.pills", pill([attempt.reason, tone]), h("span.quiet", attempt.message)),
+    );
+  });
+  if (!job.admitted && !job.finishedAt) {
+    const heading = h("div.toolbar", h("strong", "In the queue"), h("span.quiet.end", `for ${took(free, now)}`));
+    rows.push(h("li", { key: "queued" }, heading, h("div.track", span(free, now, "queued"))));
+  }
+  const clock = (ms) => new Date(ms).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+  const axis = h("li", h("div.axis.quiet", h("span", clock(began)), h("span", job.finishedAt ? clock(now) : "now")));
+  return h("ol.attempts", rows, axis);
+}
+
+function placement(job) {
+  const byNode = Map.groupBy(job.nodes.keys(), (rank) => job.nodes[rank]);
+  const domains = new Set([...byNode.keys()].map((name) => nodes.rows.get(name)?.domain).filter(Boolean));
+  byId("map").hidden = !byNode.size || Boolean(job.finishedAt);
+  map.show([...nodes.rows].filter(([name, node]) => byNode.has(name) || domains.has(node.domain)));
+  ranks.show([...byNode], "A job holds no node until all its workers fit.");
+}
+
+async function loadLog() {
+  const [log, job, rank] = [byId("log"), jobs.rows.get(key), Number(filter("rank"))];
+  if (!log || !job || loading || document.hidden || jobs.problem) return;
+  const state = [job.uid, job.epoch, job.phase, rank].join();
+  if (job.phase !== "Running" && state === logged) return;
+  [logged, loading] = [state, true];
+  let text = job.epoch ? "Waiting for the workers to start." : "The log begins when the job does.";
+  if (!Number.isInteger(rank) || rank < 0 || rank >= job.workers)
+    text = `Workers are numbered 0 to ${job.workers - 1}.`;
+  else if (job.phase !== "Pending" && job.epoch) {
+    text = await call(`jobs/${key}/logs?rank=${rank}`).then(
+      (answer) => answer.log,
+      (error) => `${capital(error.message)}.`,
+    );
+  }
+  loading = false;
+  const following = log.scrollTop + log.clientHeight >= log.scrollHeight - 8;
+  const selecting = !getSelection().isCollapsed && log.contains(getSelection().anchorNode);
+  if (following && !selecting) {
+    patch(log, text);
+    log.scrollTop = log.scrollHeight;
+  } else logged = "";
+}
+
+function draw() {
+  const [job, act] = [jobs.rows.get(key), byId("act")];
+  const gone = () =>
+    nothing(`There is no job ${key}`, "It was cancelled, outlived its time to live, or is yet to come.");
+  patch(byId("empty"), !job && (jobs.known ? gone() : unknown(jobs)));
+  byId("found").hidden = !job;
+  if (act) Object.assign(act, { hidden: !job, textContent: job?.finishedAt ? "Delete" : "Cancel" });
+  if (!job) return patch(byId("state"));
+
+  patch(byId("state"), pill(jobState(job)), h("span.quiet", capital(job.message)));
+  patch(byId("timeline"), timeline(job));
+  placement(job);
+  patch(
+    byId("facts"),
+    facts([
+      ["Figures", basis()],
+      ["Size", jobSize(job)],
+      ["Image", h("code", job.image)],
+      ["Queue", `${job.queue}, priority ${job.priority}`],
+      ["Placement", job.required ? `waits for one ${job.required}` : "one domain if it fits, else spread"],
+      ["Restarts", `${job.restarts} of ${job.maxRestarts} spent`],
+      ["Submitted", `${since(job.createdAt)} ago${job.submittedBy ? ` by ${job.submittedBy}` : ""}`],
+    ]),
+  );
+  if (!logged) loadLog();
+}
+
+byId("act")?.addEventListener("click", () => {
+  const { name, uid, finishedAt } = jobs.rows.get(key);
+  const title = `${finishedAt ? "Delete" : "Cancel"} ${name}`;
+  confirmAction({ title, action: "cancel", target: key, path: `jobs/${key}/cancel`, body: { uid } });
+});
+map.choose({ spotlight: (cell) => cell.owner === key });
+onFilters(() => {
+  byId("log").replaceChildren();
+  loadLog();
+});
+setInterval(loadLog, LOG_MS);
+setInterval(refresh, 1000);
+refresh();

@@ -1,0 +1,144 @@
+// What is this machine doing?
+
+import { call, confirmAction } from "../api.js";
+import { onTheme, Palette } from "../colours.js";
+import { byId, coalesced, h, patch } from "../dom.js";
+import { feed } from "../feed.js";
+import { showHeartbeat } from "../heartbeat.js";
+import { inUse } from "../listings.js";
+import { assignCells } from "../map/cells.js";
+import { facts, jobLink, meter, nothing, pill, unknown } from "../parts.js";
+import { table } from "../table.js";
+import { capital, count, nodeStates, number, shortName, since, sum, UNITS } from "../words.js";
+
+const HISTORY_MS = 10_000;
+const SHARING = {
+  physical: "whole cards",
+  "time-sliced": "time-sliced: shares add no compute and isolate nothing",
+  mps: "MPS: each share is limited, but not isolated",
+  mig: "MIG: slices are isolated in hardware",
+  vgpu: "virtual GPUs",
+  unknown: "unknown: the node has no GPU Feature Discovery labels",
+};
+
+const { name } = byId("page").dataset;
+const refresh = coalesced(draw);
+const refreshHeartbeat = coalesced(() => !byId("found").hidden && showHeartbeat(heartbeats, name));
+const nodes = feed("nodes", name).on(refresh);
+const heartbeats = feed("heartbeats", name).on(refreshHeartbeat);
+const palette = new Palette();
+const cells = new Map(); // by resource
+let [history, toldStates] = [null, ""];
+
+function resource(node, resourceName, figures) {
+  const holders = node.holders.filter((holder) => holder.resource === resourceName);
+  const byOwner = Map.groupBy(holders, (holder) => holder.job ?? holder.pod);
+  const held = [...byOwner].map(([owner, pods]) => [owner, "", sum(pods, (holder) => holder.units)]);
+  const [unit, total] = [node.units[resourceName], Math.max(figures.capacity, figures.inUse ?? 0)];
+  cells.set(resourceName, assignCells([{ unit, total, free: figures.free, held }], cells.get(resourceName), 0));
+  const [state] = nodeStates(node)[0];
+  const idle = (cell) =>
+    !cell.known ? "unknown" : cell.out ? "not allocatable" : state === "Up" ? "free" : "out of use";
+  const card = (cell) =>
+    h(
+      "div.card",
+      cell.owner ? { class: "taken", style: palette.style(cell.owner), title: cell.owner } : {},
+      h("span", capital(UNITS[unit])),
+      h("b.clipped", cell.owner ? shortName(cell.owner) : idle(cell)),
+    );
+  const caption = h("p.quiet", h("code", resourceName), ` · ${inUse(figures.inUse, total, unit)} held`);
+  return (
+    total > 0 && h("div.resource", { key: resourceName }, caption, h("div.cards", cells.get(resourceName).map(card)))
+  );
+}
+
+function holders(node) {
+  const columns = [
+    ["Pod", (holder) => [holder.pod, holder.stopping && [" ", pill(["Stopping", "warn"])]]],
+    ["Job", (holder) => (holder.job ? jobLink(holder.job) : "not a GpuJob")],
+    ["Holds", (holder) => count(holder.units, UNITS[node.units[holder.resource]]), "figure"],
+  ];
+  return (
+    node.holders.length > 0 &&
+    table(
+      columns,
+      node.holders.map((each) => [`${each.pod} ${each.resource}`, each]),
+    )
+  );
+}
+
+function machine(node) {
+  const room = ({ allocatable, inUse: held }, unit, size) => {
+    const scaled = (value) => number(value === null ? null : Math.round((10 * value) / size) / 10);
+    return [`${scaled(held)} of ${scaled(allocatable)} ${unit}`, meter(allocatable, [held])];
+  };
+  return facts([
+    ["Figures", node.simulated ? "simulated" : "measured"],
+    ["Model", node.model],
+    ["Cards", node.cards === null ? Object.keys(node.resources).length > 0 && "unknown" : number(node.cards)],
+    ["Sharing", Object.keys(node.resources).length > 0 && SHARING[node.sharing]],
+    ["Domain", node.domain && h("a", { href: `/?q=${encodeURIComponent(node.domain)}` }, node.domain)],
+    ["CPU", room(node.host.cpu, "cores requested", 1000)],
+    ["Memory", room(node.host.memory, "GiB requested", 2 ** 30)],
+    ["Pods", room(node.host.pods, "slots", 1)],
+    ["Kubelet", [node.kubelet, node.arch].filter(Boolean).join(" on ")],
+    ["Taints", node.taints.length > 0 && node.taints.map((taint) => h("code", taint))],
+  ]);
+}
+
+function events() {
+  const entry = ({ id, at, what, message, warning }) =>
+    h(
+      "li",
+      { key: id, class: warning ? "warn" : "plain" },
+      h("strong", what),
+      h("time.quiet", { datetime: at, title: new Date(at).toLocaleString() }, `${since(at)} ago`),
+      h("p.quiet", message),
+    );
+  if (!history) return h("p.quiet", "Loading…");
+  return [
+    history.problem && h("p.wrong", `${capital(history.problem)}.`),
+    history.entries.length
+      ? h("ol.events", history.entries.map(entry))
+      : !history.problem && h("p.quiet", "Cordons, and the last hour's Kubernetes Events, appear here."),
+  ];
+}
+
+async function loadHistory() {
+  if (document.hidden || !nodes.rows.has(name) || nodes.problem) return;
+  history = await call(`nodes/${name}/history`).catch((error) => ({ entries: [], problem: error.message }));
+  refresh();
+}
+
+function draw() {
+  const [node, act] = [nodes.rows.get(name), byId("act")];
+  const gone = () => nothing(`There is no node called ${name}`, "If it joins the cluster, it appears here.");
+  patch(byId("empty"), !node && (nodes.known ? gone() : unknown(nodes)));
+  byId("found").hidden = !node;
+  if (act) Object.assign(act, { hidden: !node, textContent: node?.cordoned ? "Uncordon" : "Cordon" });
+  if (!node) return patch(byId("state"));
+
+  const cordon = node.cordonReason && `Cordoned by ${node.cordonedBy || "someone"}: ${node.cordonReason}`;
+  const reasons = [capital(node.livenessReason), cordon].filter(Boolean).join(" · ");
+  patch(byId("state"), nodeStates(node).map(pill), h("span.quiet", reasons));
+  palette.keep(new Set(node.holders.map((holder) => holder.job ?? holder.pod)));
+  const resources = Object.entries(node.resources).map((entry) => resource(node, ...entry));
+  patch(byId("gpus"), resources.some(Boolean) ? resources : h("p.quiet", "This node advertises no GPU."));
+  patch(byId("holders"), holders(node));
+  patch(byId("facts"), machine(node));
+  patch(byId("history"), events());
+  if (toldStates !== nodeStates(node).join()) {
+    setTimeout(loadHistory, toldStates ? 800 : 0); // the Event is written a moment after the change
+    toldStates = nodeStates(node).join();
+    refreshHeartbeat();
+  }
+}
+
+byId("act")?.addEventListener("click", () => {
+  const action = nodes.rows.get(name).cordoned ? "uncordon" : "cordon";
+  confirmAction({ title: `${capital(action)} ${name}`, action, target: name, path: `nodes/${name}/${action}` });
+});
+onTheme(refreshHeartbeat);
+setInterval(loadHistory, HISTORY_MS);
+setInterval(refresh, 1000);
+refresh();

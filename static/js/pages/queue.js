@@ -1,0 +1,141 @@
+// What waits, and why?
+
+import { byId, calm, coalesced, h, patch } from "../dom.js";
+import { feed } from "../feed.js";
+import { filter, onFilters } from "../filters.js";
+import { around, FLIGHT_MS, fly } from "../flight.js";
+import { JOB_COLUMNS, matchingJobs } from "../listings.js";
+import { holdings } from "../map/holdings.js";
+import { FleetMap } from "../map/map.js";
+import { basis, jobUrl, nothing, unknown } from "../parts.js";
+import { LongTable } from "../table.js";
+import { amounts, byName, capital, jobSize, number, shortName, since } from "../words.js";
+
+const [WAITING_SHOWN, ADMITTED_SHOWN, PIPS_SHOWN, FLIGHTS_AT_ONCE] = [6, 24, 12, 6];
+// Admission often takes less than a frame. A gang stands in its lane this long, so that the eye can follow it out.
+const LINGER_MS = 700;
+const JUST_NOW_MS = 15_000;
+
+const refresh = coalesced(draw, 100);
+const [jobs, queues, nodes, summary] = ["jobs", "queues", "map", "summary"].map((name) => feed(name).on(refresh));
+const map = new FleetMap(byId("map"));
+const table = new LongTable(byId("table"), JOB_COLUMNS, refresh);
+const mine = filter("job");
+const leaving = new Map(); // key -> when its flight begins
+const lanesSeen = new Set(); // a lane stays once it has been shown, so that the others keep their places
+let last = null; // key -> the row at the last draw
+
+const placed = (job) => Boolean(job?.admitted && !job.finishedAt);
+const element = (key) => byId("lanes").querySelector(`a[data-key="${CSS.escape(key)}"]`);
+const attributes = (key) => ({ key, href: jobUrl(key), style: map.jobs.style(key), class: key === mine && "mine" });
+
+function gang(key) {
+  const job = jobs.rows.get(key);
+  const pips = Array.from({ length: Math.min(job.workers, PIPS_SHOWN) }, () => h("span.swatch"));
+  const waited = since(job.attempts.at(-1)?.endedAt ?? job.createdAt);
+  return h(
+    "a.gang",
+    attributes(key),
+    h("strong.clipped", { title: key }, job.name, job.priority !== 0 && h("span.quiet", ` priority ${job.priority}`)),
+    h("span.pips", jobSize(job), pips),
+    h("small.quiet", capital(job.message || "not looked at yet"), !job.admitted && ` · ${waited}`),
+  );
+}
+
+function chip(key) {
+  return h("a.chip", { ...attributes(key), title: key }, h("span.swatch"), h("span.clipped", shortName(key)));
+}
+
+/** The first few, and always the job that this page was opened for. */
+function few(keys, most, show) {
+  const shown = keys.filter((key, index) => index < most || key === mine || leaving.has(key));
+  return [
+    shown.map(show),
+    keys.length > shown.length && h("span.quiet", `and ${number(keys.length - shown.length)} more`),
+  ];
+}
+
+function lane(name, members, held) {
+  const order = queues.rows.get(name);
+  const place = new Map([...(order?.waiting ?? []), ...(order?.admitted ?? [])].map((key, index) => [key, index]));
+  const keys = members.map(([key]) => key);
+  const running = keys.filter((key) => placed(jobs.rows.get(key)) && !leaving.has(key)).sort(byName);
+  const rank = (key) => (leaving.has(key) ? -1 : (place.get(key) ?? place.size));
+  const waiting = [...new Set(keys).difference(new Set(running))].sort((a, b) => rank(a) - rank(b));
+  return h(
+    "section.panel.lane",
+    { key: name },
+    h("header", h("h2.clipped", name), h("span.quiet", `holds ${amounts(held?.units ?? {}) || "nothing"} · no limit`)),
+    h("div.line", waiting.length ? few(waiting, WAITING_SHOWN, gang) : h("small.quiet", "Nothing waits.")),
+    running.length > 0 && h("div.chips", few(running, ADMITTED_SHOWN, chip)),
+  );
+}
+
+function lanes() {
+  if (summary.rows.get("cluster")?.installed === false) {
+    return nothing("This cluster has no GpuJob resource", "Start with ", h("code", "--install"), " to run jobs here.");
+  }
+  const active = Map.groupBy(
+    [...jobs.rows].filter(([, job]) => !job.finishedAt),
+    ([, job]) => job.queue,
+  );
+  for (const name of active.keys()) lanesSeen.add(name);
+  if (!lanesSeen.size) {
+    const command = h("code", "gpuctl submit train --image IMAGE --workers 5");
+    return nothing("Nothing waits or runs", "Use Submit a job above, or ", command);
+  }
+  const held = holdings(nodes.rows.values(), (_, queue) => queue);
+  return [...lanesSeen].sort(byName).map((name) => lane(name, active.get(name) ?? [], held.get(name)));
+}
+
+/** Notes the gangs that were admitted since the last draw, and returns those that were taken down, with their nodes. */
+function movements(now) {
+  const returning = [];
+  for (const [key, job] of jobs.rows) {
+    const before = last?.get(key);
+    // The submit form leads here, and its job has usually been admitted before this page has loaded.
+    const news = last || (key === mine && Date.now() - Date.parse(job.attempts.at(-1)?.admittedAt) < JUST_NOW_MS);
+    if (placed(job) && news && !(placed(before) && before.epoch === job.epoch) && leaving.size < FLIGHTS_AT_ONCE) {
+      const start = before && !placed(before) ? now : now + LINGER_MS;
+      leaving.set(key, start);
+      map.holdBack(key, start + FLIGHT_MS);
+      setTimeout(refresh, start - now);
+    } else if (placed(before) && !job.admitted && !job.finishedAt) returning.push([key, before.nodes]);
+  }
+  return returning.slice(0, FLIGHTS_AT_ONCE);
+}
+
+function launch(key, nodeNames, outward) {
+  const [block, fleet] = [
+    element(key)?.getBoundingClientRect(),
+    around([...new Set(nodeNames)].map((n) => map.boxOf(n))),
+  ];
+  if (block && fleet) fly(shortName(key), map.jobs.style(key), ...(outward ? [block, fleet] : [fleet, block]));
+}
+
+function draw() {
+  const [now, ready] = [performance.now(), jobs.known && nodes.known];
+  if (!ready) return patch(byId("lanes"), unknown(jobs.known ? nodes : jobs));
+  const returning = calm() ? [] : movements(now);
+  last = new Map(jobs.rows);
+  map.show(nodes.rows);
+  for (const [key, start] of leaving) {
+    if (start > now) continue;
+    leaving.delete(key);
+    if (placed(jobs.rows.get(key))) launch(key, jobs.rows.get(key).nodes, true);
+  }
+  const owners = holdings(nodes.rows.values(), (owner) => owner).keys();
+  map.jobs.keep(new Set([...owners, ...[...jobs.rows].filter(([, job]) => !job.finishedAt).map(([key]) => key)]));
+  patch(byId("lanes"), lanes());
+  for (const [key, from] of returning) launch(key, from, false);
+
+  const totals = Object.entries(summary.rows.get("jobs") ?? {}).filter(([, jobCount]) => jobCount);
+  const counted = totals.map(([state, jobCount]) => `${number(jobCount)} ${state}`).join(" · ");
+  patch(byId("totals"), counted && [counted, " ", h("span.basis", basis())]);
+  table.show(matchingJobs(jobs.rows), jobs.rows.size ? "No job matches the search." : "No jobs to list.");
+}
+
+map.spotlightFrom(byId("lanes"), ".chip");
+onFilters(refresh);
+setInterval(refresh, 1000);
+refresh();

@@ -1,0 +1,66 @@
+// The bar and the notices: whether the page is live, whose cluster it shows, and what is missing there.
+
+import { byId, coalesced, h, patch } from "./dom.js";
+import { feed, feeds } from "./feed.js";
+import { basis, fade, pill } from "./parts.js";
+import { capital, duration } from "./words.js";
+
+const LEADERLESS_MS = 10_000; // a failover takes less
+const refresh = coalesced(draw);
+const summary = feed("summary").on(refresh);
+let ledAt = performance.now();
+
+const notice = (key, tone, lead, ...text) => h("p", { key, class: tone }, h("strong", lead), text);
+
+function clusterNotices(cluster) {
+  if (cluster.leader || cluster.ownership !== "ours") ledAt = performance.now();
+  const unwatched = Object.entries(cluster.problems).map(([name, problem]) => `${name}: ${problem}`);
+  return [
+    cluster.ownership === "foreign" &&
+      notice("foreign", "info", "Watching only.", "Another gpucloud installation manages this cluster."),
+    cluster.ownership === "none" &&
+      notice(
+        "none",
+        "info",
+        "Not installed.",
+        "This cluster lacks the GpuJob resource or the namespace gpucloud-system, so no job can run. Add ",
+        h("code", "--install"),
+        " to ",
+        h("code", "gpucloud up"),
+        " to create them.",
+      ),
+    cluster.frozen &&
+      notice("frozen", "bad", "Liveness is frozen.", "Too many nodes fell silent at once, so none is declared Dead."),
+    performance.now() - ledAt > LEADERLESS_MS &&
+      notice("leader", "bad", "No worker leads.", "Jobs will not start. The Controllers page says why."),
+    cluster.settled && unwatched.length > 0 && notice("unwatched", "warn", "Not watched.", unwatched.join("; ")),
+  ];
+}
+
+function draw() {
+  const stale = [...feeds.values()].find((each) => each.problem && each.name !== "heartbeats");
+  const age = stale?.ageSeconds == null ? null : duration(stale.ageSeconds);
+  const cluster = summary.rows.get("cluster");
+  document.body.toggleAttribute("data-stale", Boolean(stale));
+  const live = summary.connected ? ["Live", "good"] : ["Connecting", "plain"];
+  patch(
+    byId("standing"),
+    cluster?.simulatedNodes > 0 && pill([basis() === "simulated" ? "Simulated machines" : "Partly simulated", "info"]),
+    cluster && !cluster.simulatedNodes && h("span.quiet", { title: cluster.server }, cluster.context),
+    pill(stale ? [age ? `Stale for ${age}` : "No data", "bad"] : live),
+  );
+  const notices = stale
+    ? notice("stale", "bad", age ? "Out of date." : "No data.", `${capital(stale.problem)}. Trying again by itself.`)
+    : cluster && clusterNotices(cluster);
+  patch(byId("notices"), notices);
+}
+
+byId("theme").addEventListener("click", () => {
+  const root = document.documentElement;
+  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  root.dataset.theme = dark ? "light" : "dark";
+  localStorage.setItem("theme", root.dataset.theme);
+});
+for (const message of document.querySelectorAll(".toast.success")) fade(message);
+setInterval(refresh, 1000);
+refresh();

@@ -1,0 +1,48 @@
+// Figures and states as people read them.
+
+export const number = (value) => (value == null ? "unknown" : value.toLocaleString("en-US"));
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
+export const shortName = (key) => key.slice(key.indexOf("/") + 1);
+export const byName = new Intl.Collator("en", { numeric: true }).compare;
+export const since = (stamp) => duration((Date.now() - Date.parse(stamp)) / 1000);
+
+export const UNITS = { card: "card", share: "share", slice: "MIG slice", vgpu: "vGPU", unknown: "GPU" };
+
+/** {card: 8, share: 2} as "8 cards, 2 shares": different units are never added. */
+export function amounts(byUnit) {
+  const present = Object.keys(UNITS).filter((unit) => byUnit[unit]);
+  return present.map((unit) => count(byUnit[unit], UNITS[unit])).join(", ");
+}
+
+export function some(items, most = 3) {
+  return items.slice(0, most).join(", ") + (items.length > most ? ` and ${number(items.length - most)} more` : "");
+}
+
+export function duration(seconds) {
+  const whole = Math.max(0, Math.floor(seconds));
+  if (whole < 60) return `${whole} s`;
+  if (whole < 3600) return `${Math.floor(whole / 60)} min ${whole % 60} s`;
+  if (whole < 86400) return `${Math.floor(whole / 3600)} h ${Math.floor((whole % 3600) / 60)} min`;
+  return `${Math.floor(whole / 86400)} d ${Math.floor((whole % 86400) / 3600)} h`;
+}
+
+/** A node's states as [word, tone], the gravest first. */
+export function nodeStates(node) {
+  const tone = { Up: "good", Suspect: "warn", Dead: "bad", Unknown: "plain" }[node.liveness];
+  const liveness = node.liveness === "Up" && !node.ready ? ["Not ready", "warn"] : [node.liveness, tone];
+  if (!node.cordoned) return [liveness];
+  return liveness[0] === "Up" ? [["Cordoned", "info"], liveness] : [liveness, ["Cordoned", "info"]];
+}
+
+export function jobState(job) {
+  if (job.phase === "Pending") return job.admitted ? ["Starting", "info"] : ["Waiting", "warn"];
+  return [job.phase, { Running: "good", Succeeded: "plain", Failed: "bad" }[job.phase]];
+}
+
+export function jobSize(job) {
+  const other = Object.entries(job.otherGpus).map(([name, units]) => `${units} ${shortName(name)}`);
+  const each = [job.gpus || !other.length ? count(job.gpus, "GPU") : "", ...other].filter(Boolean).join(" + ");
+  return job.workers > 1 ? `${number(job.workers)} × ${each}` : each;
+}
