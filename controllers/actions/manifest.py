@@ -31,7 +31,7 @@ class _Loader(yaml.SafeLoader):
 
 # kubectl reads 2026-01-31 and a lone = as text.
 for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: loader.construct_scalar(node))
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
 def parse_manifest(source: str | bytes) -> Any:
