@@ -31,11 +31,11 @@ api = NinjaAPI(title="gpucloud", version="1", auth=[Bearer(), SessionAuth()], do
 
 
 class Why(Schema):
-    reason: str = Field("", max_length=REASON_LENGTH)
+    reason: str = Field(default="", max_length=REASON_LENGTH)
 
 
 class Cancellation(Why):
-    uid: str = Field("", description="Refuse if the job of that name is no longer this one.")
+    uid: str = Field(default="", description="Refuse if the job of that name is no longer this one.")
 
 
 class Result(Schema):

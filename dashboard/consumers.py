@@ -1,6 +1,7 @@
 """The websockets under /ws/v1/. A socket is open only for as long as its session or token is good."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -20,8 +21,10 @@ from dashboard.access import find_token
 from dashboard.feeds.bus import FEEDS
 from dashboard.feeds.mirror import Subscription
 
+log = logging.getLogger(__name__)
+
 RECHECK_SECONDS = 3.0
-SIGNED_OUT, NOT_UNDERSTOOD = 4401, 4400
+NOT_UNDERSTOOD, SIGNED_OUT, FAILED = 4400, 4401, 4500
 
 
 class _Ack(msgspec.Struct):
@@ -57,7 +60,11 @@ class FeedConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
             return
         await self.accept()
         outbox: asyncio.Queue[str] = asyncio.Queue()
-        post = partial(asyncio.get_running_loop().call_soon_threadsafe, outbox.put_nowait)
+        loop = asyncio.get_running_loop()
+
+        def post(text: str) -> None:
+            loop.call_soon_threadsafe(outbox.put_nowait, text)
+
         self.subscription = connections.hub().subscribe(feed, query.get("key", [""])[0], post)
         self.tasks = (asyncio.create_task(self._deliver(outbox)), asyncio.create_task(self._guard(allowed)))
 
@@ -84,8 +91,13 @@ class FeedConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
             task.cancel()
 
     async def _deliver(self, outbox: asyncio.Queue[str]) -> None:
-        while True:
-            await self.send(text_data=await outbox.get())
+        try:
+            while True:
+                await self.send(text_data=await outbox.get())
+        except Exception as error:  # left open, the socket would look like a quiet cluster
+            log.warning("cannot send on %s: %s", self.scope["path"], error)
+            await self.close(FAILED, "cannot send")
+            self._leave()
 
     async def _guard(self, allowed: Callable[[], Any]) -> None:
         try:
@@ -95,7 +107,7 @@ class FeedConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
                     await self.close(SIGNED_OUT, "signed out")
                     break
         except Exception:  # a check that cannot be made has not passed
-            await self.close(4500, "cannot check the login")
+            await self.close(FAILED, "cannot check the login")
         self._leave()
 
 

@@ -36,7 +36,9 @@ from controllers.words import count
 from dashboard import accounts, connections
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-SOCKET_MESSAGE_BYTES = 4096  # a client sends only acknowledgements
+# Daphne holds our own messages to the first limit too, and at its default of 1 MiB drops a large fleet's snapshot.
+# The second binds only clients, which send nothing but acknowledgements.
+SOCKET_MESSAGE_BYTES, SOCKET_FRAME_BYTES = 64 * 2**20, 4096
 NOTES = {
     Ownership.NONE: "gpucloud is not installed in this cluster, so it cannot run jobs; add --install for that.",
     Ownership.FOREIGN: "Another gpucloud installation manages this cluster, so this console only watches it.",
@@ -191,7 +193,7 @@ def _web(environment: dict[str, str], port: int) -> Service:
         "--verbosity=0",  # an access log would hold login links
         "--websocket_timeout=-1",  # by default every socket is closed after a day
         f"--websocket-max-message-size={SOCKET_MESSAGE_BYTES}",
-        f"--websocket-max-frame-size={SOCKET_MESSAGE_BYTES}",
+        f"--websocket-max-frame-size={SOCKET_FRAME_BYTES}",
         "dashboard.asgi:application",
     ]
     return Service("web", argv, lambda: is_listening(port), environment, stop_seconds=2)

@@ -16,7 +16,8 @@ from dashboard.admin.cluster import ModelAdmin
 from dashboard.models import Access, AuditEntry, Token
 
 if TYPE_CHECKING:
-    Inline, BaseUserAdmin = admin.StackedInline[Access, User], auth_admin.UserAdmin[User]
+    Inline = admin.StackedInline[Access, User]
+    BaseUserAdmin = auth_admin.UserAdmin[User]
 else:
     Inline, BaseUserAdmin = admin.StackedInline, auth_admin.UserAdmin
 
@@ -50,7 +51,7 @@ class TokenAdmin(ModelAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Token]:
         tokens = Token.objects.select_related("user")
-        return tokens if request.user.is_superuser else tokens.filter(user__pk=request.user.pk)
+        return tokens if request.user.is_superuser else tokens.filter(user__username=request.user.get_username())
 
     def has_module_permission(self, request: HttpRequest) -> bool:
         return True
@@ -79,7 +80,19 @@ class AuditAdmin(ModelAdmin):
     list_display = ["at", "who", "action", "target", "result", "reason"]
     list_filter = ["action", "result"]
     search_fields = ["who", "target", "reason"]
-    fields = [*list_display, "message", "via", "cluster", "state_before", "state_after"]
+    fields = [
+        "at",
+        "who",
+        "action",
+        "target",
+        "result",
+        "reason",
+        "message",
+        "via",
+        "cluster",
+        "state_before",
+        "state_after",
+    ]
 
     def has_view_permission(self, request: HttpRequest, obj: object = None) -> bool:
         return rights_of(request.user).operates  # a job's spec can hold secrets

@@ -79,6 +79,8 @@ class View:
 class Subscription:
     def __init__(self, view: View, send: Callable[[str], object]) -> None:
         self._view, self._send = view, send
+        self._unacknowledged: deque[tuple[int, int]] = deque()  # the number and size of each delta
+        self._paused, self._seq, self._bytes = False, 0, 0
         view.subscriptions.add(self)
         view.mirror.views[view.key] = view
         self._restart()
@@ -112,5 +114,5 @@ class Subscription:
 
     def _restart(self) -> None:
         self._paused, self._seq, self._bytes = False, self._view.seq, 0
-        self._unacknowledged: deque[tuple[int, int]] = deque()
+        self._unacknowledged.clear()
         self._send(self._view.snapshot())

@@ -97,7 +97,7 @@ class Tables:
             self._refresh_node(name)
         for key in jobs:
             job = cluster.jobs.store.get(key)
-            self.tables["jobs"].put(key, job and rows.job_row(job))
+            self.tables["jobs"].put(key, rows.job_row(job) if job else None)
 
         self._totals_due |= bool(nodes or jobs)
         if self._totals_due and now - self._totals_at >= TOTALS_SECONDS:
@@ -120,7 +120,7 @@ class Tables:
             self._map[name] = rows.map_row(usage, verdict)
             if rows.is_simulated(usage):
                 self._simulated.add(name)
-        self.tables["nodes"].put(name, usage and rows.node_row(usage, verdict))
+        self.tables["nodes"].put(name, rows.node_row(usage, verdict) if usage else None)
         self.tables["map"].put(name, self._map.get(name))
 
     def _cluster_row(self) -> Row:

@@ -32,9 +32,11 @@ export const JOB_COLUMNS = [
   ["Now", (job) => job.message || some(job.nodes), "prose"],
 ];
 
-/** By name, the one order in which no update moves a row. */
+/** Newest first, an order in which no update makes two rows change places. */
 export function matchingJobs(rows) {
   const matches = search();
   const texts = (key, job) => [key, job.queue, job.submittedBy, job.phase, jobState(job)[0]];
-  return [...rows].filter(([key, job]) => matches(() => texts(key, job))).sort(([a], [b]) => byName(a, b));
+  return [...rows]
+    .filter(([key, job]) => matches(() => texts(key, job)))
+    .sort(([a, first], [b, second]) => second.createdAt.localeCompare(first.createdAt) || byName(a, b));
 }

@@ -42,7 +42,7 @@ function draw() {
   const age = stale?.ageSeconds == null ? null : duration(stale.ageSeconds);
   const cluster = summary.rows.get("cluster");
   document.body.toggleAttribute("data-stale", Boolean(stale));
-  const live = summary.connected ? ["Live", "good"] : ["Connecting", "plain"];
+  const live = [...feeds.values()].every((each) => each.connected) ? ["Live", "good"] : ["Connecting", "plain"];
   patch(
     byId("standing"),
     cluster?.simulatedNodes > 0 && pill([basis() === "simulated" ? "Simulated machines" : "Partly simulated", "info"]),

@@ -3,13 +3,14 @@
 const SCALES = [
   { most: 24, cell: [104, 62], gap: 5, pad: 8, label: 22, foot: 18, across: 4, font: 13, least: 0, tall: 400 },
   { most: 100, cell: [34, 34], gap: 4, pad: 7, label: 20, foot: 0, across: 8, font: 12, least: 104, tall: 560 },
-  { most: 330, cell: [23, 23], gap: 3, pad: 6, label: 17, foot: 0, across: 8, font: 11, least: 58, tall: 520 },
+  { most: 330, cell: [23, 23], gap: 3, pad: 6, label: 17, foot: 0, across: 8, font: 11, least: 51, tall: 520 },
   { most: 720, cell: [17, 17], gap: 2, pad: 5, label: 16, foot: 0, across: 8, font: 10, least: 54, tall: 460 },
   { most: 2200, cell: [11, 11], gap: 2, pad: 3, label: 0, foot: 0, across: 8, least: 0, tall: 400 },
   { most: 9000, cell: [7, 7], gap: 1, pad: 2, label: 0, foot: 0, across: 4, least: 0, tall: 330 },
   { most: Infinity, cell: [3, 3], gap: 1, pad: 1, label: 0, foot: 0, across: 4, least: 0, tall: 44 },
 ];
 const USUAL_WIDTH = 1060;
+const MOST_STRETCH = 1.7;
 const ONE_ROW = 660; // a domain that fits in this width is not wrapped
 
 export function scaleFor(cells, width) {
@@ -41,7 +42,32 @@ export function arrange(tiles, scale, room) {
   return { width, height };
 }
 
-export function cellBox(tile, index, { cell, gap, pad, label }) {
+/** For each panel, the factor that widens it so that its row of panels ends at the edge. */
+export function justify(widths, room, margin) {
+  const rows = [[]];
+  const taken = (row) => row.reduce((total, width) => total + width + margin, 0);
+  for (const width of widths) {
+    if (rows.at(-1).length && taken([...rows.at(-1), width]) > room) rows.push([]);
+    rows.at(-1).push(width);
+  }
+  let most = MOST_STRETCH;
+  return rows.flatMap((row) => {
+    const margins = row.length * margin;
+    most = Math.max(1, Math.min(most, (room - margins) / (taken(row) - margins))); // a short last row matches the rest
+    return row.map(() => most);
+  });
+}
+
+export function stretch(tiles, factor, { cell, gap, pad }) {
+  for (const tile of tiles) {
+    Object.assign(tile, { x: Math.floor(tile.x * factor), w: Math.floor(tile.w * factor) });
+    const fits = Math.floor((tile.w - 2 * pad + gap) / tile.across - gap);
+    tile.cellWidth = Math.min(fits, factor === 1 ? cell[0] : Math.ceil((cell[0] + gap) * factor));
+  }
+}
+
+export function cellBox(tile, index, { cell: [, height], gap, pad, label }) {
+  const cell = [tile.cellWidth, height];
   const [column, row] = [index % tile.across, Math.floor(index / tile.across)];
   return [tile.x + pad + column * (cell[0] + gap), tile.y + pad + label + row * (cell[1] + gap), ...cell];
 }

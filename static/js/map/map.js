@@ -4,11 +4,11 @@ import { colour, onTheme, Palette } from "../colours.js";
 import { calm, h, patch } from "../dom.js";
 import { byName, nodeStates, number, sum } from "../words.js";
 import { assignCells } from "./cells.js";
-import { arrange, scaleFor } from "./layout.js";
+import { arrange, justify, scaleFor, stretch } from "./layout.js";
 import { paintTile } from "./paint.js";
 import { Pointer } from "./pointer.js";
 
-const PANEL_PADDING = 18;
+const [PANEL_PADDING, PANEL_GAP] = [18, 10]; // as in map.css
 const groupOf = (node) => node.domain || (node.model ? `${node.model}, no domain` : "No domain");
 
 export class FleetMap {
@@ -116,8 +116,16 @@ export class FleetMap {
     this.#scale = scaleFor(size(tiles), this.#width);
     const groups = [...Map.groupBy(tiles, (tile) => groupOf(tile.node))];
     groups.sort(([a, first], [b, second]) => second.length - first.length || byName(a, b));
-    this.#domains = groups.map(([name, members]) => {
-      const { width, height } = arrange(members, this.#scale, this.#width - PANEL_PADDING);
+    const sizes = groups.map(([, members]) => arrange(members, this.#scale, this.#width - PANEL_PADDING));
+    const factors = justify(
+      sizes.map(({ width }) => width),
+      this.#width + PANEL_GAP - 1,
+      PANEL_PADDING + PANEL_GAP,
+    );
+    this.#domains = groups.map(([name, members], index) => {
+      const factor = this.#scale.label ? factors[index] : 1;
+      const [width, height] = [Math.floor(sizes[index].width * factor), sizes[index].height];
+      stretch(members, factor, this.#scale);
       const pixels = { width: Math.ceil(width * devicePixelRatio), height: Math.ceil(height * devicePixelRatio) };
       const canvas = h("canvas", { ...pixels, style: { width: `${width}px`, height: `${height}px` } });
       const tally = h("span.quiet");

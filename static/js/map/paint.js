@@ -2,6 +2,7 @@
 
 import { colour } from "../colours.js";
 import { nodeStates, shortName } from "../words.js";
+import { ownersOf } from "./holdings.js";
 import { cellBox } from "./layout.js";
 
 export const CHANGE_MS = 450;
@@ -25,11 +26,10 @@ export function paintTile(context, tile, look) {
     fill(context, box, scale.label ? 7 : 1, ink);
     context.globalAlpha = strength;
   }
-  if (scale.label) caption(context, tile, word, ink, scale);
+  if (scale.label) caption(context, tile, word, ink, look);
   let moving = ripple < 1;
   tile.cells.forEach((cell, index) => {
-    const first = cell.owner !== tile.cells[index - 1]?.owner;
-    moving = paintCell(context, cell, cellBox(tile, index, scale), { ...look, strength, ink, first }) || moving;
+    moving = paintCell(context, cell, cellBox(tile, index, scale), { ...look, strength, ink }) || moving;
   });
   context.globalAlpha = strength;
   if (word !== "Up") outline(context, box, scale.label ? 7 : 1, ink, tone === "warn" ? [4, 3] : []);
@@ -56,14 +56,13 @@ function paintCell(context, cell, box, look) {
     context.fill();
   }
   const [x, y, w, h] = box;
-  const named = cell.owner ? progress === 1 && (look.first || scale.foot) : scale.foot || !cell.known;
-  if (named && w >= 17) {
-    const idle = cell.known ? (cell.out ? "" : "free") : "?";
-    const name = cell.owner ? shortName(cell.owner) : idle;
-    context.font = `${cell.owner ? 600 : 400} ${scale.foot ? 12 : scale.font - 1}px ${FONT}`;
+  const idle = cell.known ? (cell.out || !scale.foot ? "" : "free") : "?";
+  const text = cell.owner ? scale.foot && progress === 1 && shortName(cell.owner) : idle;
+  if (text && scale.label) {
+    context.font = `${cell.owner ? 600 : 400} 12px ${FONT}`;
     context.textAlign = "center";
     context.fillStyle = colour(cell.owner ? "on-cell" : "quiet");
-    context.fillText(scale.foot ? fitted(context, name, w - 10) : name.slice(0, 2), x + w / 2, y + h / 2 + 0.5);
+    context.fillText(fitted(context, text, w - 10), x + w / 2, y + h / 2 + 0.5);
   }
   return progress < 1;
 }
@@ -110,28 +109,26 @@ function trace(context, unit, [left, top, width, height], size) {
   else context.roundRect(x, y, w, h, unit === "share" ? h / 2 : Math.min(6, h / 5));
 }
 
-function caption(context, tile, word, ink, { pad, label, foot, font }) {
-  const [left, width, middle] = [tile.x + pad, tile.w - 2 * pad, tile.y + pad + label / 2 - 2];
-  let room = width;
-  context.textAlign = "left";
-  if (foot) {
-    context.font = `${word === "Up" ? 400 : 620} 11px ${FONT}`;
-    context.fillStyle = word === "Up" ? colour("quiet") : ink;
-    const text = word === "Up" ? tile.node.model.replaceAll("-", " ") || word : word;
-    context.fillText(fitted(context, text, width), left, tile.y + tile.h - pad - 5);
-  } else if (word !== "Up") {
-    context.font = `620 ${font}px ${FONT}`;
-    context.fillStyle = ink;
-    const needed = context.measureText(word).width;
-    // Beside the name if both fit, and else beside the cells of a node with few.
-    const wide = width > needed + 44;
-    const text = wide ? word : word.slice(0, 4);
-    context.fillText(text, left + width - context.measureText(text).width, wide ? middle : tile.y + tile.h - pad - 8);
-    if (wide) room -= needed + 6;
-  }
-  context.font = `${foot ? 600 : 480} ${font}px ${FONT}`;
-  context.fillStyle = colour(foot ? "ink" : "quiet");
-  context.fillText(fitted(context, tile.name, room), left, middle);
+/** The node's name, and its state or else who holds it. */
+function caption(context, tile, word, ink, { scale: { pad, label, foot, font }, heldBack, now }) {
+  const [left, width, top] = [tile.x + pad, tile.w - 2 * pad, tile.y + pad + label / 2 - 2];
+  const write = (text, weight, style, align, y, room) => {
+    Object.assign(context, { font: `${weight} ${font}px ${FONT}`, fillStyle: style, textAlign: align });
+    const shown = fitted(context, text, room);
+    context.fillText(shown, align === "left" ? left : left + width, y);
+    return context.measureText(shown).width;
+  };
+  const [up, bottom] = [word === "Up", tile.y + tile.h - pad];
+  const room =
+    width -
+    8 -
+    write(tile.name, foot ? 600 : 520, colour("ink"), "left", top, width * (foot || width < 110 ? 1 : 0.56));
+  const [weight, style] = up ? [400, colour("quiet")] : [620, ink];
+  const owners = ownersOf(tile.node).filter((owner) => !(heldBack.get(owner) > now));
+  const holders = owners.length > 1 ? `${owners.length} holders` : shortName(owners[0] ?? "");
+  if (foot) write(up ? tile.node.model.replaceAll("-", " ") : word, weight, style, "left", bottom - 5, width);
+  else if (width >= 110) write(up ? holders : word, weight, style, "right", top, room);
+  else if (!up && tile.cells.length === 1) write(word.slice(0, 4), weight, style, "right", bottom - 8, width);
 }
 
 /** Names in a fleet differ at the end, so it is the middle that gives way. */

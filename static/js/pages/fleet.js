@@ -10,7 +10,7 @@ import { basis, jobUrl, meter, nothing, pill, unknown } from "../parts.js";
 import { LongTable } from "../table.js";
 import { amounts, byName, capital, count, nodeStates, number, some, UNITS } from "../words.js";
 
-const HOLDERS_SHOWN = 14;
+const HOLDERS_SHOWN = 12;
 const refresh = coalesced(draw, 200);
 const nodes = feed("map").on(refresh);
 const summary = feed("summary").on(refresh);
@@ -87,7 +87,7 @@ function holders(rows) {
     );
   };
   const rest = all.length - HOLDERS_SHOWN;
-  return [all.slice(0, HOLDERS_SHOWN).map(row), rest > 0 && h("p.quiet", `and ${number(rest)} smaller`)];
+  return [all.slice(0, HOLDERS_SHOWN).map(row), rest > 0 && h("small.quiet", `and ${number(rest)} smaller`)];
 }
 
 function states(rows) {

@@ -21,7 +21,8 @@ const ranks = new LongTable(
     ["Node", (_, name) => nodeLink(name)],
     [
       "State",
-      (_, name) => (nodes.rows.has(name) ? h("div.pills", nodeStates(nodes.rows.get(name)).map(pill)) : "gone"),
+      (_, name) =>
+        nodes.rows.has(name) ? h("div.pills", nodeStates(nodes.rows.get(name)).map(pill)) : nodes.known && "gone",
     ],
     ["Domain", (_, name) => nodes.rows.get(name)?.domain],
     ["Workers", (numbers) => some(numbers, 16), "prose"],
