@@ -30,7 +30,7 @@ function silence(lease, rule) {
       "div.toolbar",
       h(
         "span",
-        `${capital(source)} ${heard ? "last heard" : "not heard since we began to watch,"} ${seconds.toFixed(1)} s ago`,
+        `${capital(source)} ${heard ? "last heard" : "not heard in the"} ${seconds.toFixed(1)} s${heard ? " ago" : " that we have watched"}`,
       ),
       h("span.quiet.end", limits),
     ),

@@ -43,31 +43,34 @@ export function arrange(tiles, scale, room) {
 }
 
 /** For each panel, the factor that widens it so that its row of panels ends at the edge. */
-export function justify(widths, room, margin) {
+export function justify(sizes, room, margin) {
   const rows = [[]];
-  const taken = (row) => row.reduce((total, width) => total + width + margin, 0);
-  for (const width of widths) {
-    if (rows.at(-1).length && taken([...rows.at(-1), width]) > room) rows.push([]);
-    rows.at(-1).push(width);
+  const taken = (row) => row.reduce((total, { width }) => total + width + margin, 0);
+  for (const size of sizes) {
+    const row = rows.at(-1);
+    // A low panel beside tall ones would be mostly empty, so it starts a row if they can be stretched over its place.
+    const low = size.height < row[0]?.height / 3 && taken(row) * MOST_STRETCH > room;
+    if (row.length && (low || taken([...row, size]) > room)) rows.push([]);
+    rows.at(-1).push(size);
   }
-  let most = MOST_STRETCH;
+  let factor = MOST_STRETCH;
   return rows.flatMap((row) => {
     const margins = row.length * margin;
-    most = Math.max(1, Math.min(most, (room - margins) / (taken(row) - margins))); // a short last row matches the rest
-    return row.map(() => most);
+    const most = row === rows.at(-1) ? factor : MOST_STRETCH; // a short last row matches the one above
+    factor = Math.max(1, Math.min(most, (room - margins) / (taken(row) - margins)));
+    return row.map(() => factor);
   });
 }
 
-export function stretch(tiles, factor, { cell, gap, pad }) {
+export function stretch(tiles, factor, { gap, pad }) {
   for (const tile of tiles) {
     Object.assign(tile, { x: Math.floor(tile.x * factor), w: Math.floor(tile.w * factor) });
-    const fits = Math.floor((tile.w - 2 * pad + gap) / tile.across - gap);
-    tile.cellWidth = Math.min(fits, factor === 1 ? cell[0] : Math.ceil((cell[0] + gap) * factor));
+    tile.pitch = (tile.w - 2 * pad + gap) / tile.across;
   }
 }
 
 export function cellBox(tile, index, { cell: [, height], gap, pad, label }) {
-  const cell = [tile.cellWidth, height];
   const [column, row] = [index % tile.across, Math.floor(index / tile.across)];
-  return [tile.x + pad + column * (cell[0] + gap), tile.y + pad + label + row * (cell[1] + gap), ...cell];
+  const [left, next] = [column, column + 1].map((edge) => Math.round(edge * tile.pitch));
+  return [tile.x + pad + left, tile.y + pad + label + row * (height + gap), next - left - gap, height];
 }

@@ -118,8 +118,8 @@ export class FleetMap {
     groups.sort(([a, first], [b, second]) => second.length - first.length || byName(a, b));
     const sizes = groups.map(([, members]) => arrange(members, this.#scale, this.#width - PANEL_PADDING));
     const factors = justify(
-      sizes.map(({ width }) => width),
-      this.#width + PANEL_GAP - 1,
+      sizes,
+      Math.floor(this.root.getBoundingClientRect().width) + PANEL_GAP,
       PANEL_PADDING + PANEL_GAP,
     );
     this.#domains = groups.map(([name, members], index) => {

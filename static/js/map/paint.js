@@ -6,6 +6,7 @@ import { ownersOf } from "./holdings.js";
 import { cellBox } from "./layout.js";
 
 export const CHANGE_MS = 450;
+const WIDE = 110;
 const RIPPLE_MS = 1100;
 const TONES = { good: "good", warn: "warn", bad: "bad", info: "brand", plain: "quiet" };
 const FONT = "Inter, system-ui, sans-serif";
@@ -26,14 +27,17 @@ export function paintTile(context, tile, look) {
     fill(context, box, scale.label ? 7 : 1, ink);
     context.globalAlpha = strength;
   }
-  if (scale.label) caption(context, tile, word, ink, look);
+  // A narrow node has no room for its state beside its name, so the word is written over its faded cells.
+  const overwritten = word !== "Up" && scale.label && !scale.foot && tile.w - 2 * scale.pad < WIDE;
+  const faded = strength * (overwritten || word === "Dead" ? 0.3 : 1);
   let moving = ripple < 1;
   tile.cells.forEach((cell, index) => {
-    moving = paintCell(context, cell, cellBox(tile, index, scale), { ...look, strength, ink }) || moving;
+    moving = paintCell(context, cell, cellBox(tile, index, scale), { ...look, strength: faded, ink }) || moving;
   });
   context.globalAlpha = strength;
+  if (scale.label) caption(context, tile, word, ink, look);
   if (word !== "Up") outline(context, box, scale.label ? 7 : 1, ink, tone === "warn" ? [4, 3] : []);
-  if (word === "Dead") cross(context, tile, scale, ink);
+  if (word === "Dead" && !overwritten) cross(context, tile, scale, ink);
   if (tile === look.cursor) outline(context, box, scale.label ? 7 : 1, colour("ink"), []);
   return moving;
 }
@@ -110,25 +114,25 @@ function trace(context, unit, [left, top, width, height], size) {
 }
 
 /** The node's name, and its state or else who holds it. */
-function caption(context, tile, word, ink, { scale: { pad, label, foot, font }, heldBack, now }) {
+function caption(context, tile, word, ink, { scale: { cell, pad, label, foot, font }, heldBack, now }) {
   const [left, width, top] = [tile.x + pad, tile.w - 2 * pad, tile.y + pad + label / 2 - 2];
   const write = (text, weight, style, align, y, room) => {
     Object.assign(context, { font: `${weight} ${font}px ${FONT}`, fillStyle: style, textAlign: align });
     const shown = fitted(context, text, room);
-    context.fillText(shown, align === "left" ? left : left + width, y);
+    context.fillText(shown, left + width * { left: 0, center: 0.5, right: 1 }[align], y);
     return context.measureText(shown).width;
   };
   const [up, bottom] = [word === "Up", tile.y + tile.h - pad];
   const room =
     width -
     8 -
-    write(tile.name, foot ? 600 : 520, colour("ink"), "left", top, width * (foot || width < 110 ? 1 : 0.56));
+    write(tile.name, foot ? 600 : 520, colour("ink"), "left", top, width * (foot || width < WIDE ? 1 : 0.56));
   const [weight, style] = up ? [400, colour("quiet")] : [620, ink];
   const owners = ownersOf(tile.node).filter((owner) => !(heldBack.get(owner) > now));
   const holders = owners.length > 1 ? `${owners.length} holders` : shortName(owners[0] ?? "");
   if (foot) write(up ? tile.node.model.replaceAll("-", " ") : word, weight, style, "left", bottom - 5, width);
-  else if (width >= 110) write(up ? holders : word, weight, style, "right", top, room);
-  else if (!up && tile.cells.length === 1) write(word.slice(0, 4), weight, style, "right", bottom - 8, width);
+  else if (width >= WIDE) write(up ? holders : word, weight, style, "right", top, room);
+  else if (!up) write(word, weight, style, "center", bottom - cell[1] / 2, width);
 }
 
 /** Names in a fleet differ at the end, so it is the middle that gives way. */

@@ -1,0 +1,51 @@
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests import rig
+from tests.builders import PATIENT, Team
+from tests.pages.visitor import Visitor
+from tests.running import Console
+
+QUIET = ("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic")
+
+expect.set_options(timeout=45_000)
+
+
+# Playwright keeps an event loop running, beside which Django refuses to use its database; so no wider scope.
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        program = shutil.which(os.environ.get("GPUCLOUD_CHROMIUM", "chromium"))
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+@pytest.fixture(scope="module")
+def console(plane, tmp_path_factory):
+    state = tmp_path_factory.mktemp("pages") / "state"
+    with Console(state, "--kubeconfig", plane.kubeconfig, installation_id=rig.INSTALLATION_ID, **PATIENT) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def login(browser, console):
+    context = browser.new_context()
+    context.new_page().goto(console.ready["loginUrl"])
+    state = context.storage_state()
+    context.close()
+    return state
+
+
+@pytest.fixture
+def visitor(browser, console, login):
+    """Logged in as the operator. The test fails if any page logs an error."""
+    someone = Visitor(browser, console.url, storage_state=login)
+    yield someone
+    someone.leave()
+
+
+@pytest.fixture
+def team(kube, namespace):
+    return Team(kube, namespace)

@@ -1,0 +1,172 @@
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from controllers.kube.resources import NODES
+from controllers.lab.fleets import home
+from tests.builders import machines, manifest
+from tests.pages.visitor import Visitor, domain, inside, never_reloaded, painted, row
+from tests.waiting import until
+
+MARKUP = '<img src=x onerror="window.ran=true">'
+
+
+def cordon(console, node, reason=""):
+    assert console.request("POST", f"/api/v1/nodes/{node}/cordon", {"reason": reason}).status == 200
+
+
+def test_a_waiting_gang_says_why_then_flies_to_its_nodes_and_back_when_it_loses_one(visitor, fleet, team, kube):
+    fleet(home())
+    first = team.start("first", workers=5)
+    queue = visitor.open("/queue/")
+    team.submit("second", workers=5)
+    block = queue.locator(".gang", has_text="second")
+    expect(block).to_contain_text("Needs 5 GPUs, 3 free")
+
+    for pod in team.pods(first):
+        team.end(pod, 0)
+    expect(queue.locator(".chip", has_text="second")).to_be_visible()
+    assert inside(until(lambda: queue.evaluate("flights"))[0]["to"], domain(queue, "shelf"))
+
+    for name in ("thor-1", "spark-1", "spark-2", "orin-nx-1"):
+        kube.patch(NODES, name, {"spec": {"unschedulable": True}})
+    kube.delete(NODES, kube.get(NODES, "thor-2"))
+    expect(block).to_be_visible()
+    assert inside(until(lambda: queue.evaluate("flights[1]"))["to"], queue.locator(".lane"))
+    assert never_reloaded(queue)
+
+
+def test_nothing_flies_for_somebody_who_asks_for_reduced_motion(browser, console, login, fleet, team):
+    fleet(home())
+    calm = Visitor(browser, console.url, storage_state=login, reduced_motion="reduce")
+    queue = calm.open("/queue/")
+    team.submit(workers=5)
+    expect(queue.locator(".chip", has_text="train")).to_be_visible()
+    until(lambda: painted(queue, "shelf"))
+    assert queue.evaluate("[flights, document.getAnimations()]") == [[], []]
+    calm.leave()
+
+
+def test_the_job_page_shows_attempts_placement_and_logs_and_cancels_after_a_preview(visitor, fleet, team):
+    fleet(machines(2))
+    job = team.start(workers=2)
+    page = visitor.open(f"/jobs/{job.key}/")
+    expect(page.locator("#ranks tbody tr")).to_have_text(["a1Upa0", "a2Upa1"])
+    page.get_by_label("Worker", exact=True).fill("1")
+    expect(page.locator("#log")).to_contain_text("gpu-check:1 on a2")
+
+    team.end(team.pods(job)[1], 3)
+    expect(page.locator("#timeline")).to_contain_text("worker 1 on a2 exited with code 3")
+    expect(page.locator("#state")).to_contain_text("Running")
+    expect(page.locator("#timeline")).to_contain_text("Epoch 2")
+
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.get_by_role("dialog")).to_contain_text(f"Stops 2 workers of {job.key} on a1 and a2")
+    page.get_by_label("Reason").fill("wrong data")
+    page.keyboard.press("Enter")
+    expect(page.locator("#empty")).to_contain_text(f"There is no job {job.key}")
+    assert team.jobs() == []
+
+
+def test_the_node_page_draws_holders_and_heartbeats(visitor, fleet, team):
+    fleet(machines(1, gpus=4))
+    team.plain_pod("notebook", "a1", {"nvidia.com/gpu": 1})
+    team.start(gpus=2)
+    page = visitor.open("/nodes/a1/")
+    expect(page.locator(".card b")).to_have_text(["notebook", "train", "train", "free"])
+    expect(page.locator("#holders")).to_contain_text("not a GpuJob")
+    expect(page.locator("#beat")).to_contain_text("Kubelet last heard")
+    expect(page.locator("#gaps .bars .point").first).to_be_attached()
+
+
+def test_a_selection_and_a_search_survive_updates_and_the_admin_cordons_in_bulk(visitor, console, fleet, kube):
+    fleet(machines(3) + machines(1, domain="b"))
+    page = visitor.open("/admin/dashboard/node/")
+    page.get_by_label("Select b1").check()
+    page.get_by_role("searchbox").fill("a2")
+    page.get_by_label("Select all that match").check()
+    page.get_by_role("searchbox").fill("")
+    page.get_by_role("searchbox").press_sequentially("a")
+    cordon(console, "a3", "by somebody else")
+    expect(row(page, "a3")).to_contain_text("by somebody else")
+    expect(page.get_by_role("searchbox")).to_be_focused()
+    expect(page.get_by_label("Select a2")).to_be_checked()
+    expect(page).to_have_url(re.compile(r"\?q=a$"))
+
+    page.get_by_role("button", name="Cordon", exact=True).click()
+    expect(page.locator(".effects")).to_contain_text("b1 and a2, which puts 2 free cards out of use")
+    page.get_by_label("Reason").fill("firmware")
+    page.get_by_role("button", name="Cordon 2 nodes").click()
+    expect(row(page, "a2")).to_contain_text("operator: firmware")
+    assert [node.name for node in kube.list(NODES) if node.spec.unschedulable] == ["a2", "a3", "b1"]
+
+
+def test_a_wrong_form_marks_its_field_and_keeps_what_was_typed(visitor, team):
+    page = visitor.open("/admin/dashboard/gpujob/add/")
+    for label, text in {"Name": "train", "Namespace": team.namespace, "Image": "trainer:1"}.items():
+        page.get_by_label(label, exact=True).fill(text)
+    page.get_by_label("Memory for each worker").fill("16 gigs")
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Memory for each worker")).to_have_accessible_description(re.compile("such as 4, 500m"))
+    expect(page.get_by_label("Image")).to_have_value("trainer:1")
+    assert team.jobs() == []
+
+
+def test_the_map_works_by_keyboard_and_its_filters_live_in_the_address(visitor, fleet):
+    fleet(home())
+    page = visitor.open("/?q=desk&colour=health")
+    expect(page.locator("#table tbody tr")).to_have_count(2)
+    expect(page.get_by_label("Health")).to_be_checked()
+    expect(page.locator(".domain")).to_have_count(3)
+    page.locator("#map").focus()
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator(".tip")).to_contain_text("thor-2")
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(re.compile("/nodes/thor-2/$"))
+
+
+def test_text_from_the_cluster_stays_text(visitor, console, fleet, team):
+    fleet(machines(1))
+    cordon(console, "a1", MARKUP)
+    document = manifest(image="<script>window.ran=true</script>")
+    document["metadata"] |= {"namespace": team.namespace, "annotations": {"gpucloud.dev/submitted-by": MARKUP}}
+    team.kube.write("POST", f"/apis/gpucloud.dev/v1/namespaces/{team.namespace}/gpujobs", document)
+    admin = ("/admin/dashboard/node/", "/admin/dashboard/gpujob/", "/admin/dashboard/auditentry/")
+    for path in ("/nodes/a1/", "/queue/", f"/jobs/{team.key('train')}/", *admin):
+        page = visitor.open(path)
+        expect(page.locator("main")).to_contain_text(MARKUP)
+        assert page.evaluate("[window.ran, document.querySelector('main img[src=x], main script')]") == [None, None]
+
+
+def test_empty_pages_say_what_would_fill_them(visitor, fleet):
+    page = visitor.open("/")
+    expect(page.locator("#empty")).to_contain_text("This cluster has no nodes")
+    fleet(machines(1, gpus=0))
+    expect(page.locator("#empty")).to_contain_text("Install NVIDIA's device plugin")
+    expect(visitor.open("/queue/").locator("#lanes")).to_contain_text("gpuctl submit")
+
+
+def test_the_controllers_page_shows_the_leader_its_caches_and_the_keys_it_worked_on(visitor, fleet, team):
+    fleet(machines(3))
+    page = visitor.open("/controllers/")
+    job = team.start()
+    expect(page.locator("#verdict")).to_contain_text("Every step")
+    expect(page.locator(".worker .pills").first).to_contain_text("Leader")
+    expect(page.locator('tr[data-key="nodes"] td').nth(2)).to_have_text("3")
+    expect(page.locator('.flow[data-key="jobs"]')).to_contain_text(job.key)
+
+
+@pytest.mark.parametrize("width", [390, 1920])
+def test_no_page_is_wider_than_its_window(browser, console, login, fleet, team, width):
+    fleet(home() + machines(4, gpus=8))
+    job = team.start("a-job-with-a-name-that-goes-on-for-rather-a-long-time", gpus=8, workers=2)
+    someone = Visitor(browser, console.url, storage_state=login, viewport={"width": width, "height": 844})
+    pages = ("/", "/queue/", "/nodes/a1/", f"/jobs/{job.key}/", "/controllers/", "/admin/dashboard/node/")
+    for path in pages:
+        page = someone.open(path)
+        expect(page.locator("table.rows tbody tr").first).to_be_visible()
+        assert (path, page.evaluate("document.documentElement.scrollWidth")) == (path, width)
+        page.close()
+    someone.leave()

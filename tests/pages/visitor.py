@@ -1,0 +1,72 @@
+"""Somebody with a browser, who notices errors in its console and pages that load more than once."""
+
+from playwright.sync_api import expect
+
+# Run before each page's own scripts: notes where each gang's flight begins and ends.
+WATCH_FLIGHTS = """
+window.flights = [];
+new MutationObserver((records) => {
+  for (const block of records.flatMap((record) => [...record.addedNodes])) {
+    if (!block.classList?.contains("flier")) continue;
+    const frames = block.getAnimations()[0].effect.getKeyframes();
+    const middle = (frame) => ({
+      x: parseFloat(frame.left) + parseFloat(frame.width) / 2,
+      y: parseFloat(frame.top) + parseFloat(frame.height) / 2,
+    });
+    flights.push({ label: block.textContent, from: middle(frames[0]), to: middle(frames.at(-1)) });
+  }
+}).observe(document, { childList: true, subtree: true });
+"""
+# How many of a canvas's pixels are strongly coloured, as only held cells are on a healthy node.
+VIVID = """(canvas) => {
+  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  let vivid = 0;
+  for (let at = 0; at < data.length; at += 4) {
+    const channels = data.slice(at, at + 3);
+    vivid += data[at + 3] === 255 && Math.max(...channels) - Math.min(...channels) > 70;
+  }
+  return vivid;
+}"""
+
+
+class Visitor:
+    def __init__(self, browser, url, **options):
+        self.context = browser.new_context(base_url=url, **{"viewport": {"width": 1440, "height": 900}, **options})
+        self.context.set_default_timeout(45_000)
+        self.context.add_init_script(WATCH_FLIGHTS)
+        self.errors = []
+        self.context.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
+        self.context.on("weberror", lambda thrown: self.errors.append(thrown.error.stack))
+
+    def open(self, path):
+        page = self.context.new_page()
+        page.goto(path)
+        expect(page.locator("#standing")).to_contain_text("Live")
+        page.evaluate("window.firstLoad = true")
+        return page
+
+    def leave(self):
+        errors = list(self.errors)
+        self.context.close()
+        assert errors == []
+
+
+def never_reloaded(*pages):
+    return all(page.evaluate("window.firstLoad") for page in pages)
+
+
+def row(page, key):
+    return page.locator(f'#table tr[data-key="{key}"]')
+
+
+def domain(page, name):
+    return page.locator(f'[data-domain="{name}"]')
+
+
+def painted(page, name):
+    return domain(page, name).locator("canvas").evaluate(VIVID)
+
+
+def inside(point, locator):
+    box = locator.bounding_box()
+    return box["x"] <= point["x"] <= box["x"] + box["width"] and box["y"] <= point["y"] <= box["y"] + box["height"]
