@@ -37,7 +37,8 @@ def login_url(base: str, user: User) -> str:
 
 
 def lasting_token(path: Path, user: User) -> str:
-    """The token kept in this file, or a new one if that was revoked."""
-    if not path.exists() or not find_token(f"Bearer {path.read_text()}"):
+    """The token kept in this file, or a new one if that was revoked or is another user's."""
+    kept = find_token(f"Bearer {path.read_text()}") if path.exists() else None
+    if kept is None or kept.user != user:
         write_private(path, Token(user=user, name="up").issue())
     return path.read_text()

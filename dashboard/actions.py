@@ -3,6 +3,7 @@
 The admin and the JSON API both come through here. The actions themselves are in `controllers.actions`.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -33,16 +34,23 @@ def uncordon(request: HttpRequest, name: str, reason: str) -> Outcome:
 
 
 def submit(request: HttpRequest, manifest: Any) -> Outcome:
-    if not rights_of(request.user).submits:
-        raise Refused("only a submitter or an operator may submit jobs", 403)
-    body = jobs.prepare(manifest, rights_of(request.user).home, request.user.get_username())
-    metadata = body["metadata"]
+    rights = rights_of(request.user)
 
     def work(client: Client) -> Outcome:
-        require_namespace(request, metadata["namespace"], "metadata.namespace")
+        if not rights.submits:
+            raise Refused("only a submitter or an operator may submit jobs", 403)
+        body = jobs.prepare(manifest, rights.home, request.user.get_username())
+        require_namespace(request, body["metadata"]["namespace"], "metadata.namespace")
         return jobs.submit(_ours(client), body)
 
-    return _audited(request, "submit", f"{metadata['namespace']}/{metadata.get('name', '')}", "", work)
+    return _audited(request, "submit", _claimed_key(manifest, rights.home), "", work)
+
+
+def _claimed_key(manifest: Any, home: str) -> str:
+    """The job that a manifest names, before anything in it has been checked."""
+    metadata = manifest.get("metadata") if isinstance(manifest, dict) else None
+    given = metadata if isinstance(metadata, dict) else {}
+    return f"{given.get('namespace') or home}/{given.get('name') or ''}"
 
 
 def cancel(request: HttpRequest, key: str, reason: str, uid: str = "") -> Outcome:
@@ -113,9 +121,9 @@ def _audited(request: HttpRequest, action: str, target: str, reason: str, work: 
 
 
 def _storable(value: Any) -> Any:
-    """PostgreSQL holds no NUL, in text or in JSON."""
+    """PostgreSQL holds no NUL, in text or in JSON, and no database holds half a surrogate pair."""
     if isinstance(value, dict):
         return {_storable(key): _storable(each) for key, each in value.items()}
     if isinstance(value, list):
         return [_storable(each) for each in value]
-    return value.replace("\0", "\ufffd") if isinstance(value, str) else value
+    return re.sub("[\0\ud800-\udfff]", "\ufffd", value) if isinstance(value, str) else value

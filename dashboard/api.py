@@ -12,6 +12,7 @@ from ninja.security import HttpBearer, SessionAuth
 from controllers.actions import jobs
 from controllers.actions.nodes import REASON_LENGTH
 from controllers.actions.outcome import Refused
+from controllers.jobs.safety import Problem
 from dashboard import actions, connections, history, previews
 from dashboard.access import token_of
 from dashboard.errors import refusal
@@ -31,6 +32,8 @@ api = NinjaAPI(title="gpucloud", version="1", auth=[Bearer(), SessionAuth()], do
 
 
 class Why(Schema):
+    model_config = {"extra": "forbid"}  # a misspelt `uid` would otherwise cancel without the check
+
     reason: str = Field(default="", max_length=REASON_LENGTH)
 
 
@@ -53,7 +56,9 @@ def _refused(request: HttpRequest, error: Any) -> HttpResponse:
 
 @api.exception_handler(ValidationError)
 def _invalid(request: HttpRequest, error: Any) -> HttpResponse:
-    return refusal("; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors), 400)
+    plain = {"extra_forbidden": "is not a field of this request", "model_attributes_type": "must be a JSON object"}
+    problems = [Problem(str(each["loc"][-1]), plain.get(each["type"], each["msg"])) for each in error.errors]
+    return _refused(request, Refused(problems))
 
 
 @api.exception_handler(HttpError)

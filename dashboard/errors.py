@@ -1,13 +1,17 @@
 """Refusals: `{"error": "the cause"}` for programs, and a page for people."""
 
+from typing import Any
+
 from django.conf import settings
+from django.core.exceptions import DisallowedHost
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.middleware.common import CommonMiddleware
 from django.shortcuts import render
 from django.utils.deprecation import MiddlewareMixin
 
 
 def is_for_programs(request: HttpRequest) -> bool:
-    return request.path.startswith(("/api/", "/metrics"))
+    return request.path.startswith(("/api/", "/metrics")) or "Authorization" in request.headers
 
 
 def refusal(cause: str, status: int) -> JsonResponse:
@@ -28,6 +32,16 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
     return error_page(request, 403, "That form has expired", "Nothing was done. Go back, reload and send it again.")
+
+
+class KnownHosts(CommonMiddleware):
+    def process_request(self, request: HttpRequest) -> Any:
+        if request.path in ("/healthz", "/readyz"):  # a kubelet asks by the pod's address, which no setting can know
+            return None
+        try:
+            return super().process_request(request)
+        except DisallowedHost:
+            return refusal("this host name is not in GPUCLOUD_ALLOWED_HOSTS", 400)
 
 
 class JsonRefusals(MiddlewareMixin):

@@ -8,18 +8,23 @@ from pathlib import Path
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
+from django.db import DatabaseError
+
+from dashboard.arguments import named, terse
 
 
 def main() -> None:
     # The settings depend on the state directory, and are loaded before any command reads its arguments.
-    parser = ArgumentParser("gpucloud", add_help=False, allow_abbrev=False)
-    parser.add_argument("--state", type=Path)
+    parser = terse(ArgumentParser("gpucloud", add_help=False))
+    parser.add_argument("--state", type=named)
     parser.add_argument("--version", action="version", version=version("gpucloud"))
     known, rest = parser.parse_known_args()
     if known.state:
-        os.environ["GPUCLOUD_STATE"] = str(known.state.expanduser().absolute())
+        os.environ["GPUCLOUD_STATE"] = str(Path(known.state).expanduser().absolute())
     os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
     try:
         execute_from_command_line(["gpucloud", *rest])
     except ImproperlyConfigured as error:
         sys.exit(str(error))
+    except DatabaseError as error:
+        sys.exit(f"Cannot use the database: {' '.join(str(error).split()).rstrip('.')}.")

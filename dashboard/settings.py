@@ -5,6 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 
 import environ
+from django.core.exceptions import ImproperlyConfigured
 
 from dashboard.state import lasting_secret, state_directory
 
@@ -21,8 +22,8 @@ PREFIX = f"gpucloud-{hashlib.sha256(INSTALLATION_ID.encode()).hexdigest()[:8]}"
 
 SECRET_KEY = env.str("SECRET_KEY", "") or lasting_secret(STATE / "secret-key", 32)
 DEBUG = False
-ALLOWED_HOSTS = env.list("ALLOWED_HOSTS", default=["127.0.0.1", "localhost", "[::1]"])
-SESSION_COOKIE_NAME = f"{PREFIX}-session"
+ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *env.list("ALLOWED_HOSTS", default=[])]
+SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = f"{PREFIX}-session", f"{PREFIX}-csrf"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 2**20
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_100  # a bulk action on every node of the largest fleet
 CSRF_FAILURE_VIEW = "dashboard.errors.csrf_failure"
@@ -32,7 +33,9 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"} for name in ("MinimumLength", "CommonPassword")
 ]
 
-if env.str("DATABASE_URL", ""):
+if _database := env.str("DATABASE_URL", ""):
+    if not _database.startswith(("postgres://", "postgresql://", "sqlite://")):
+        raise ImproperlyConfigured("GPUCLOUD_DATABASE_URL must start with postgres:// or sqlite://.")
     DATABASES = {"default": env.db("DATABASE_URL")}
 else:
     DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": STATE / "db.sqlite3"}}
@@ -40,7 +43,8 @@ if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
     options = {"timeout": 20, "transaction_mode": "IMMEDIATE", "init_command": "PRAGMA journal_mode=WAL"}
 else:
     # Under ASGI every request has a thread, and without a pool each thread would open a connection.
-    options = {"pool": {"min_size": 1, "max_size": 10}}
+    options = {"pool": {"min_size": 1, "max_size": 10, "timeout": 10}}
+    DATABASES["default"]["CONN_HEALTH_CHECKS"] = True  # or each pooled connection fails a request after a restart
 DATABASES["default"]["OPTIONS"] = {**options, **DATABASES["default"].get("OPTIONS", {})}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
@@ -58,7 +62,7 @@ MIDDLEWARE = [
     "servestatic.middleware.ServeStaticMiddleware",
     "dashboard.errors.JsonRefusals",
     "django.contrib.sessions.middleware.SessionMiddleware",
-    "django.middleware.common.CommonMiddleware",
+    "dashboard.errors.KnownHosts",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "dashboard.access.LoginRequired",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -92,11 +96,14 @@ STATICFILES_DIRS = [ASSETS / "static", ("plotly", str(files("plotly") / "package
 SERVESTATIC_USE_FINDERS = True
 SERVESTATIC_MAX_AGE = 0  # files keep their names between releases, so browsers must ask whether they changed
 
+LOG_LEVEL = (env.str("LOG_LEVEL", "") or "info").upper()
+if LOG_LEVEL not in ("DEBUG", "INFO", "WARNING", "ERROR"):
+    raise ImproperlyConfigured("GPUCLOUD_LOG_LEVEL must be debug, info, warning or error.")
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {name: {"level": env.str("LOG_LEVEL", "INFO").upper()} for name in ("controllers", "dashboard")},
+    "loggers": {name: {"level": LOG_LEVEL} for name in ("controllers", "dashboard")},
 }

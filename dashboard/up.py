@@ -135,8 +135,13 @@ def _start(options: Options, state: Path, supervisor: Supervisor) -> None:
         "GPUCLOUD_REDIS_URL": _redis(state, supervisor),
     }
     supervisor.start(_worker(environment), _web(environment, port))
-    supervisor.wait_for("the first lists", lambda: _summary(port, token).get("cluster", {}).get("settled", False))
-    summary = _summary(port, token)
+    summary: dict[str, Any] = {}
+
+    def settled() -> bool:
+        summary.update(_summary(port, token))
+        return bool(summary.get("cluster", {}).get("settled"))
+
+    supervisor.wait_for("the first lists", settled)
 
     url = f"http://{LOOPBACK}:{port}"
     link = accounts.login_url(url, user)
@@ -154,7 +159,8 @@ def _start(options: Options, state: Path, supervisor: Supervisor) -> None:
 
 def _own_cluster(options: Options) -> Client:
     client = Client.connect(options.kubeconfig, options.context)
-    next(client.pages(NODES, size=1))  # with no nodes to show, a sentence now beats an empty console
+    # With no nodes to show, a sentence now beats an empty console.
+    client.watch(NODES, "", {}, next(client.pages(NODES, size=1)).version, 1).interrupt()
     if options.install:
         install(client, settings.INSTALLATION_ID)
     return client

@@ -4,6 +4,7 @@ from django.contrib import admin
 from django.contrib.auth.models import User
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern, URLResolver
 
 from dashboard import models
 from dashboard.admin.cluster import JobAdmin, NodeAdmin
@@ -14,6 +15,11 @@ class Site(admin.AdminSite):
     site_header = site_title = "gpucloud"
     index_title = "Admin"
     enable_nav_sidebar = False
+
+    def get_urls(self) -> list[URLResolver | URLPattern]:
+        # These two look any model up in SQL, where nodes and jobs have no table.
+        unused = ("view_on_site", "autocomplete")
+        return [route for route in super().get_urls() if getattr(route, "name", "") not in unused]
 
     def has_permission(self, request: HttpRequest) -> bool:
         return request.user.is_active

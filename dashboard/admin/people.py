@@ -28,13 +28,19 @@ class AccessInline(Inline):
 
 
 class UserAdmin(BaseUserAdmin):
-    """Only a superuser has Django's permissions on users: no other way to be given them is offered."""
+    """For a superuser in a browser."""
 
     inlines = [AccessInline]
     fieldsets = [(None, {"fields": ["username", "password", "email", "is_active", "is_superuser"]})]
     list_display = ["username", "role", "namespaces", "is_active", "last_login"]
     list_filter = ["is_active", "access__role"]
     list_select_related = ["access"]
+
+    def has_view_permission(self, request: HttpRequest, obj: object = None) -> bool:
+        # With a token that could make a user or set a password, revoking it would shut nobody out.
+        return request.user.is_superuser and token_of(request) is None
+
+    has_add_permission = has_change_permission = has_delete_permission = has_view_permission
 
     def role(self, user: User) -> str:
         return str(rights_of(user).role)

@@ -14,7 +14,7 @@ from redis.exceptions import LockError
 
 from controllers.kube.loop import Ticker
 from controllers.runtime import Runtime
-from dashboard.feeds.bus import Bus, Report, Request, Update
+from dashboard.feeds.bus import Bus, Report, Request, Trouble, Update
 from dashboard.feeds.report import worker_row
 from dashboard.feeds.tables import Tables
 
@@ -54,7 +54,8 @@ class Publisher:
     def _tick(self) -> None:
         self._tables.touched.wait(IDLE_SECONDS)
         now = time.monotonic()
-        listed = self._tables.listed()  # first, so that the rows are at least as new as this answer
+        # First, so that the rows are at least as new as these answers.
+        troubles, listed = self._tables.troubles(), self._tables.listed()
         with self._guard:
             self._interest = {node: until for node, until in self._interest.items() if until > now}
             watched = list(self._interest)
@@ -67,7 +68,7 @@ class Publisher:
                 row = msgspec.json.encode(worker_row(self._runtime, self._publishing))
                 self._bus.send(Report(self._runtime.identity, msgspec.Raw(row)))
                 self._away = False
-            self._publish(listed if self._publishing else set(), pulse)
+            self._publish(listed if self._publishing else set(), troubles, pulse)
         except RedisError as error:
             if not self._away:
                 log.warning("cannot publish the feeds: %s", error)
@@ -78,14 +79,14 @@ class Publisher:
             return bool(self._turn.reacquire())
         return bool(self._turn.acquire())
 
-    def _publish(self, feeds: set[str], pulse: bool) -> None:
+    def _publish(self, feeds: set[str], troubles: dict[str, Trouble], pulse: bool) -> None:
         with self._guard:
             whole, self._in_step = feeds - self._in_step, feeds
         taken = {feed: table.take(feed in whole) for feed, table in self._tables.tables.items()}
         changes = {feed: change for feed, change in taken.items() if change and feed in feeds}
         if self._publishing and (changes or pulse):
             self._number += 1
-            self._bus.send(Update(self._runtime.identity, self._number, changes, self._tables.troubles()))
+            self._bus.send(Update(self._runtime.identity, self._number, changes, troubles))
 
     def _listen(self) -> None:
         with suppress(RedisError):

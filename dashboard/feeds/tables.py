@@ -54,6 +54,7 @@ class Tables:
         self._map: dict[str, Row] = {}
         self._simulated: set[str] = set()
         self._pods_known = self._settled = False
+        self._known: list[bool] = []
         self._totals_due, self._totals_at, self._heartbeats_at = True, 0.0, 0.0
         cluster = runtime.cluster
         cluster.nodes.store.listen(self._node_changed)
@@ -90,6 +91,8 @@ class Tables:
         if not self._pods_known and cluster.pods.synced:
             self._pods_known = True
             self._touch(nodes=cluster.nodes.store.all_keys())
+        if (known := [self._settled, *(each.synced for each in cluster.informers)]) != self._known:
+            self._known, self._totals_at = known, 0.0  # totals from before a first list would pass for an empty fleet
         self.touched.clear()
         with self._lock:
             nodes, jobs, self._nodes, self._jobs = self._nodes, self._jobs, set(), set()

@@ -3,6 +3,7 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser
 
+from dashboard.arguments import named, terse
 from dashboard.up import Options, up
 
 
@@ -14,14 +15,16 @@ class Command(BaseCommand):
     }
 
     def add_arguments(self, parser: CommandParser) -> None:
-        where = parser.add_mutually_exclusive_group()
+        where = terse(parser).add_mutually_exclusive_group()
         where.add_argument(
             "--fleet",
             metavar="home|demo|empty|NODESxGPUS|FILE.csv",
             help="the lab's simulated machines (default: those of the last run, at first demo)",
         )
-        where.add_argument("--kubeconfig", metavar="FILE", type=_named, help="use this cluster instead of the lab")
-        parser.add_argument("--context", metavar="NAME", help="with --kubeconfig (default: its current context)")
+        where.add_argument("--kubeconfig", metavar="FILE", type=named, help="use this cluster instead of the lab")
+        parser.add_argument(
+            "--context", metavar="NAME", type=named, help="with --kubeconfig (default: its current context)"
+        )
         parser.add_argument(
             "--install",
             action="store_true",
@@ -34,12 +37,6 @@ class Command(BaseCommand):
         if not given["kubeconfig"] and (given["context"] or given["install"]):
             raise CommandError("--context and --install need --kubeconfig", returncode=2)
         up(Options(given["port"], given["fleet"], given["kubeconfig"], given["context"], given["install"]))
-
-
-def _named(text: str) -> str:
-    if not text:
-        raise ArgumentTypeError("is empty")
-    return text
 
 
 def _port(text: str) -> int:
