@@ -46,7 +46,7 @@ class Demo:
         jobs = self._client.list(GPU_JOBS, selectors={"labelSelector": OURS})
         active = [job for job in jobs if not job.status.finished]
         if sum(not job.status.admitted for job in active) < WANTED_WAITING:
-            for _ in range(1 if active else FIRST_WAVE):
+            for _ in range(max(1, FIRST_WAVE - len(active))):
                 self._submit()
         if time.monotonic() >= self._next_fault:
             self._fault()

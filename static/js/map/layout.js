@@ -11,6 +11,7 @@ const SCALES = [
 ];
 const USUAL_WIDTH = 1060;
 const MOST_STRETCH = 1.7;
+const TITLE = 190; // room for a domain's name and its free GPUs
 const ONE_ROW = 660; // a domain that fits in this width is not wrapped
 
 export function scaleFor(cells, width) {
@@ -30,14 +31,15 @@ export function arrange(tiles, scale, room) {
   const step = tiles.reduce((most, tile) => Math.max(most, tile.w), 0) + between;
   const inOneRow = tiles.reduce((total, tile) => total + tile.w + between, 0);
   const area = tiles.reduce((total, tile) => total + (tile.w + between) * (tile.h + between), 0);
-  const wanted = label && inOneRow <= ONE_ROW ? inOneRow : step * Math.ceil(area / scale.tall / step);
+  const least = label || cell[0] < 5 ? 0 : TITLE;
+  const wanted = label && inOneRow <= ONE_ROW ? inOneRow : step * Math.ceil(Math.max(area / scale.tall, least) / step);
   const limit = Math.max(step, Math.min(wanted, room + between));
   let [x, y, width, height] = [0, 0, 0, 0];
   for (const tile of tiles) {
     if (x + tile.w + between > limit) [x, y] = [0, height + between];
     Object.assign(tile, { x, y });
     x += tile.w + between;
-    [width, height] = [Math.max(width, x - between), Math.max(height, y + tile.h)];
+    [width, height] = [Math.max(width, least, x - between), Math.max(height, y + tile.h)];
   }
   return { width, height };
 }

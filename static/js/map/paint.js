@@ -117,7 +117,11 @@ function trace(context, unit, [left, top, width, height], size) {
 function caption(context, tile, word, ink, { scale: { cell, pad, label, foot, font }, heldBack, now }) {
   const [left, width, top] = [tile.x + pad, tile.w - 2 * pad, tile.y + pad + label / 2 - 2];
   const write = (text, weight, style, align, y, room) => {
-    Object.assign(context, { font: `${weight} ${font}px ${FONT}`, fillStyle: style, textAlign: align });
+    Object.assign(context, {
+      font: `${weight} ${weight === 600 ? font : Math.min(font, 11)}px ${FONT}`,
+      fillStyle: style,
+      textAlign: align,
+    });
     const shown = fitted(context, text, room);
     context.fillText(shown, left + width * { left: 0, center: 0.5, right: 1 }[align], y);
     return context.measureText(shown).width;
