@@ -15,9 +15,11 @@ def preview(hub: Hub, action: str, targets: Sequence[str]) -> list[str]:
     rows = hub.rows(feed)
     found = {key: rows[key] for key in targets if key in rows}
     lines = describe(found)
-    if missing := [key for key in targets if key not in found]:
+    problem = hub.problem(feed)
+    # A feed that was never filled says nothing of what is in the cluster.
+    if (rows or not problem) and (missing := [key for key in targets if key not in found]):
         lines.append(f"Not in the cluster: {some(missing)}.")
-    if problem := hub.problem(feed):
+    if problem:
         lines.append(f"This may be out of date: {problem}.")
     return lines
 

@@ -92,7 +92,8 @@ class Tables:
             self._pods_known = True
             self._touch(nodes=cluster.nodes.store.all_keys())
         if (known := [self._settled, *(each.synced for each in cluster.informers)]) != self._known:
-            self._known, self._totals_at = known, 0.0  # totals from before a first list would pass for an empty fleet
+            # Totals from before a first list would pass for an empty fleet.
+            self._known, self._totals_at = known, float("-inf")
         self.touched.clear()
         with self._lock:
             nodes, jobs, self._nodes, self._jobs = self._nodes, self._jobs, set(), set()

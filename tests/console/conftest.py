@@ -1,0 +1,71 @@
+import pytest
+from django.test import Client
+
+from controllers.lab.processes import Supervisor
+from controllers.lab.redis_server import start_redis
+from dashboard import connections
+from dashboard.feeds.bus import Bus
+from dashboard.feeds.hub import Hub
+from dashboard.feeds.publisher import Publisher
+from tests.builders import PATIENT
+from tests.console.support import person
+from tests.jobs.fixtures import team
+from tests.waiting import until
+
+__all__ = ["team"]
+
+
+@pytest.fixture(scope="session")
+def redis_url(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("redis")
+    supervisor = Supervisor(directory)
+    try:
+        yield start_redis(directory, supervisor)
+    finally:
+        supervisor.stop_all()
+
+
+@pytest.fixture
+def bus(redis_url, request):
+    return Bus(redis_url, request.node.nodeid)
+
+
+@pytest.fixture
+def hub(bus, monkeypatch):
+    started = Hub(bus)
+    monkeypatch.setattr(connections, "hub", lambda: started)
+    yield started
+    started.stop()
+
+
+@pytest.fixture
+def login(db, plane, hub, settings):
+    """`login(role, *namespaces)` is a browser of the console in this process, which works on the shared cluster."""
+    settings.KUBECONFIG = str(plane.kubeconfig)
+    connections.kube.cache_clear()
+
+    def log_in(role, *namespaces, **options):
+        browser = Client(**options)
+        browser.user = person(role, *namespaces)
+        browser.force_login(browser.user)
+        return browser
+
+    yield log_in
+    connections.kube.cache_clear()
+
+
+@pytest.fixture
+def live(fleet, controllers, bus, hub):
+    """`live(machines)` is these nodes with a worker's loops running and its feeds in the hub."""
+    publishers = []
+
+    def start(machines):
+        fleet(machines)
+        publishers.append(Publisher(controllers(**PATIENT), bus))
+        publishers[-1].start()
+        until(lambda: [row["liveness"] for row in hub.rows("nodes").values()] == ["Up"] * len(machines))
+        return hub
+
+    yield start
+    for publisher in publishers:
+        publisher.stop()

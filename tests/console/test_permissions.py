@@ -1,0 +1,129 @@
+"""Every route in the URLconf against every role. A route that is missing from the matrix fails the first test."""
+
+import pytest
+from django.test import Client
+from django.urls import URLResolver, get_resolver, resolve
+
+from controllers.kube.resources import NODES
+from dashboard.models import AuditEntry, Token
+from tests.builders import manifest
+from tests.console.support import bare_node, person, program
+
+ROLES = ("nobody", "viewer", "outsider", "submitter", "operator", "superuser")
+USERS, TOKENS, AUDIT = "/admin/auth/user/", "/admin/dashboard/token/", "/admin/dashboard/auditentry/"
+NODE_LIST, JOB_LIST = "/admin/dashboard/node/", "/admin/dashboard/gpujob/"
+JOB = "/api/v1/jobs/{namespace}/train"
+
+# The least role that may, the request, and the status that it then gets. An outsider submits in another namespace.
+MATRIX = [
+    ("nobody", "GET /healthz", 200),
+    ("nobody", "GET /readyz", 503),
+    ("nobody", "GET /login/", 200),
+    ("viewer", "GET /login/spent/", 302),
+    ("viewer", "GET /", 200),
+    ("viewer", "GET /queue/", 200),
+    ("viewer", "GET /controllers/", 200),
+    ("viewer", "GET /nodes/n1/", 200),
+    ("viewer", "GET /jobs/{namespace}/train/", 200),
+    ("viewer", "GET /metrics", 200),
+    ("viewer", "GET /api/v1/", 404),
+    ("viewer", "GET /api/v1/openapi.json", 200),
+    ("viewer", "GET /api/v1/feeds/nodes", 200),
+    ("viewer", "GET /api/v1/nodes/n1/history", 200),
+    ("viewer", "GET /api/v1/previews/cordon?target=n1", 200),
+    ("submitter", "POST /api/v1/jobs", 201),
+    ("submitter", f"GET {JOB}/logs", 409),
+    ("submitter", f"POST {JOB}/cancel", 200),
+    ("operator", "POST /api/v1/nodes/n1/uncordon", 200),
+    ("operator", "POST /api/v1/nodes/n1/cordon", 200),
+    ("viewer", "GET /admin/", 200),
+    ("viewer", "GET /admin/login/", 302),
+    ("viewer", "GET /admin/jsi18n/", 200),
+    ("viewer", "GET /admin/password_change/", 200),
+    ("viewer", "GET /admin/password_change/done/", 200),
+    ("viewer", "GET /admin/dashboard/", 200),
+    ("viewer", "GET /admin/r/1/1/", 404),
+    ("viewer", f"GET {NODE_LIST}", 200),
+    ("operator", f"POST {NODE_LIST}", 302),
+    ("viewer", f"GET {JOB_LIST}", 200),
+    ("outsider", f"POST {JOB_LIST}", 302),
+    ("outsider", f"GET {JOB_LIST}add/", 200),
+    ("viewer", f"GET {TOKENS}", 200),
+    ("viewer", f"GET {TOKENS}add/", 200),
+    ("viewer", f"GET {TOKENS}{{token}}/", 302),
+    *(("viewer", f"GET {TOKENS}{{token}}/{view}/", 200) for view in ("change", "history", "delete")),
+    ("operator", f"GET {AUDIT}", 200),
+    ("viewer", f"GET {AUDIT}{{entry}}/", 302),
+    *(("operator", f"GET {AUDIT}{{entry}}/{view}/", 200) for view in ("change", "history")),
+    ("superuser", f"GET {AUDIT}add/", 403),
+    ("superuser", f"POST {AUDIT}{{entry}}/change/", 403),
+    ("superuser", f"POST {AUDIT}{{entry}}/delete/", 403),
+    ("superuser", f"GET {USERS}", 200),
+    ("superuser", f"GET {USERS}add/", 200),
+    ("viewer", f"GET {USERS}{{user}}/", 302),
+    *(("superuser", f"GET {USERS}{{user}}/{view}/", 200) for view in ("change", "history", "delete", "password")),
+    ("viewer", "GET /admin/logout/", 405),
+    ("viewer", "POST /logout/", 302),
+]
+
+
+def routes(patterns, prefix=""):
+    for each in patterns:
+        route = prefix + str(each.pattern).removeprefix("^")
+        yield from routes(each.url_patterns, route) if isinstance(each, URLResolver) else [route]
+
+
+def test_the_matrix_covers_every_route():
+    paths = (call.split()[1].partition("?")[0].format(namespace="a", token=1, entry=1, user=1) for _, call, _ in MATRIX)
+    assert {resolve(path).route for path in paths} == set(routes(get_resolver().url_patterns))
+
+
+def outcome(answer, path):
+    if answer.status_code == 401 or answer.get("Location", "").startswith("/login/?next=" + path):
+        return "log in"
+    return answer.status_code
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize("role", ROLES)
+def test_each_role_can_do_what_the_matrix_says_and_nothing_more(role, login, team, kube):
+    granted = {"outsider": ("submitter", "elsewhere"), "submitter": ("submitter", team.namespace)}
+    browser = Client() if role == "nobody" else login(*granted.get(role, [role]))
+    user = getattr(browser, "user", None) or person("viewer")
+    token = Token.objects.create(user=user, name="own", digest="own")
+    names = {"namespace": team.namespace, "token": token.pk, "entry": AuditEntry.objects.create().pk, "user": user.pk}
+    job = {**manifest(), "metadata": {"name": "other", "namespace": team.namespace}}
+    bare_node(kube, "n1")
+    team.submit("train")
+
+    got, wanted = {}, {}
+    for least, call, status in MATRIX:
+        method, path = call.format(**names).split()
+        body = job if path == "/api/v1/jobs" else {}
+        answer = browser.get(path) if method == "GET" else browser.post(path, body, "application/json")
+        got[call] = outcome(answer, path)
+        refusal = "log in" if role == "nobody" and call != "GET /login/spent/" else 403
+        wanted[call] = status if ROLES.index(role) >= ROLES.index(least) else refusal
+        if path.startswith(("/api/", "/metrics")) and answer.status_code >= 400:
+            assert answer.json()["error"], call
+    assert got == wanted
+    assert kube.get(NODES, "n1").spec.unschedulable == (role in ("operator", "superuser"))
+    assert [each.name for each in team.jobs()] == [
+        "other" if role in ("submitter", "operator", "superuser") else "train"
+    ]
+
+
+@pytest.mark.django_db
+def test_a_token_has_its_users_role(login, fleet, kube):
+    bare_node(kube, "n1")
+    roles = ("viewer", "operator")
+    answers = [program(person(role)).post("/api/v1/nodes/n1/cordon", {}, "application/json") for role in roles]
+    assert [answer.status_code for answer in answers] == [403, 200]
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize("path", [f"{TOKENS}add/", f"{USERS}add/", f"{USERS}{{}}/password/", f"{USERS}{{}}/change/"])
+def test_a_token_cannot_make_a_way_in_that_would_outlive_it(path):
+    user = person("superuser")
+    answer = program(user).post(path.format(user.pk), {"name": "spare"})
+    assert (answer.status_code, answer.json()) == (403, {"error": "forbidden"})

@@ -1,0 +1,54 @@
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from controllers.config import Config
+from controllers.runtime import Runtime
+from dashboard.feeds import tables
+from tests.builders import machines
+from tests.waiting import until
+
+pytestmark = pytest.mark.django_db
+
+
+def scrape(browser):
+    families = text_string_to_metric_families(browser.get("/metrics").text)
+    return {(each.name, *sorted(each.labels.values())): each.value for family in families for each in family.samples}
+
+
+def test_with_no_worker_the_console_is_not_ready_and_reports_no_figure_but_staleness(login, client):
+    answer = client.get("/readyz")
+    assert (answer.status_code, answer.json()) == (503, {"ready": False, "failing": ["nodes", "jobs"]})
+    assert {(name, value) for (name, *_), value in scrape(login("viewer")).items()} == {("gpucloud_feed_stale", 1)}
+
+
+def test_metrics_count_gpus_nodes_and_jobs(login, live, team, client):
+    live(machines(2, 8))
+    team.start(gpus=3)
+    team.submit("vast", gpus=16)
+    browser = login("viewer")
+    wanted = {
+        ("gpucloud_feed_stale", "nodes"): 0,
+        ("gpucloud_gpus", "card", "total"): 16,
+        ("gpucloud_gpus", "card", "held"): 3,
+        ("gpucloud_gpus", "card", "free"): 13,
+        ("gpucloud_nodes", "Up"): 2,
+        ("gpucloud_jobs", "running"): 1,
+        ("gpucloud_jobs", "waiting"): 1,
+    }
+    until(lambda: wanted.items() <= scrape(browser).items())
+    until(lambda: client.get("/readyz").json() == {"ready": True, "failing": []})
+
+
+def test_totals_from_before_the_first_list_never_pass_for_an_empty_fleet(fleet, kube, monkeypatch):
+    fleet(machines(2))
+    runtime = Runtime(kube, Config())
+    feeds = tables.Tables(runtime)
+    feeds.refresh([])
+    monkeypatch.setattr(tables, "TOTALS_SECONDS", 3600)
+    runtime.cluster.start()
+    try:
+        until(lambda: runtime.cluster.fresh)
+        feeds.refresh([])
+    finally:
+        runtime.cluster.stop()
+    assert b'"total":2' in bytes(feeds.tables["summary"].take(whole=True).upsert["nodes"])

@@ -1,0 +1,181 @@
+import json
+import time
+from http.cookies import SimpleCookie
+
+import psutil
+import pytest
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+
+from controllers.kube.resources import NODES
+from dashboard.feeds.bus import FEEDS
+from tests import rig
+from tests.builders import PATIENT, machines, manifest
+from tests.console.support import bare_node, display
+from tests.running import Console
+
+
+@pytest.fixture(scope="module")
+def console(plane, tmp_path_factory):
+    state = tmp_path_factory.mktemp("sockets") / "state"
+    with Console(state, "--kubeconfig", plane.kubeconfig, installation_id=rig.INSTALLATION_ID, **PATIENT) as running:
+        yield running
+
+
+@pytest.fixture(scope="module", autouse=True)
+def idle(console):
+    """Opened before the other tests, so that its quiet time passes while they run."""
+    with display(console, "nodes?key=late") as quiet:
+        yield quiet, time.monotonic()
+
+
+def cookies(console):
+    link = console.manage("login_link").removeprefix(console.url)
+    jar = SimpleCookie()
+    for header in console.request("GET", link, Authorization="").headers.getlist("Set-Cookie"):
+        jar.load(header)
+    [csrf] = [each.value for name, each in jar.items() if name.endswith("csrf")]
+    return "; ".join(f"{name}={each.value}" for name, each in jar.items()), csrf
+
+
+def refused(console, path="nodes", **headers):
+    try:
+        with display(console, path, **headers) as opened:
+            opened.until(lambda: True)
+    except InvalidStatus as error:
+        return error.response.status_code
+    return None
+
+
+def close_code(opened):
+    with pytest.raises(ConnectionClosed) as closed:
+        opened.until(lambda: False, acknowledge=False)
+    return closed.value.rcvd.code
+
+
+def test_a_snapshot_is_followed_by_gapless_deltas_of_whole_rows(console, fleet, kube):
+    fleet(machines(2, 8))
+    with display(console, "nodes") as nodes:
+        nodes.until(lambda: {key: row["liveness"] for key, row in nodes.rows.items()} == {"a1": "Up", "a2": "Up"})
+        assert console.request("POST", "/api/v1/nodes/a1/cordon", {"reason": "fan"}).status == 200
+        kube.delete(NODES, kube.get(NODES, "a2"))
+        nodes.until(lambda: list(nodes.rows) == ["a1"] and nodes.rows["a1"]["cordoned"])
+    assert (nodes.messages[0]["type"], nodes.count("snapshot")) == ("snapshot", 1)
+    row = nodes.rows["a1"]
+    assert (row["node"], row["cards"], row["health"], row["cordonReason"]) == ("a1", 8, "Healthy", "fan")
+    assert row["resources"] == {"nvidia.com/gpu": {"capacity": 8, "allocatable": 8, "inUse": 0, "free": 8}}
+
+
+def test_a_submitted_gang_shows_in_the_jobs_feed_and_on_its_nodes_without_its_secrets(console, fleet, team):
+    fleet(machines(2))
+    job = manifest(workers=2, env=[{"name": "KEY", "value": "hunter2"}])
+    job["metadata"]["namespace"], key = team.namespace, team.key("train")
+    with display(console, "jobs") as jobs, display(console, "nodes") as nodes:
+        assert console.request("POST", "/api/v1/jobs", job).status == 201
+        jobs.until(lambda: jobs.rows.get(key, {}).get("phase") == "Running")
+        nodes.until(lambda: [each["job"] for row in nodes.rows.values() for each in row["holders"]] == [key, key])
+    assert (jobs.rows[key]["workers"], jobs.rows[key]["gpus"], sorted(jobs.rows[key]["nodes"])) == (2, 1, ["a1", "a2"])
+    assert "hunter2" not in json.dumps(jobs.messages)
+
+
+def test_a_socket_with_a_key_hears_of_that_row_alone_from_before_it_exists_until_it_goes(console, fleet, kube):
+    with display(console, "nodes?key=mine") as one, display(console, "nodes") as every:
+        bare_node(kube, "other")
+        mine = bare_node(kube, "mine")
+        every.until(lambda: every.rows.keys() == {"mine", "other"})
+        one.until(lambda: one.rows)
+        assert list(console.feed("nodes?key=mine")["items"]) == ["mine"]
+        kube.delete(NODES, mine)
+        one.until(lambda: not one.rows)
+    assert {key for message in one.messages for key in message.get("upsert", ())} == {"mine"}
+
+
+def test_a_nodes_heartbeats_are_published_to_whoever_asks_for_them(console, fleet):
+    fleet(machines(2))
+    with display(console, "heartbeats?key=a1") as beats:
+        beats.until(lambda: beats.rows.get("a1", {}).get("leases"))
+    assert [lease["source"] for lease in beats.rows["a1"]["leases"]] == ["kubelet"]
+
+
+@pytest.mark.parametrize("feed", FEEDS)
+def test_every_feed_is_served_fresh(console, feed):
+    with display(console, feed) as opened:
+        opened.until(lambda: opened.fresh)
+    assert {message["feed"] for message in opened.messages} == {console.feed(feed)["feed"]} == {feed}
+
+
+def test_a_snapshot_of_more_than_a_mebibyte_arrives(console, fleet, kube):
+    prefix = ".".join(["p" * 60] * 4)
+    taints = [{"key": f"{prefix}/t{n}", "value": "v" * 63, "effect": "NoSchedule"} for n in range(400)]
+    names = {bare_node(kube, f"wide-{n}", taints=taints).name for n in range(10)}
+    with display(console, "nodes") as first:
+        first.until(lambda: first.rows.keys() == names)
+    with display(console, "nodes") as second:
+        text = second.socket.recv(60)
+    assert len(text) > 2**20
+    assert json.loads(text)["items"].keys() == names
+
+
+def test_150_changes_to_a_display_that_is_not_reading_end_in_the_true_state(console, fleet, kube):
+    bare_node(kube, "busy")
+    with display(console, "nodes?key=busy") as asleep, display(console, "nodes?key=busy") as awake:
+        asleep.until(lambda: True)
+        for domain in map(str, range(150)):
+            kube.patch(NODES, "busy", {"metadata": {"labels": {"gpucloud.dev/domain": domain}}})
+            awake.until(lambda domain=domain: awake.rows.get("busy", {}).get("domain") == domain)
+        asleep.until(lambda: asleep.freshness["problem"].startswith("paused"), acknowledge=False)
+        asleep.acknowledge()
+        asleep.until(lambda: asleep.count("snapshot") == 2, acknowledge=False)
+    assert asleep.rows["busy"]["domain"] == "149"
+    assert (asleep.count("delta"), awake.count("snapshot")) == (100, 1)
+
+
+def test_a_handshake_is_refused_without_a_login_or_for_what_is_not_served(console):
+    assert refused(console, Origin=console.url) == 403
+    assert refused(console, Authorization="Bearer gpuc_wrong") == 403
+    assert refused(console, "nonsense") == refused(console, "nodes?at=2026-01-01T00:00:00Z") == 403
+
+
+def test_origin_is_checked_on_cookie_sockets_only(console):
+    cookie, _ = cookies(console)
+    assert refused(console, Cookie=cookie, Origin=console.url) is None
+    assert refused(console, Cookie=cookie) == 403
+    for origin in ("http://elsewhere.example", "http://127.0.0.1:1", "null"):
+        assert refused(console, Cookie=cookie, Origin=origin) == 403
+        assert refused(console, Authorization=f"Bearer {console.token}", Origin=origin) is None
+
+
+def test_logging_out_closes_the_socket(console):
+    cookie, csrf = cookies(console)
+    with display(console, "summary", Cookie=cookie, Origin=console.url) as opened:
+        opened.until(lambda: True)
+        headers = {"Authorization": "", "Cookie": cookie, "X-CSRFToken": csrf}
+        assert console.request("POST", "/logout/", **headers).status == 302
+        assert close_code(opened) == 4401
+
+
+def test_revoking_a_token_closes_its_socket(console):
+    script = "token = Token(user=User.objects.get(), name='tv'); print(token.issue(), token.pk)"
+    secret, number = console.manage("shell", "-v0", "-c", script).split()
+    with display(console, "summary", Authorization=f"Bearer {secret}") as opened:
+        opened.until(lambda: True)
+        console.manage("shell", "-c", f"Token.objects.get(pk={number}).delete()")
+        assert close_code(opened) == 4401
+
+
+@pytest.mark.parametrize("text", ["hello", '{"ack": "1"}', "[]", b"\xff"])
+def test_anything_but_an_ack_closes_the_socket(console, text):
+    with display(console, "summary") as opened:
+        opened.socket.send(text)
+        assert close_code(opened) == 4400
+
+
+def test_the_server_gives_sockets_no_lifetime(console):
+    assert "--websocket_timeout=-1" in psutil.Process(console.pid("web")).cmdline()
+
+
+def test_a_display_that_is_idle_for_15_seconds_hears_heartbeats_and_still_updates(idle, fleet, kube):
+    quiet, opened_at = idle
+    quiet.until(lambda: time.monotonic() - opened_at > 15 and quiet.count("heartbeat") >= 3, acknowledge=False)
+    bare_node(kube, "late")
+    quiet.until(lambda: quiet.rows, acknowledge=False)
+    assert (list(quiet.rows), quiet.count("snapshot")) == (["late"], 1)
