@@ -1,9 +1,11 @@
 """Refusals: `{"error": "the cause"}` for programs, and a page for people."""
 
+import sys
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import DisallowedHost
+from django.db import OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.middleware.common import CommonMiddleware
 from django.shortcuts import render
@@ -32,6 +34,13 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
     return error_page(request, 403, "That form has expired", "Nothing was done. Go back, reload and send it again.")
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    """JSON for people too, because every page reads the database."""
+    if isinstance(sys.exception(), OperationalError):
+        return refusal("the console's database is not answering", 503)
+    return refusal("the console failed; its log says why", 500)
 
 
 class KnownHosts(CommonMiddleware):

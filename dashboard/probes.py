@@ -25,7 +25,8 @@ def readyz(request: HttpRequest) -> HttpResponse:
     """Anyone may ask, so it names what is failing but not why."""
     failing = [feed for feed in ("nodes", "jobs") if connections.hub().problem(feed)]
     try:
-        connection.ensure_connection()
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT 1")
     except DatabaseError:
         failing.append("database")
     return JsonResponse({"ready": not failing, "failing": failing}, status=503 if failing else 200)

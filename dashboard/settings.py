@@ -43,8 +43,8 @@ if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
     options = {"timeout": 20, "transaction_mode": "IMMEDIATE", "init_command": "PRAGMA journal_mode=WAL"}
 else:
     # Under ASGI every request has a thread, and without a pool each thread would open a connection.
+    # Health checks stay off: after a restart of the server, their backoff makes requests wait out the timeout.
     options = {"pool": {"min_size": 1, "max_size": 10, "timeout": 10}}
-    DATABASES["default"]["CONN_HEALTH_CHECKS"] = True  # or each pooled connection fails a request after a restart
 DATABASES["default"]["OPTIONS"] = {**options, **DATABASES["default"].get("OPTIONS", {})}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
@@ -105,5 +105,9 @@ LOGGING = {
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {name: {"level": LOG_LEVEL} for name in ("controllers", "dashboard")},
+    "loggers": {
+        "controllers": {"level": LOG_LEVEL},
+        "dashboard": {"level": LOG_LEVEL},
+        "psycopg.pool": {"level": "ERROR"},  # it warns of every attempt to connect
+    },
 }

@@ -15,7 +15,7 @@ from typing import Any
 
 from django.conf import settings
 from django.core.management import call_command
-from django.db import DatabaseError, connection
+from django.db import connection
 from filelock import FileLock, Timeout
 from redis import RedisError
 
@@ -77,7 +77,7 @@ def up(options: Options) -> None:
                 supervisor.stop_all()
     except StartError as error:
         sys.exit(str(error))
-    except (KubeError, SettingError, DatabaseError) as error:
+    except (KubeError, SettingError) as error:
         sys.exit(f"Cannot start: {' '.join(str(error).split()).rstrip('.')}.")
 
 
@@ -117,6 +117,7 @@ def _start(options: Options, state: Path, supervisor: Supervisor) -> None:
     connections.controller_config()
     fleet = parse_fleet(options.fleet) if options.fleet is not None else None
     os.umask(0o077)
+    connection.ensure_connection()
     if options.kubeconfig:
         client, kubectl = _own_cluster(options), "kubectl"
     else:
@@ -198,6 +199,7 @@ def _web(environment: dict[str, str], port: int) -> Service:
         *(sys.executable, "-P", "-m", "daphne", f"--bind={LOOPBACK}", f"--port={port}"),
         "--verbosity=0",  # an access log would hold login links
         "--websocket_timeout=-1",  # by default every socket is closed after a day
+        "--websocket_connect_timeout=30",  # a handshake checks the login, and may wait for the database
         f"--websocket-max-message-size={SOCKET_MESSAGE_BYTES}",
         f"--websocket-max-frame-size={SOCKET_FRAME_BYTES}",
         "dashboard.asgi:application",

@@ -23,3 +23,4 @@ urlpatterns = [
 
 handler403 = "dashboard.errors.forbidden"
 handler404 = "dashboard.errors.not_found"
+handler500 = "dashboard.errors.server_error"

@@ -54,7 +54,8 @@ class Publisher:
     def _tick(self) -> None:
         self._tables.touched.wait(IDLE_SECONDS)
         now = time.monotonic()
-        # First, so that the rows are at least as new as these answers.
+        # In this order, so that a settled summary comes with every feed, and no row is older than these answers.
+        self._tables.settle()
         troubles, listed = self._tables.troubles(), self._tables.listed()
         with self._guard:
             self._interest = {node: until for node, until in self._interest.items() if until > now}

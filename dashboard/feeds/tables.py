@@ -83,11 +83,14 @@ class Tables:
                 found[feed] = Trouble(stale.problem, time.monotonic() - stale.heard_at if stale.synced else None)
         return found
 
+    def settle(self) -> None:
+        """Note when every first list is in or has failed, which is what `up` waits for."""
+        if not self._settled and all(each.synced or each.error for each in self._cluster.informers):
+            self._settled = True
+            self._cluster.monitor.sweep()
+
     def refresh(self, heartbeats: Collection[str]) -> None:
         cluster, now = self._cluster, time.monotonic()
-        if not self._settled and all(each.synced or each.error for each in cluster.informers):
-            self._settled = True
-            cluster.monitor.sweep()
         if not self._pods_known and cluster.pods.synced:
             self._pods_known = True
             self._touch(nodes=cluster.nodes.store.all_keys())

@@ -1,4 +1,5 @@
 import pytest
+from django.db import OperationalError, connection
 from prometheus_client.parser import text_string_to_metric_families
 
 from controllers.config import Config
@@ -19,6 +20,18 @@ def test_with_no_worker_the_console_is_not_ready_and_reports_no_figure_but_stale
     answer = client.get("/readyz")
     assert (answer.status_code, answer.json()) == (503, {"ready": False, "failing": ["nodes", "jobs"]})
     assert {(name, value) for (name, *_), value in scrape(login("viewer")).items()} == {("gpucloud_feed_stale", 1)}
+
+
+def test_with_the_database_away_requests_get_503_with_the_cause(login):
+    def fail(*_):
+        raise OperationalError("the connection is closed")
+
+    browser = login("viewer", raise_request_exception=False)
+    with connection.execute_wrapper(fail):
+        answer = browser.get("/api/v1/feeds/nodes")
+        assert (answer.status_code, answer.json()) == (503, {"error": "the console's database is not answering"})
+        assert "database" in browser.get("/readyz").json()["failing"]
+        assert browser.get("/healthz").status_code == 200
 
 
 def test_metrics_count_gpus_nodes_and_jobs(login, live, team, client):
