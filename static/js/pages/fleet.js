@@ -59,6 +59,7 @@ function tiles() {
       troubles.length ? troubles.map((state) => `${number(fleet[state])} ${state}`) : ["none silent or cordoned"],
     ),
     cluster?.installed &&
+      !cluster.problems.gpujobs &&
       tile("jobs", "Jobs", jobs.running, "running", meter(active, [jobs.running, "good"], [jobs.waiting, "warn"]), [
         `${number(jobs.waiting)} waiting`,
         jobs.starting && `${number(jobs.starting)} starting`,
