@@ -3,6 +3,7 @@
 from typing import Any
 
 from controllers.config import Config
+from controllers.groups.types import GPU_GROUPS, ID_PREFIX, Workload, group_id
 from controllers.inventory.ledger import Ledger
 from controllers.jobs.departures import Departures
 from controllers.jobs.types import GPU_JOBS, GpuJob, belongs_to, job_key
@@ -16,6 +17,7 @@ from controllers.kube.resources import CONFIG_MAPS, LEASES, NODES, PODS
 from controllers.liveness.detector import Source
 from controllers.liveness.heartbeat import Liveness
 from controllers.liveness.monitor import Monitor
+from controllers.policies import GPU_QUEUES, GPU_TOPOLOGIES
 
 # Silence is counted only up to the last proof that a Lease watch works, so those watches are kept short.
 LEASE_WATCH_SECONDS = 3
@@ -32,6 +34,17 @@ class Cluster:
         self.nodes = Informer(client, NODES, watch_seconds=seconds)
         self.pods = Informer(client, PODS, watch_seconds=seconds)
         self.jobs = Informer(client, GPU_JOBS, optional=True, watch_seconds=seconds)
+        self.groups = Informer(client, GPU_GROUPS, optional=True, watch_seconds=seconds)
+        self.queues = Informer(client, GPU_QUEUES, optional=True, watch_seconds=seconds)
+        self.topologies = Informer(client, GPU_TOPOLOGIES, optional=True, watch_seconds=seconds)
+        self.decisive: list[Informer[Any]] = [
+            self.nodes,
+            self.pods,
+            self.jobs,
+            self.groups,
+            self.queues,
+            self.topologies,
+        ]
         lease_namespaces = {Source.KUBELET: names.NODE_LEASE_NAMESPACE, Source.AGENT: config.agent_lease_namespace}
         self.leases = {
             source: Informer(
@@ -47,10 +60,11 @@ class Cluster:
             selectors={"fieldSelector": f"metadata.name={names.INSTALLATION_CONFIG_MAP}"},
             watch_seconds=seconds,
         )
-        self.informers: list[Informer[Any]] = [self.nodes, self.pods, self.jobs, *self.leases.values(), self._record]
+        self.informers: list[Informer[Any]] = [*self.decisive, *self.leases.values(), self._record]
 
         self.ledger = Ledger(self.nodes, self.pods)
         self.pods_by_job = self.pods.store.index(job_key)
+        self.pods_by_group = self.pods.store.index(group_id)
         self.departures = Departures(self.jobs.store, self.pods.store)
         self.monitor = Monitor(self.nodes, self.leases, config)
         self._parts: list[Part] = [
@@ -70,7 +84,7 @@ class Cluster:
     @property
     def fresh(self) -> bool:
         """Whether decisions may rest on the caches."""
-        return self.nodes.fresh and self.pods.fresh and self.jobs.fresh
+        return all(informer.fresh for informer in self.decisive)
 
     @property
     def ownership(self) -> Ownership:
@@ -78,8 +92,22 @@ class Cluster:
             return Ownership.UNKNOWN
         return installation.ownership(self._record.store.get(installation.RECORD), self.config.installation_id)
 
-    def pods_of(self, job: GpuJob) -> list[Pod]:
-        return [pod for pod in self.pods_by_job[job.key] if belongs_to(pod, job)]
+    def workload(self, identity: str) -> Workload | None:
+        """The GpuJob or GpuGroup with this id."""
+        if ID_PREFIX in identity:
+            return self.groups.store.get(identity.replace(ID_PREFIX, ""))
+        return self.jobs.store.get(identity)
+
+    def remember(self, written: Workload) -> None:
+        if isinstance(written, GpuJob):
+            self.jobs.remember(written)
+        else:
+            self.groups.remember(written)
+
+    def pods_of(self, job: Workload) -> list[Pod]:
+        if isinstance(job, GpuJob):
+            return [pod for pod in self.pods_by_job[job.key] if belongs_to(pod, job)]
+        return [pod for pod in self.pods_by_group[job.id] if pod.metadata.labels[names.GROUP_UID] == job.metadata.uid]
 
     def liveness(self, node: str) -> Liveness | None:
         return self.monitor.verdict(node).state if self.nodes.store.get(node) else None

@@ -9,6 +9,7 @@ import msgspec
 from controllers.kube import names
 
 PREFIX = "GPUCLOUD_"
+AGEING_SECONDS = 600.0
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=30 * 86400)]
 Phi = Annotated[float, msgspec.Meta(gt=0, le=1000)]
@@ -24,6 +25,7 @@ class Config(msgspec.Struct, frozen=True):
     watch_seconds: Annotated[int, msgspec.Meta(ge=3, le=600)] = 10
     start_timeout: Seconds = 60.0
     ready_timeout: Seconds = 1800.0
+    ageing_seconds: Annotated[float, msgspec.Meta(ge=0, le=365 * 86400)] = AGEING_SECONDS
     agent_lease_namespace: str = names.SYSTEM_NAMESPACE
     liveness: Literal["timeout", "phi"] = "timeout"
     suspect_after: Seconds | None = None

@@ -3,6 +3,7 @@
 import os
 import secrets
 import socket
+from typing import Protocol
 
 from controllers.cluster import Cluster
 from controllers.config import Config
@@ -12,11 +13,20 @@ from controllers.kube.client import Client
 from controllers.kube.events import Recorder
 from controllers.kube.installation import Ownership
 from controllers.kube.leader import Elector
-from controllers.kube.loop import Part, Ticker
+from controllers.kube.loop import Part, Ticker, Workers
 from controllers.kube.objects import KubeObject, Meta
 from controllers.kube.resources import LEASES
 from controllers.liveness.writer import NodeWriter
 from controllers.scheduling.admission import Admission
+from controllers.scheduling.eviction import Evictor
+from controllers.scheduling.tracker import Tracker
+
+
+class Loop(Protocol):
+    workers: Workers
+
+    def resync(self) -> None:
+        """Queue every key: changes were dropped while this process did not lead."""
 
 
 class Runtime:
@@ -33,8 +43,10 @@ class Runtime:
         )
         writer = Client(client.connection, before_write=self.elector.check)
         self._events = Recorder(writer)
-        self.loops: list[Admission | JobController | NodeWriter] = [
-            Admission(writer, cluster, self._events, self._leading),
+        self.tracker = Tracker(cluster)
+        self.loops: list[Loop] = [
+            Evictor(writer, cluster, self._events, self._leading),
+            Admission(writer, cluster, self.tracker, self._events, self._leading),
             JobController(writer, cluster, self._events, self._leading),
             NodeWriter(writer, cluster.nodes, cluster.monitor, self._events, self._leading),
         ]

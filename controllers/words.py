@@ -11,3 +11,11 @@ def some(items: Sequence[str], most: int = 3) -> str:
     """`a`, `a and b`, `a, b and c`, or `a, b, c and 4 more`."""
     shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else list(items)
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def duration(seconds: float) -> str:
+    """In the one unit that suits it."""
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * size:
+            return f"{round(seconds / size):,} {unit}"
+    return f"{max(0, round(seconds))} s"

@@ -14,7 +14,7 @@ from controllers.kube.objects import Pod
 from controllers.kube.resources import PODS
 from controllers.lab.fleets import Machine
 from controllers.lab.workload import EXIT_CODE
-from controllers.scheduling.model import Gang, Room
+from controllers.scheduling.model import Gang, Room, Wants, Work, role
 from tests.waiting import until
 
 NOW = 1_800_000_000.0
@@ -56,16 +56,19 @@ def worker(job, rank, phase="Running", *, bound=True, deleted=None, grace=30, **
     return msgspec.convert({"metadata": metadata, "spec": spec, "status": {"phase": phase, **status}}, Pod)
 
 
-def gang(workers, gpus=1, *, needs=None, **rest):
-    request = {names.GPU: gpus, "pods": 1, **(needs or {})}
-    return Gang(workers, tuple(sorted((name, units) for name, units in request.items() if units)), **rest)
+def gang(workers, gpus=1, *, needs=None, tolerations=(), selector=(), model="", memory=0, **rest):
+    request = {names.GPU: gpus, **(needs or {})}
+    return Gang((role(workers, request, Wants(selector, (), model, memory), tolerations),), **rest)
 
 
-def room(name, domain="", gpus=1, *, used=0, releasing=0, has=None, labels=None, **rest):
+def work(name, workers=1, gpus=1, *, waited=0, required=False, **rest):
+    return Work(name, gang(workers, gpus, required=required), NOW - waited, **rest)
+
+
+def room(name, domain="", gpus=1, *, used=0, has=None, labels=None, **rest):
     allocatable = {names.GPU: gpus, "pods": 110, **(has or {})}
     labels = {**({names.DOMAIN: domain} if domain else {}), **(labels or {})}
-    free = {**allocatable, names.GPU: gpus - used}
-    return Room(name, allocatable, free, labels, releasing={names.GPU: releasing} if releasing else {}, **rest)
+    return Room(name, allocatable, {**allocatable, names.GPU: gpus - used}, labels, **rest)
 
 
 def rack(domain, nodes, gpus=1, **rest):

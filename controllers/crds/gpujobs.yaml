@@ -53,6 +53,12 @@ spec:
                   maxLength: 32
                   pattern: '^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$'
                 memory: *quantity
+                gpuModel:
+                  description: Words of the node's nvidia.com/gpu.product label, such as H100. Separate choices with |.
+                  type: string
+                  maxLength: 256
+                  pattern: '^[A-Za-z0-9][-A-Za-z0-9_. ]*(\| *[A-Za-z0-9][-A-Za-z0-9_. ]*)*$'
+                gpuMemory: {<<: *quantity, description: "The least memory of each GPU, such as 40G."}
                 sharedMemory: *quantity
                 resources:
                   description: Other resources for each worker, such as RDMA devices or huge pages.
@@ -238,6 +244,26 @@ spec:
                       reason: {type: string}
                       message: {type: string}
                       lastTransitionTime: *time
+                preemption:
+                  description: Stands from admission until the victims have gone.
+                  type: object
+                  properties:
+                    victims:
+                      type: array
+                      items:
+                        type: object
+                        properties: {id: {type: string}, uid: {type: string}, epoch: {type: integer}}
+                    evictFirst: {type: boolean}
+                    graceSeconds: {type: integer}
+                    noticedAt: *time
+                explanation:
+                  description: While it waits.
+                  type: object
+                  properties:
+                    position: {type: integer}
+                    remedy: {type: string}
+                    startsAt: *time
+                    basis: {description: What the estimate rests on or why there is none., type: string}
                 attempts:
                   description: The latest assignments, oldest first.
                   type: array
@@ -246,7 +272,17 @@ spec:
                     properties:
                       epoch: {type: integer}
                       where: {type: string}
+                      ring:
+                        description: One all-reduce on this placement, modelled.
+                        type: object
+                        properties:
+                          seconds: {type: number}
+                          gradientBytes: {type: integer, format: int64}
+                          slowestLink: {type: string}
+                          bytesPerSecond: {type: number}
+                          assumed: {type: boolean}
                       admittedAt: *time
+                      clearedAt: *time
                       startedAt: *time
                       endedAt: *time
                       reason: {type: string}

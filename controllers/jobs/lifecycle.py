@@ -55,15 +55,15 @@ def decide(job: GpuJob, seen: Observed, now: float, config: Config) -> Plan:
     starting = {rank: pod for rank, pod in workers.unfinished.items() if pod.status.phase == "Pending"}
     if status.phase is Phase.RUNNING or not (starting or workers.missing):
         status = steps.running(status, now)
-    else:
-        began = _admitted_at(job)
+    elif (began := steps.starting_since(status)) is not None:
         wake_at += [began + config.start_timeout, began + config.ready_timeout]
-        if trouble := _trouble(starting):
+        if not status.preemption and (trouble := _trouble(starting)):
             status = replace(status, message=f"starting on {status.attempt.where}; {trouble}"[: steps.MESSAGE_LENGTH])
     if status != job.status:
         return Plan(status)
     older = [pod for pod in seen.pods if epoch_of(pod) < status.epoch]
-    return Plan(status, create=workers.missing, delete=_not_yet_deleted(older), wake_at=wake_at)
+    create = [] if status.preemption and status.preemption.evict_first else workers.missing
+    return Plan(status, create=create, delete=_not_yet_deleted(older), wake_at=wake_at)
 
 
 def _ending(job: GpuJob, workers: Workers, seen: Observed, now: float, config: Config) -> Ending | None:
@@ -79,7 +79,8 @@ def _ending(job: GpuJob, workers: Workers, seen: Observed, now: float, config: C
         return None
     if job.spec.fingerprint() != job.status.spec_hash:
         return Ending(Reason.SPEC_CHANGED, "its spec was changed")
-    return ending or _too_slow(job, workers, now - _admitted_at(job), config)
+    began = steps.starting_since(job.status)
+    return ending or (None if began is None else _too_slow(job, workers, now - began, config))
 
 
 def _too_slow(job: GpuJob, workers: Workers, waited: float, config: Config) -> Ending | None:
@@ -137,11 +138,6 @@ def _tidy(job: GpuJob, status: JobStatus, seen: Observed, now: float) -> Plan:
 
 def _not_yet_deleted(pods: Sequence[Pod]) -> list[Pod]:
     return [pod for pod in pods if not pod.metadata.deletion_timestamp]
-
-
-def _admitted_at(job: GpuJob) -> float:
-    at = job.status.attempt.admitted_at
-    return parse_stamp(at) if at else 0.0
 
 
 def _deadline(job: GpuJob) -> float | None:

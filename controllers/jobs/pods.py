@@ -93,6 +93,7 @@ def pod(job: GpuJob, rank: int) -> dict[str, Any]:
             "tolerations": worker_tolerations(spec),
             "terminationGracePeriodSeconds": spec.checkpoint_grace_seconds,
             "imagePullSecrets": spec.image_pull_secrets,
+            "priorityClassName": names.PREEMPTOR_CLASS if job.status.preemption else None,
             "runtimeClassName": spec.runtime_class_name or None,
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,

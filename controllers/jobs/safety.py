@@ -61,7 +61,13 @@ def _problems(spec: JobSpec) -> Iterator[Problem]:
                 yield Problem(f"spec.{field}", f"the key {key} is reserved")
     if spec.resources.keys() & {"cpu", "memory", "pods", names.GPU}:
         yield Problem("spec.resources", "use the fields cpu, memory, workers and gpus for these")
-    quantities = {"gpus": spec.gpus, "cpu": spec.cpu, "memory": spec.memory, "sharedMemory": spec.shared_memory}
+    quantities = {
+        "gpus": spec.gpus,
+        "gpuMemory": spec.gpu_memory,
+        "cpu": spec.cpu,
+        "memory": spec.memory,
+        "sharedMemory": spec.shared_memory,
+    }
     for field, quantity in {**quantities, **{f"resources.{k}": v for k, v in spec.resources.items()}}.items():
         try:
             if amount(field, quantity or 0) < 0:

@@ -2,13 +2,28 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from controllers.jobs.types import GPU_JOBS, Attempt, GpuJob, JobCondition, JobStatus, Phase
+from controllers.groups.types import GPU_GROUPS, Workload
+from controllers.jobs.types import (
+    GPU_JOBS,
+    Attempt,
+    Explanation,
+    GpuJob,
+    JobCondition,
+    JobStatus,
+    Phase,
+    Preemption,
+    Ring,
+)
 from controllers.kube.client import Client
 from controllers.kube.clock import parse_stamp, stamp
-from controllers.words import count
+from controllers.kube.resources import Resource
+from controllers.words import count, some
+
+W = TypeVar("W", bound=Workload)
 
 ATTEMPTS_KEPT = 10
 MESSAGE_LENGTH = 1000
@@ -22,6 +37,7 @@ class Reason(StrEnum):
     SUCCEEDED = "Succeeded"
     WORKER_FAILED = "WorkerFailed"  # the only one that spends a restart
     WORKER_LOST = "WorkerLost"
+    PREEMPTED = "Preempted"
     NODE_LOST = "NodeLost"
     SPEC_CHANGED = "SpecChanged"
     START_TIMEOUT = "StartTimeout"
@@ -42,13 +58,27 @@ class Ending:
     avoid: tuple[str, ...] = ()
 
 
-def waiting(job: GpuJob, reason: str, message: str, now: float) -> JobStatus:
-    status = replace(job.status, message=message[:MESSAGE_LENGTH], observed_generation=job.metadata.generation)
+def waiting(job: Workload, reason: str, message: str, now: float, explanation: Explanation | None = None) -> JobStatus:
+    status = replace(
+        job.status,
+        message=message[:MESSAGE_LENGTH],
+        observed_generation=job.metadata.generation,
+        explanation=explanation,
+    )
     return with_condition(status, "Admitted", False, reason, status.message, now)
 
 
-def admitted(job: GpuJob, nodes: tuple[str, ...], where: str, now: float) -> JobStatus:
+def admitted(
+    job: Workload,
+    nodes: tuple[str, ...],
+    where: str,
+    now: float,
+    ring: Ring | None = None,
+    preemption: Preemption | None = None,
+) -> JobStatus:
     old, message = job.status, f"starting {count(len(nodes), 'worker')} on {where}"
+    if preemption:
+        message = f"preempting {some([victim.id for victim in preemption.victims])} to start on {where}"
     status = replace(
         old,
         message=message,
@@ -61,7 +91,9 @@ def admitted(job: GpuJob, nodes: tuple[str, ...], where: str, now: float) -> Job
         start_time=old.start_time or stamp(now),
         retry_at=None,
         avoid_nodes=avoided(old, now),
-        attempts=(*old.attempts, Attempt(old.epoch + 1, where, stamp(now)))[-ATTEMPTS_KEPT:],
+        attempts=(*old.attempts, Attempt(old.epoch + 1, where, ring, stamp(now)))[-ATTEMPTS_KEPT:],
+        preemption=preemption,
+        explanation=None,
     )
     return with_condition(status, "Admitted", True, "Placed", f"placed on {where}", now)
 
@@ -72,9 +104,9 @@ def running(status: JobStatus, now: float) -> JobStatus:
     return replace(status, phase=Phase.RUNNING, message=message, attempts=(*status.attempts[:-1], attempt))
 
 
-def ended(job: GpuJob, ending: Ending, now: float) -> JobStatus:
+def ended(job: Workload, ending: Ending, now: float) -> JobStatus:
     """Finish the job, or take the gang down so that it queues again."""
-    status = replace(job.status, observed_generation=job.metadata.generation)
+    status = replace(job.status, observed_generation=job.metadata.generation, preemption=None, explanation=None)
     reason, message = ending.reason, ending.message[:MESSAGE_LENGTH]
     if status.admitted:
         attempt = replace(status.attempt, ended_at=stamp(now), reason=reason.value, message=message)
@@ -88,7 +120,7 @@ def ended(job: GpuJob, ending: Ending, now: float) -> JobStatus:
     status = replace(
         status,
         phase=Phase.PENDING,
-        message=f"restarting: {message}",
+        message=message if reason is Reason.PREEMPTED else f"restarting: {message}",
         restarts=status.restarts + (reason is Reason.WORKER_FAILED),
         retry_at=stamp(now + _pause(status)) if reason in _FALSE_STARTS else None,
         avoid_nodes={**avoided(status, now), **dict.fromkeys(ending.avoid, stamp(now + AVOID_SECONDS))},
@@ -118,8 +150,21 @@ def _pause(status: JobStatus) -> float:
     return min(pause, LONGEST_PAUSE)
 
 
-def write_status(client: Client, job: GpuJob, status: JobStatus) -> GpuJob:
+def resource_of(job: Workload) -> Resource[Any]:
+    return GPU_JOBS if isinstance(job, GpuJob) else GPU_GROUPS
+
+
+def write_status(client: Client, job: W, status: JobStatus) -> W:
     """Raises Conflict if the job has changed since it was read."""
     meta = job.metadata
     metadata = {"namespace": meta.namespace, "name": meta.name, "resourceVersion": meta.resource_version}
-    return client.replace(GPU_JOBS, job.key, {"metadata": metadata, "status": status}, "status")
+    written: W = client.replace(resource_of(job), job.key, {"metadata": metadata, "status": status}, "status")
+    return written
+
+
+def starting_since(status: JobStatus) -> float | None:
+    """When the start timeout began to run: at admission, or once the victims had gone. None while they are going."""
+    if status.preemption and (status.preemption.noticed_at or status.preemption.evict_first):
+        return None
+    at = status.attempt.cleared_at or status.attempt.admitted_at
+    return parse_stamp(at) if at else 0.0

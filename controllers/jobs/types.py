@@ -101,6 +101,8 @@ class JobSpec(Shape, frozen=True):
     args: tuple[str, ...] = ()
     working_dir: str = ""
     gpus: int = 0
+    gpu_model: str = ""
+    gpu_memory: Quantity | None = None
     workers: int = 1
     queue: str = ""
     priority: int = 0
@@ -154,10 +156,48 @@ class JobCondition(Shape, frozen=True):
     last_transition_time: str | None = None
 
 
+class Ring(Shape, frozen=True):
+    """A placement's all-reduce, modelled."""
+
+    seconds: float = 0.0
+    gradient_bytes: int = 0  # the job's, or a gigabyte if it gives none
+    slowest_link: str = ""
+    bytes_per_second: float = 0.0
+    assumed: bool = False  # no GpuTopology gives that link's bandwidth
+
+
+class Victim(Shape, frozen=True):
+    id: str = ""
+    uid: str = ""
+    epoch: int = 0
+
+    def is_(self, workload: "Queued") -> bool:
+        """Whether that is still the very assignment that was chosen."""
+        return (workload.metadata.uid, workload.status.epoch) == (self.uid, self.epoch)
+
+
+class Preemption(Shape, frozen=True):
+    """Stands from a gang's admission until its victims have gone."""
+
+    victims: tuple[Victim, ...] = ()
+    evict_first: bool = False  # its pods would take the queue past its limit, so they come after the victims have gone
+    grace_seconds: int = 0  # the longest of the victims'
+    noticed_at: str | None = None
+
+
+class Explanation(Shape, frozen=True):
+    position: int = 0  # among those that wait in its queue, from 1; 0 if it is not in line
+    remedy: str = ""
+    starts_at: str | None = None
+    basis: str = ""  # what the estimate rests on, or why there is none
+
+
 class Attempt(Shape, frozen=True):
     epoch: int = 0
     where: str = ""
+    ring: Ring | None = None
     admitted_at: str | None = None
+    cleared_at: str | None = None  # when its victims had gone
     started_at: str | None = None
     ended_at: str | None = None
     reason: str = ""
@@ -181,6 +221,8 @@ class JobStatus(Shape, omit_defaults=False, frozen=True):
     retry_at: str | None = None
     avoid_nodes: dict[str, str] = {}
     attempts: tuple[Attempt, ...] = ()
+    preemption: Preemption | None = None
+    explanation: Explanation | None = None
 
     @property
     def admitted(self) -> bool:
@@ -195,13 +237,10 @@ class JobStatus(Shape, omit_defaults=False, frozen=True):
         return self.attempts[-1] if self.attempts else Attempt()
 
 
-class GpuJob(KubeObject, frozen=True):
-    spec: JobSpec = msgspec.field(default_factory=JobSpec)
-    status: JobStatus = msgspec.field(default_factory=JobStatus)
+class Queued(KubeObject, frozen=True):
+    """Anything that waits in a queue and is admitted whole."""
 
-    @property
-    def queue(self) -> str:
-        return self.spec.queue or DEFAULT_QUEUE
+    status: JobStatus = msgspec.field(default_factory=JobStatus)
 
     @property
     def over(self) -> bool:
@@ -212,6 +251,19 @@ class GpuJob(KubeObject, frozen=True):
     def queued(self) -> bool:
         """Whether it is the scheduler's turn."""
         return not (self.over or self.status.admitted or self.status.nodes)
+
+
+class GpuJob(Queued, frozen=True):
+    spec: JobSpec = msgspec.field(default_factory=JobSpec)
+
+    @property
+    def id(self) -> str:
+        """Unique among GpuJobs and GpuGroups."""
+        return self.key
+
+    @property
+    def queue(self) -> str:
+        return self.spec.queue or DEFAULT_QUEUE
 
 
 GPU_JOBS = Resource(names.API_VERSION, "gpujobs", "GpuJob", GpuJob)

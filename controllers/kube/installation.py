@@ -12,10 +12,16 @@ from controllers.kube import names
 from controllers.kube.client import Client
 from controllers.kube.errors import Conflict, KubeError
 from controllers.kube.objects import ConfigMap
-from controllers.kube.resources import CONFIG_MAPS, CRDS, NAMESPACES
+from controllers.kube.resources import CONFIG_MAPS, CRDS, NAMESPACES, PRIORITY_CLASSES
 
 RECORD = f"{names.SYSTEM_NAMESPACE}/{names.INSTALLATION_CONFIG_MAP}"
 ESTABLISH_SECONDS = 30
+PREEMPTOR_CLASS = {
+    "metadata": {"name": names.PREEMPTOR_CLASS},
+    "value": 1_000_000_000,  # the highest that is not the system's
+    "preemptionPolicy": "Never",
+    "description": "Puts a preempting gang's pods first in line for the GPUs that gpucloud frees for them.",
+}
 
 
 class Ownership(StrEnum):
@@ -53,6 +59,8 @@ def install(client: Client, our_id: str) -> Ownership:
     if owner is Ownership.OURS:
         for definition in definitions():
             _establish(client, definition)
+        with suppress(Conflict):
+            client.create(PRIORITY_CLASSES, PREEMPTOR_CLASS)
     return owner
 
 

@@ -9,6 +9,8 @@ NODE_LEASE_NAMESPACE = "kube-node-lease"
 INSTALLATION_CONFIG_MAP = "gpucloud-installation"
 LEADER_LEASE = "gpucloud-leader"
 
+PREEMPTOR_CLASS = "gpucloud-preemptor"
+
 GPU = "nvidia.com/gpu"
 
 # Pod labels
@@ -17,6 +19,10 @@ JOB_UID = f"{GROUP}/job-uid"
 RANK = f"{GROUP}/rank"
 EPOCH = f"{GROUP}/epoch"
 QUEUE = f"{GROUP}/queue"
+GROUP_UID = f"{GROUP}/group-uid"
+
+# Pod annotations
+GPU_GROUP = f"{GROUP}/gpugroup"
 
 # Node labels, annotations and taints
 DOMAIN = f"{GROUP}/domain"

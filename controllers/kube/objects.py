@@ -3,6 +3,7 @@
 Cached objects are shared between threads: never change one, nor the dicts inside it.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -83,6 +84,34 @@ class Toleration(Shape, frozen=True):
             and self.key in ("", taint.key)
             and (self.operator == "Exists" or self.value == taint.value)
         )
+
+
+class Requirement(Shape, frozen=True):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] = ()
+
+    def accepts(self, value: str | None) -> bool:
+        if self.operator in ("Gt", "Lt"):
+            try:
+                excess = int(value or "") - int(self.values[0])
+            except (ValueError, IndexError):
+                return False
+            return excess > 0 if self.operator == "Gt" else excess < 0
+        present = value in self.values if self.operator in ("In", "NotIn") else value is not None
+        return present == (self.operator in ("In", "Exists"))
+
+
+class NodeTerm(Shape, frozen=True):
+    """One term of a node affinity. An empty one matches no node."""
+
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        by_label = [each.accepts(labels.get(each.key)) for each in self.match_expressions]
+        verdicts = by_label + [each.accepts(name) for each in self.match_fields]
+        return bool(verdicts) and all(verdicts)
 
 
 class NodeSpec(Shape, frozen=True):

@@ -42,6 +42,7 @@ SECRETS = Resource("v1", "secrets", "Secret", KubeObject)
 NAMESPACES = Resource("v1", "namespaces", "Namespace", KubeObject)
 CONFIG_MAPS = Resource("v1", "configmaps", "ConfigMap", ConfigMap)
 LEASES = Resource("coordination.k8s.io/v1", "leases", "Lease", Lease)
+PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "priorityclasses", "PriorityClass", KubeObject)
 CRDS = Resource(
     "apiextensions.k8s.io/v1", "customresourcedefinitions", "CustomResourceDefinition", CustomResourceDefinition
 )

@@ -1,1 +1,1 @@
-"""Gang admission: which job starts, and on which nodes."""
+"""Which gang starts, on which nodes, at whose expense; and for the others, why not and when."""

@@ -1,72 +1,85 @@
-"""The loop that records admission's decisions. The job controller creates the pods."""
+"""The loop that records the scheduler's decisions. The controllers of jobs and groups carry them out."""
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 from controllers.cluster import Cluster
 from controllers.jobs import status as steps
-from controllers.jobs.types import GPU_JOBS, GpuJob
+from controllers.jobs.launch import AT_ONCE
+from controllers.jobs.types import Preemption, Victim
 from controllers.kube.client import Client
 from controllers.kube.errors import Conflict, NotFound
 from controllers.kube.events import Recorder
 from controllers.kube.loop import Workers
-from controllers.scheduling.cycle import admit
-from controllers.scheduling.model import Placement, Waiting
-from controllers.scheduling.snapshot import snapshot
+from controllers.scheduling.cycle import cycle
+from controllers.scheduling.model import Start
+from controllers.scheduling.notices import Notices
+from controllers.scheduling.ring import ring
+from controllers.scheduling.state import Memory
+from controllers.scheduling.tracker import Snapshot, Tracker
 
 # There is one key, so cycles never overlap and any number of changes cost one cycle.
 CYCLE = "cycle"
 IDLE_SECONDS = 1.0
 REST_SECONDS = 0.02
-# The numbers in a waiting job's message change with every pod, and must not crowd out admissions.
-REWORD_SECONDS = 2.0
-REWORDINGS_A_CYCLE = 25
 
 
 class Admission:
-    def __init__(self, client: Client, cluster: Cluster, events: Recorder, enabled: Callable[[], bool]) -> None:
-        self._client, self._cluster, self._events = client, cluster, events
-        self._worded_at: dict[str, float] = {}
-        self._queued = cluster.jobs.store.index(lambda job: "queued" if job.queued else "")
+    def __init__(
+        self, client: Client, cluster: Cluster, tracker: Tracker, events: Recorder, enabled: Callable[[], bool]
+    ) -> None:
+        self._client, self._cluster, self._tracker, self._events = client, cluster, tracker, events
+        self._memory = Memory()
+        self._notices = Notices(client, cluster, tracker)
+        self._queued = [
+            each.store.index(lambda work: "yes" if work.queued else "") for each in (cluster.jobs, cluster.groups)
+        ]
         self.workers = Workers("admission", self.cycle, enabled)
-        for informer in (cluster.jobs, cluster.pods, cluster.nodes):
+        for informer in cluster.decisive:
             informer.store.listen(lambda _old, _new: self.resync())
         cluster.monitor.listen(lambda _change: self.resync())
 
     def resync(self) -> None:
-        if self._queued.groups():
+        if any(index.groups() for index in self._queued):
             self.workers.add(CYCLE)
 
     def cycle(self, _key: str) -> float | None:
-        now = time.time()
-        waiting: list[tuple[GpuJob, Waiting]] = []
-        for job, decision in admit(*snapshot(self._cluster, now), now):
-            if isinstance(decision, Placement):
-                self._admit(job, decision)
-            else:
-                waiting.append((job, decision))
-        self._explain(waiting, now)
-        time.sleep(REST_SECONDS)
-        return IDLE_SECONDS if self._queued.groups() else None
+        now, began = time.time(), time.thread_time()
+        snapshot = self._tracker.snapshot(now)
+        snapshot.state.memory = self._memory
+        decided = cycle(snapshot.state, now, self._cluster.config.ageing_seconds)
+        self._memory = snapshot.state.memory
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            admitted = list(pool.map(partial(self._admit, snapshot), [s for s in decided.starts if not s.victims]))
+        # A preemptor may have counted on what an earlier one's victims free, so they go in order or not at all.
+        if all(self._admit(snapshot, start) for start in decided.starts if start.victims) and all(admitted):
+            self._notices.write(snapshot, decided, now)
+        # The informers and the other loops share this process, and get at least half of it.
+        time.sleep(max(REST_SECONDS, min(time.thread_time() - began, IDLE_SECONDS)))
+        return IDLE_SECONDS if any(index.groups() for index in self._queued) else None
 
-    def _admit(self, job: GpuJob, placement: Placement) -> None:
-        # One conditional write holds the whole assignment. If the job changed meanwhile, its room stays unused until
-        # the next cycle, so that it does not lose its place.
+    def _admit(self, snapshot: Snapshot, start: Start) -> bool:
+        """One conditional write holds the whole assignment.
+
+        If the work changed meanwhile, its room stays unused until the next cycle, so that it does not lose its place.
+        """
+        workload, placement = snapshot.workloads[start.work.id], start.placement
+        victims = [snapshot.workloads[victim.work.id] for victim in start.victims]
+        preemption = None
+        if victims:
+            named = tuple(Victim(each.id, each.metadata.uid, each.status.epoch) for each in victims)
+            preemption = Preemption(
+                named, start.evict_first, max(each.spec.checkpoint_grace_seconds for each in victims)
+            )
+        modelled = ring(snapshot.state.fleet.layout, placement.nodes, start.work.gradient_bytes)
+        status = steps.admitted(workload, placement.nodes, placement.where, time.time(), modelled, preemption)
         with suppress(Conflict, NotFound):
-            status = steps.admitted(job, placement.nodes, placement.where, time.time())
-            self._cluster.jobs.remember(steps.write_status(self._client, job, status))
-            self._events.record(GPU_JOBS, job, "Admitted", f"epoch {status.epoch} placed on {placement.where}")
-
-    def _explain(self, waiting: list[tuple[GpuJob, Waiting]], now: float) -> None:
-        worded_at = self._worded_at = {job.metadata.uid: self._worded_at.get(job.metadata.uid, 0) for job, _ in waiting}
-        written = 0
-        for job, why in sorted(waiting, key=lambda pair: worded_at[pair[0].metadata.uid]):
-            if written == REWORDINGS_A_CYCLE or now - worded_at[job.metadata.uid] < REWORD_SECONDS:
-                return
-            status = steps.waiting(job, why.reason, why.message, now)
-            if status != job.status:
-                written += 1
-                worded_at[job.metadata.uid] = now
-                with suppress(Conflict, NotFound):
-                    self._cluster.jobs.remember(steps.write_status(self._client, job, status))
+            self._cluster.remember(steps.write_status(self._client, workload, status))
+            self._events.record(
+                steps.resource_of(workload), workload, "Admitted", f"epoch {status.epoch} placed on {placement.where}"
+            )
+            return True
+        return False

@@ -1,62 +1,151 @@
-"""One round of admission over a snapshot."""
+"""One round of scheduling. The live loop, previews, start estimates and trace replay all run this."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
-from controllers.jobs.pods import worker_request, worker_tolerations
-from controllers.jobs.safety import problems
-from controllers.jobs.status import avoided
-from controllers.jobs.types import GpuJob, Topology
-from controllers.kube import names
-from controllers.kube.clock import parse_stamp
-from controllers.kube.quantity import amounts
-from controllers.scheduling.model import Gang, Placement, Room, Waiting
+from controllers.config import AGEING_SECONDS
+from controllers.scheduling.fleet import shift
+from controllers.scheduling.holds import nodes_to_hold
+from controllers.scheduling.layout import GPU_ROW
+from controllers.scheduling.model import Running, Start, Work
 from controllers.scheduling.placement import place
+from controllers.scheduling.preemption import preempt
+from controllers.scheduling.queues import Turns, refusal
+from controllers.scheduling.state import Memory, State
+from controllers.scheduling.topology import Ints
+
+MOST_HOLDS = 8
+# A gang that has aged waits this share of its wait again, and at most so many seconds, before it is spread.
+PATIENCE, MOST_PATIENCE = 0.1, 3600.0
 
 
-def gang_of(job: GpuJob, now: float) -> Gang:
-    spec, topology = job.spec, job.spec.topology or Topology()
-    request = {**amounts(worker_request(spec)), "pods": 1}
-    return Gang(
-        spec.workers,
-        tuple(sorted((resource, units) for resource, units in request.items() if units)),
-        tuple(sorted(spec.node_selector.items())),
-        worker_tolerations(spec),
-        topology.required or topology.preferred or names.DOMAIN,
-        bool(topology.required),
-        frozenset(avoided(job.status, now)),
-    )
+class Awaits(Enum):
+    STOPPING = auto()  # pods that have been told to stop
+    DOMAIN = auto()  # one domain, though it could start spread
+    ROOM = auto()
+    LIMIT = auto()
 
 
-def in_order(jobs: Iterable[GpuJob]) -> list[GpuJob]:
-    """Highest priority first, then oldest. A restart keeps a job's place."""
-    return sorted(jobs, key=lambda job: (-job.spec.priority, job.metadata.creation_timestamp or "", job.key))
+@dataclass(frozen=True)
+class Hold:
+    """Room and quota kept for waiting work, which work later in the order may not have."""
+
+    work: Work
+    nodes: tuple[str, ...]  # none if it waits only for its queue's limit
+    awaits: Awaits
+    where: str = ""
 
 
-def admit(jobs: Iterable[GpuJob], rooms: Sequence[Room], now: float) -> Iterator[tuple[GpuJob, Placement | Waiting]]:
-    """Decide on each queued job, using up `rooms`. A job that does not fit holds nothing and blocks nobody."""
-    by_name = {room.name: room for room in rooms}
-    refused: dict[Gang, Waiting] = {}  # good until something is placed
-    for job in in_order(job for job in jobs if job.queued and not problems(job.spec)):
-        if job.status.retry_at and parse_stamp(job.status.retry_at) > now:
-            yield job, Waiting(job.status.attempt.reason, f"will try again: {job.status.attempt.message}")
-            continue
-        gang = gang_of(job, now)
-        decision = refused.get(gang) or place(gang, rooms)
-        if isinstance(decision, Waiting):
-            refused[gang] = decision
-            yield job, decision
-            continue
-        # A gang that could start now but waits for a better place takes that room, or later jobs would.
-        better = _one_domain_soon(gang, rooms) if decision.spread else None
-        refused.clear()
-        for node in (better or decision).nodes:
-            by_name[node].take(gang)
-        yield job, Waiting("Releasing", f"waiting for pods on {better.where} to stop") if better else decision
+@dataclass
+class Round:
+    starts: list[Start] = field(default_factory=list)
+    holds: dict[str, Hold] = field(default_factory=dict)
 
 
-def _one_domain_soon(gang: Gang, rooms: Sequence[Room]) -> Placement | None:
-    """Pods stop one by one, and a gang spread over the first few GPUs to come free would be slow all its life."""
-    if not any(room.releasing for room in rooms):
-        return None
-    soon = place(gang, [room.once_released() for room in rooms])
-    return soon if isinstance(soon, Placement) and not soon.spread else None
+def cycle(state: State, now: float, ageing: float = AGEING_SECONDS) -> Round:
+    """Decide on all waiting work, and leave `state` as the decisions make it."""
+    return _Cycle(state, now, ageing).run()
+
+
+class _Cycle:
+    def __init__(self, state: State, now: float, ageing: float) -> None:
+        self._state, self._fleet, self._now, self._ageing = state, state.fleet, now, ageing
+        self._round = Round()
+        self._room: Ints = state.fleet.free.copy()  # what is free and not held
+        self._releasing = bool(state.fleet.releasing.any())
+        self._held_quota: Counter[str] = Counter()
+        self._spread_at: dict[str, float] = {}
+        self._pools: set[Hashable] = set()  # kinds of node that are being held for somebody
+
+    def run(self) -> Round:
+        turns = Turns(self._state, self._now, self._ageing)
+        for turn in turns:
+            # Room only shrinks within a cycle, so when work has to wait, so has all that is like it.
+            if self._decide(turn.work):
+                turns.again(turn)
+        for start in self._round.starts:
+            self._state.withdraw(start.work)
+        holders = frozenset(key for key, hold in self._round.holds.items() if self._keeps_idle(hold))
+        remembered = {key: at for key, at in self._state.memory.spread_at.items() if key in self._round.holds}
+        self._state.memory = Memory(holders, remembered | self._spread_at)
+        return self._round
+
+    def _decide(self, work: Work) -> bool:
+        """Whether the work starts, or will as soon as some pods have stopped."""
+        state, gang, fleet = self._state, work.gang, self._fleet
+        # 1. Its queue must take it. `excess` is how far past the limit it would go, once stopping pods have stopped.
+        if work.paused or refusal(work, state):
+            return False
+        excess, stopping = 0, 0
+        if gang.gpus and (limit := state.quota(work.queue).limit) is not None:
+            excess = state.usage[work.queue] + self._held_quota[work.queue] + gang.gpus - limit
+            stopping = state.stopping[work.queue]
+
+        # 2. It starts on what is free, if that is one domain.
+        placement = place(gang, fleet, self._room) if excess + stopping <= 0 else None
+        if placement and not placement.spread:
+            return self._start(Start(work, placement))
+
+        # 3. It waits for pods that are stopping anyway, if that gets it in, or into one domain.
+        soon = self._room + fleet.releasing
+        better = place(gang, fleet, soon) if excess <= 0 and (self._releasing or stopping) else None
+        if better and not (placement and better.spread):
+            self._hold(Hold(work, better.nodes, Awaits.STOPPING, better.where))
+            return True
+
+        # 4. It spreads, unless it has waited so long that a little more is worth one domain.
+        if placement:
+            return not self._is_patient(work) and self._start(Start(work, placement))
+
+        # 5. It takes the place of work that must give way to it.
+        if start := preempt(work, state, soon, excess, self._now):
+            return self._start(replace(start, evict_first=excess + stopping > 0))
+
+        # 6. It waits, and later work passes it. Once it has waited long enough, room is kept for it.
+        if self._now - work.created >= self._ageing:
+            self._age(work, over_limit=excess > 0)
+        return False
+
+    def _is_patient(self, work: Work) -> bool:
+        waited = self._now - work.created
+        until = self._state.memory.spread_at.get(work.id, self._now + min(waited * PATIENCE, MOST_PATIENCE))
+        if work.restarted or waited < self._ageing or self._now >= until:
+            return False
+        held = nodes_to_hold(work.gang, self._fleet, self._room)
+        if held is None or held.spread:
+            return False
+        self._spread_at[work.id] = until
+        self._hold(Hold(work, held.nodes, Awaits.DOMAIN, held.where))
+        return True
+
+    def _start(self, start: Start) -> bool:
+        for victim in start.victims:
+            self._state.evict(victim)
+            self._releasing = True
+        # Nothing is admitted and evicted in one cycle.
+        self._state.start(Running(start.work, start.placement.nodes, self._now, preemptible=False))
+        shift(self._room, self._state.claims[start.work.id], -1)
+        self._round.starts.append(start)
+        return True
+
+    def _age(self, work: Work, *, over_limit: bool) -> None:
+        """Only the first in line for each kind of node, or each queue's limit: more would idle GPUs for little."""
+        role = work.gang.main
+        pool = work.queue if over_limit else (role.wants, role.tolerations)
+        if pool in self._pools or len(self._pools) >= MOST_HOLDS:
+            return
+        if held := nodes_to_hold(work.gang, self._fleet, self._room):
+            self._pools.add(pool)
+            self._hold(Hold(work, (), Awaits.LIMIT) if over_limit else Hold(work, held.nodes, Awaits.ROOM, held.where))
+
+    def _hold(self, hold: Hold) -> None:
+        shift(self._room, self._fleet.claim(hold.work.gang, hold.nodes), -1)
+        self._held_quota[hold.work.queue] += hold.work.gang.gpus
+        self._round.holds[hold.work.id] = hold
+
+    def _keeps_idle(self, hold: Hold) -> bool:
+        """A gang for which GPUs stand idle stays first, or fair share could hand them to others after all."""
+        index = self._fleet.layout.index
+        return any(self._fleet.free[GPU_ROW, index[node]] > 0 for node in set(hold.nodes))

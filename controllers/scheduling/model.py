@@ -1,30 +1,105 @@
-"""What admission decides on: gangs that want to start, and the room that each node has."""
+"""What the scheduler decides on, and what it answers. Nothing here knows of the API server."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
+from controllers.jobs.types import DEFAULT_QUEUE
 from controllers.kube import names
-from controllers.kube.objects import Taint, Toleration
-from controllers.kube.quantity import Amounts, add
+from controllers.kube.objects import NodeTerm, Taint, Toleration
+from controllers.kube.quantity import Amounts
+
+
+class Wants(NamedTuple):
+    """The kind of node that a worker asks for."""
+
+    selector: tuple[tuple[str, str], ...] = ()
+    terms: tuple[NodeTerm, ...] = ()
+    model: str = ""
+    memory: int = 0  # bytes on each GPU
+
+
+ANY_NODE = Wants()
 
 
 @dataclass(frozen=True)
-class Gang:
-    workers: int
-    request: tuple[tuple[str, int], ...]  # for each worker, its pod slot included
-    selector: tuple[tuple[str, str], ...] = ()
-    tolerations: tuple[Toleration, ...] = ()
-    level: str = names.DOMAIN
-    required: bool = False
-    avoid: frozenset[str] = frozenset()
+class Role:
+    """Workers that are alike. A GpuJob has one role; a launcher with its workers has two."""
 
-    @property
+    workers: int
+    request: tuple[tuple[str, int], ...]  # for each worker, its pod slot included, and none of them zero
+    wants: Wants = ANY_NODE
+    tolerations: tuple[Toleration, ...] = ()
+
+    @cached_property
     def gpus(self) -> int:
         return dict(self.request).get(names.GPU, 0)
 
 
-@dataclass
+def role(
+    workers: int, request: Mapping[str, int], wants: Wants = ANY_NODE, tolerations: tuple[Toleration, ...] = ()
+) -> Role:
+    amounts = sorted((resource, units) for resource, units in {**request, "pods": 1}.items() if units > 0)
+    return Role(workers, tuple(amounts), wants, tolerations)
+
+
+@dataclass(frozen=True)
+class Gang:
+    roles: tuple[Role, ...]  # ranks run through them in order
+    level: str = ""  # the node label that it requires or prefers
+    required: bool = False
+    avoid: frozenset[str] = frozenset()
+
+    @cached_property
+    def workers(self) -> int:
+        return sum(each.workers for each in self.roles)
+
+    @cached_property
+    def gpus(self) -> int:
+        """Of all its workers: what it counts for in its queue."""
+        return sum(each.workers * each.gpus for each in self.roles)
+
+    @cached_property
+    def main(self) -> Role:
+        return max(self.roles, key=lambda each: (each.workers * each.gpus, each.workers))
+
+
+@dataclass(frozen=True)
+class Waiting:
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Work:
+    id: str
+    gang: Gang
+    created: float = 0.0  # its place in the queue, which it keeps through restarts and preemptions
+    queue: str = DEFAULT_QUEUE
+    namespace: str = "default"
+    priority: int = 0
+    gradient_bytes: int = 0
+    requeueable: bool = True
+    restarted: bool = False  # it has been admitted before
+    deadline: float | None = None  # the most seconds that it may run
+    paused: Waiting | None = None  # why it is not to be considered now
+
+
+@dataclass(frozen=True)
+class Running:
+    """Admitted work. It counts from its admission, before it has pods."""
+
+    work: Work
+    nodes: tuple[str, ...]  # by rank
+    since: float = 0.0
+    preemptible: bool = True
+
+
+@dataclass(frozen=True)
 class Room:
+    """A node."""
+
     name: str
     allocatable: Amounts
     free: Amounts
@@ -32,59 +107,18 @@ class Room:
     taints: tuple[Taint, ...] = ()
     closed: str = ""  # why it takes no new work, such as "cordoned" or "Suspect"
     whole_gpus: bool = True  # false where nvidia.com/gpu stands for a share or a slice
-    releasing: Amounts = field(default_factory=dict)  # held by pods that are about to go
-
-    @property
-    def free_gpus(self) -> int:
-        return max(0, self.free.get(names.GPU, 0))
-
-    def take(self, gang: Gang, workers: int = 1) -> None:
-        add(self.free, dict(gang.request), -workers)
-
-    def once_released(self) -> "Room":
-        if not self.releasing:
-            return self
-        free = dict(self.free)
-        add(free, self.releasing)
-        return replace(self, free=free, releasing={})
-
-    def suits(self, gang: Gang) -> bool:
-        """Whether the gang asks for a node like this one at all."""
-        return all(self.labels.get(key) == value for key, value in gang.selector) and (
-            not gang.required or gang.level in self.labels
-        )
-
-    def bar(self, gang: Gang) -> str:
-        """Why no worker of the gang may come here, however much is free; empty if one may."""
-        if self.closed:
-            return self.closed
-        if self.name in gang.avoid:
-            return "passed over after refusing a worker"
-        for taint in self.taints:
-            if taint.effect != "PreferNoSchedule" and not any(each.tolerates(taint) for each in gang.tolerations):
-                return f"tainted {taint.key}"
-        if not self.whole_gpus and gang.gpus > 1:  # two shares can be one and the same card
-            return "offering parts of GPUs"
-        return ""
-
-    def slots(self, gang: Gang) -> int:
-        """How many of the gang's workers could start here now."""
-        fit = fits(self.free, gang)
-        return fit if fit and self.suits(gang) and not self.bar(gang) else 0
-
-
-def fits(available: Amounts, gang: Gang) -> int:
-    return max(0, min(available.get(resource, 0) // units for resource, units in gang.request))
 
 
 @dataclass(frozen=True)
 class Placement:
     nodes: tuple[str, ...]  # by rank
     where: str
-    spread: bool = False  # over more than one domain
+    spread: bool = False  # over more than one domain of the level that it prefers, by default the narrowest
 
 
 @dataclass(frozen=True)
-class Waiting:
-    reason: str
-    message: str
+class Start:
+    work: Work
+    placement: Placement
+    victims: tuple[Running, ...] = ()
+    evict_first: bool = False  # until the victims have gone, its queue would be past its limit

@@ -1,67 +1,121 @@
 """A node for every worker of a gang, or for none."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
-from controllers.kube import names
-from controllers.scheduling.model import Gang, Placement, Room, Waiting
-from controllers.scheduling.shortfall import shortfall
+import numpy as np
+
+from controllers.scheduling.fleet import Fleet
+from controllers.scheduling.layout import GPU_ROW, Mask
+from controllers.scheduling.model import Gang, Placement, Role
+from controllers.scheduling.topology import Ints, Level
 from controllers.words import some
 
-
-@dataclass(frozen=True)
-class _Part:
-    """A node, or a domain with its nodes, as far as one gang can use it."""
-
-    name: str
-    slots: int
-    free_gpus: int
-    members: tuple["_Part", ...] = ()
+# The roles of a gang are placed one after another, which can fail in a domain where each fits alone.
+DOMAINS_TRIED = 16
 
 
-def place(gang: Gang, rooms: Sequence[Room]) -> Placement | Waiting:
-    """Take the fitting domain with the fewest free GPUs, which leaves the large ones for large gangs.
+def place(gang: Gang, fleet: Fleet, room: Ints | None = None, within: Mask | None = None) -> Placement | None:
+    """Take the narrowest domain that fits and, of those, the one with the fewest free GPUs.
 
-    If none fits and the owner allows it, spread over as few domains as will do.
+    That leaves large domains for large gangs. `room` stands in for what is free, to ask "what if".
     """
-    usable = [(room, slots) for room in rooms if (slots := room.slots(gang))]
-    if sum(slots for _, slots in usable) >= gang.workers:
-        levels = dict.fromkeys([gang.level] if gang.required else [gang.level, names.DOMAIN])
-        shares = min((_fewest(_domains(usable, level), gang.workers) for level in levels), key=len)
-        if len(shares) == 1 or not gang.required:
-            return _assign(shares)
-    return shortfall(gang, rooms)
+    room = fleet.free if room is None else room
+    usable = {
+        role: fleet.usable(gang, role) if within is None else fleet.usable(gang, role) & within for role in gang.roles
+    }
+    slots = {role: fleet.slots(room, role, nodes) for role, nodes in usable.items()}
+    if any(slots[role].sum() < role.workers for role in gang.roles):
+        return None
+    levels, depth = fleet.layout.levels(gang), fleet.layout.depth(gang)
+    spare = np.maximum(room[GPU_ROW], 0) * (slots[gang.main] > 0)
+    for height, level in enumerate(levels[: depth + 1] if gang.required else levels):
+        for domain in _tightest_first(gang, levels, height, slots, spare):
+            inside = level.domain_of == domain
+            if len(gang.roles) == 1:
+                nodes = _fill(
+                    levels[:height],
+                    (inside & (slots[gang.main] > 0)).nonzero()[0],
+                    gang.workers,
+                    slots[gang.main],
+                    spare,
+                )
+            else:
+                nodes = _fill_roles(
+                    gang, fleet, room, levels[:height], {role: mask & inside for role, mask in usable.items()}
+                )
+            if nodes:
+                return describe(nodes, levels, depth)
+    return None
 
 
-def _domains(usable: list[tuple[Room, int]], level: str) -> list[_Part]:
-    """A node without the label is a domain of its own."""
-    grouped: dict[tuple[str, bool], list[_Part]] = {}
-    for room, slots in usable:
-        key = (room.labels.get(level) or room.name, level in room.labels)
-        grouped.setdefault(key, []).append(_Part(room.name, slots, room.free_gpus))
-    return [
-        _Part(name, sum(node.slots for node in nodes), sum(node.free_gpus for node in nodes), tuple(nodes))
-        for (name, _), nodes in grouped.items()
-    ]
+def _tightest_first(
+    gang: Gang, levels: list[Level], height: int, slots: dict[Role, Ints], spare: Ints
+) -> Iterator[int]:
+    """The domains of one level that fit. Between equals, the one whose wider domains are tighter comes first."""
+    level = levels[height]
+    enough = np.logical_and.reduce([level.totals(slots[role]) >= role.workers for role in gang.roles])
+    for _ in range(DOMAINS_TRIED):
+        nodes = enough[level.domain_of].nonzero()[0]
+        if not len(nodes):
+            return
+        for wider in levels[height:-1]:
+            free = wider.totals(spare)[wider.domain_of[nodes]]
+            nodes = nodes[free == free.min()]
+        domain = int(level.domain_of[nodes].min())
+        yield domain
+        enough[domain] = False
 
 
-def _fewest(parts: Sequence[_Part], workers: int) -> list[tuple[_Part, int]]:
-    """Fill the largest parts until one more will do; that last is the tightest that holds the rest."""
-    largest_first = sorted(parts, key=lambda part: (-part.slots, part.free_gpus, part.name))
-    chosen: list[tuple[_Part, int]] = []
-    while (part := largest_first[len(chosen)]).slots < workers:
-        chosen.append((part, part.slots))
-        workers -= part.slots
-    enough = (part for part in largest_first[len(chosen) :] if part.slots >= workers)
-    return [*chosen, (min(enough, key=lambda part: (part.free_gpus, part.name)), workers)]
+def _fill(below: Sequence[Level], nodes: Ints, workers: int, slots: Ints, spare: Ints) -> list[int]:
+    """Share the workers among as few of the next narrower domains as will do, and so on down to nodes.
+
+    Each domain's ranks are consecutive, so a ring enters and leaves it once, which is the least there can be.
+    """
+    if len(nodes) == 1:
+        return [int(nodes[0])] * workers
+    domains, member_of = np.unique(below[-1].domain_of[nodes], return_inverse=True)
+    capacity, free = (np.bincount(member_of, values[nodes]).astype(np.int64) for values in (slots, spare))
+    largest_first = np.lexsort((domains, free, -capacity))
+    filled = int(np.searchsorted(capacity[largest_first].cumsum(), workers))
+    rest, others = workers - int(capacity[largest_first[:filled]].sum()), largest_first[filled:]
+    others = np.sort(others[capacity[others] >= rest])
+    shares = [(int(part), int(capacity[part])) for part in largest_first[:filled]]
+    shares.append((int(others[free[others].argmin()]), rest))
+    if len(below) == 1:
+        return [int(nodes[part]) for part, here in sorted(shares) for _ in range(here)]
+    return [node for part, here in shares for node in _fill(below[:-1], nodes[member_of == part], here, slots, spare)]
 
 
-def _assign(shares: list[tuple[_Part, int]]) -> Placement:
-    """Neighbouring ranks share a node, and then a domain."""
-    nodes = [
-        name
-        for domain, workers in shares
-        for name in sorted(node.name for node, here in _fewest(domain.members, workers) for _ in range(here))
-    ]
-    where = nodes[0] if len(set(nodes)) == 1 else some([domain.name for domain, _ in shares])
-    return Placement(tuple(nodes), where, spread=len(shares) > 1)
+def _fill_roles(gang: Gang, fleet: Fleet, room: Ints, below: Sequence[Level], usable: dict[Role, Mask]) -> list[int]:
+    """The role with the fewest nodes to choose from goes first; failing that, the one with the largest workers."""
+
+    def choice(rank: int) -> int:
+        return int(np.count_nonzero(fleet.slots(room, gang.roles[rank], usable[gang.roles[rank]])))
+
+    ranks = range(len(gang.roles))
+    for order in dict.fromkeys(
+        [tuple(sorted(ranks, key=choice)), tuple(sorted(ranks, key=lambda n: -gang.roles[n].gpus))]
+    ):
+        left, chosen = room.copy(), {}
+        for number in order:
+            role = gang.roles[number]
+            slots = fleet.slots(left, role, usable[role])
+            if slots.sum() < role.workers:
+                break
+            chosen[number] = _fill(below, slots.nonzero()[0], role.workers, slots, np.maximum(left[GPU_ROW], 0))
+            left -= np.outer(fleet.layout.vector(role.request), np.bincount(chosen[number], minlength=len(slots)))
+        else:
+            return [node for number in ranks for node in chosen[number]]
+    return []
+
+
+def describe(nodes: list[int], levels: list[Level], depth: int) -> Placement:
+    names = tuple(levels[0].names[node] for node in nodes)
+    if len(set(nodes)) == 1:
+        return Placement(names, names[0])
+    used = [list(dict.fromkeys(level.domain_of[nodes].tolist())) for level in levels]
+    shown = next((n for n in range(1, depth) if len(used[n]) == 1), depth)
+    spread = len(used[depth]) > 1
+    if spread:  # over the domains that it prefers, but perhaps within a wider one
+        shown = next((n for n in range(depth + 1, len(levels) - 1) if len(used[n]) == 1), depth)
+    return Placement(names, some([levels[shown].names[domain] for domain in used[shown]]), spread)

@@ -1,77 +1,127 @@
 """Why a gang does not fit, in numbers."""
 
-from collections import Counter
-from collections.abc import Sequence
+import numpy as np
 
 from controllers.kube import names
-from controllers.scheduling.model import Gang, Room, Waiting, fits
+from controllers.scheduling.fleet import Fleet
+from controllers.scheduling.layout import GPU_ROW, MEMORY_LABEL, Layout, Mask, gpu_memory, repelling
+from controllers.scheduling.model import Gang, Role, Waiting, Wants
+from controllers.scheduling.topology import Ints
 from controllers.words import count, some
 
 _RESOURCE_WORDS = {"cpu": "CPU", "pods": "pod slots"}
 
 
-def shortfall(gang: Gang, rooms: Sequence[Room]) -> Waiting:
-    suitable = [room for room in rooms if room.suits(gang)]
-    if not suitable:
-        labels = [f"{key}={value}" for key, value in gang.selector] + [gang.level] * gang.required
-        return Waiting("NoSuchNode", f"no node has the label {' with '.join(labels)}" if labels else "there is no node")
-    large = [room for room in suitable if fits(room.allocatable, gang)]
-    if not large:
-        return Waiting("TooLarge", _too_large(gang, suitable))
+def never_fits(gang: Gang, fleet: Fleet) -> Waiting | None:
+    """Why not even an empty cluster of these nodes, all open and untainted, would hold the gang."""
+    layout = fleet.layout
+    for role in gang.roles:
+        suits = layout.suits(gang, role)
+        if not suits.any():
+            return Waiting("NoSuchNode", _no_such_node(gang, role, layout))
+        slots = fleet.slots(layout.allocatable, role, suits)
+        if not slots.any():
+            return Waiting("TooLarge", f"can never fit: {_too_large(role, layout, suits)}")
+        most = layout.levels(gang)[layout.depth(gang)].totals(slots).max() if gang.required else slots.sum()
+        if most < role.workers:
+            scope = " in one domain, and the largest has" if gang.required else ", and the nodes that suit it have"
+            return Waiting(
+                "TooLarge", f"can never fit: needs {_needs(role)}{scope} room for {int(most) * (role.gpus or 1):,}"
+            )
+    return None
 
-    needs = count(gang.workers * gang.gpus, "GPU") if gang.gpus else f"room for {count(gang.workers, 'worker')}"
-    if gang.gpus > 1 and gang.workers > 1:
-        needs += f" ({gang.workers} workers of {gang.gpus})"
+
+def shortfall(gang: Gang, fleet: Fleet) -> Waiting:
+    if never := never_fits(gang, fleet):
+        return never
+    layout = fleet.layout
+    slots = {role: fleet.slots(fleet.free, role, fleet.usable(gang, role)) for role in gang.roles}
+    role = min(gang.roles, key=lambda role: (slots[role].sum() >= role.workers, role != gang.main))
+    capacity = fleet.slots(layout.allocatable, role, layout.suits(gang, role))
+    nodes, head = capacity > 0, f"needs {_needs(role)},"
     if gang.required:
-        domains: dict[str, list[Room]] = {}
-        for room in large:
-            domains.setdefault(room.labels[gang.level], []).append(room)
-        name = min(domains, key=lambda name: (*_promise(gang, domains[name]), name))
-        large = domains[name]
-        head = f"needs {needs} in one domain; {name} has {_free(gang, large)}"
-    else:
-        head = f"needs {needs}, {_free(gang, large)}"
-    return Waiting("NoRoom", "; ".join([head, *_obstacles(gang, large)]))
+        # The domain that is nearest to fitting, among those that ever could.
+        level = layout.levels(gang)[layout.depth(gang)]
+        domain = np.where(level.totals(capacity) >= role.workers, level.totals(slots[role]), -1).argmax()
+        nodes &= level.domain_of == domain
+        head = f"needs {_needs(role)} in one domain; {level.names[domain]} has"
+    usable = int(slots[role][nodes].sum()) * (role.gpus or 1)
+    free = int(np.maximum(fleet.free[GPU_ROW], 0)[nodes & fleet.usable(gang, role)].sum())
+    head += f" {free:,} free but only {usable:,} usable" if role.gpus and free > usable else f" {usable:,} free"
+    if slots[role][nodes].sum() >= role.workers:
+        head += ", but no room for its other pods beside them"
+    return Waiting("NoRoom", "; ".join([head, *_obstacles(gang, role, fleet, nodes)]))
 
 
-def _promise(gang: Gang, rooms: list[Room]) -> tuple[bool, int]:
-    """Sorts first the domain that is nearest to fitting, among those that ever could."""
-    return sum(fits(room.allocatable, gang) for room in rooms) < gang.workers, -sum(room.slots(gang) for room in rooms)
+def _needs(role: Role) -> str:
+    needs = count(role.workers * role.gpus, "GPU") if role.gpus else f"room for {count(role.workers, 'worker')}"
+    return needs + f" ({role.workers} workers of {role.gpus})" * (role.gpus > 1 and role.workers > 1)
 
 
-def _free(gang: Gang, rooms: list[Room]) -> str:
-    usable = sum(room.slots(gang) for room in rooms) * (gang.gpus or 1)
-    free = sum(room.free_gpus for room in rooms if not room.bar(gang))
-    return f"{free:,} free but only {usable:,} usable" if gang.gpus and free > usable else f"{usable:,} free"
+def _obstacles(gang: Gang, role: Role, fleet: Fleet, nodes: Mask) -> list[str]:
+    layout, usable = fleet.layout, fleet.usable(gang, role)
+    blocked: dict[str, list[int]] = {}
+    for node in (nodes & ~usable).nonzero()[0].tolist():
+        blocked.setdefault(_bar(gang, role, fleet, node), []).append(node)
+    # What keeps workers from a node's free GPUs.
+    wanted: Ints = fleet.free[GPU_ROW] // role.gpus if role.gpus else np.ones(len(nodes), np.int64)
+    left = nodes & usable & (wanted > 0)
+    for resource, units in role.request:
+        short = left & (fleet.free[layout.rows[resource]] // units < wanted)
+        if short.any():
+            blocked[f"short of {_RESOURCE_WORDS.get(resource, resource)}"] = short.nonzero()[0].tolist()
+        left &= ~short
+    commonest = sorted(blocked.items(), key=lambda pair: (-len(pair[1]), pair[0]))[:3]
+    return [
+        f"{some([layout.names[n] for n in where], 2)} {'is' if len(where) == 1 else 'are'} {why}"
+        for why, where in commonest
+    ]
 
 
-def _obstacles(gang: Gang, rooms: list[Room]) -> list[str]:
-    blocked: dict[str, list[str]] = {}
-    for room in rooms:
-        if why := room.bar(gang) or _short_of(gang, room):
-            blocked.setdefault(why, []).append(room.name)
-    commonest = Counter({why: len(nodes) for why, nodes in sorted(blocked.items())}).most_common(3)
-    return [f"{some(sorted(blocked[why]), 2)} {'is' if number == 1 else 'are'} {why}" for why, number in commonest]
+def _bar(gang: Gang, role: Role, fleet: Fleet, node: int) -> str:
+    room = fleet.layout.rooms[node]
+    if fleet.closed[node]:
+        return fleet.closed[node]
+    if room.name in gang.avoid:
+        return "passed over after refusing a worker"
+    taint = repelling(room.taints, role.tolerations)
+    return f"tainted {taint.key}" if taint else "offering parts of GPUs"
 
 
-def _short_of(gang: Gang, room: Room) -> str:
-    """What keeps workers from a node's free GPUs."""
-    wanted = room.free_gpus // gang.gpus if gang.gpus else 1
-    short = (name for name, units in gang.request if wanted and room.free.get(name, 0) < units * wanted)
-    return next((f"short of {_RESOURCE_WORDS.get(name, name)}" for name in short), "")
+def _no_such_node(gang: Gang, role: Role, layout: Layout) -> str:
+    wants = role.wants
+    if not layout.rooms:
+        return "there is no node"
+    if wants.model and not layout.wanted(Wants(model=wants.model)).any():
+        return f"no node has a GPU of the model {wants.model}"
+    if wants.memory > (most := max(map(gpu_memory, layout.rooms))):
+        has = f"the most that one has is {_gib(most)}" if most else f"no node has the label {MEMORY_LABEL}"
+        return f"needs GPUs of {_gib(wants.memory)}, and {has}"
+    labels = [f"{key}={value}" for key, value in wants.selector] + [gang.level] * gang.required
+    traits = [
+        labels and f"the label {' with '.join(labels)}",
+        wants.terms and "what its node affinity asks for",
+        wants.model and f"the GPU model {wants.model}",
+        wants.memory and f"GPUs of {_gib(wants.memory)}",
+    ]
+    return f"no node has {some([str(trait) for trait in traits if trait], 4)}"
 
 
-def _too_large(gang: Gang, rooms: list[Room]) -> str:
-    for name, units in gang.request:
-        most = max(room.allocatable.get(name, 0) for room in rooms)
+def _too_large(role: Role, layout: Layout, nodes: Mask) -> str:
+    for resource, units in role.request:
+        most = int(layout.allocatable[layout.rows.get(resource, -1)][nodes].max())
         if most < units:
-            return f"a worker needs {_amount(name, units)}, and no node has more than {_amount(name, most)}"
-    return f"no one node has {some([_amount(name, units) for name, units in gang.request if name != 'pods'], 5)}"
+            return f"a worker needs {_amount(resource, units)}, and no node has more than {_amount(resource, most)}"
+    return f"no one node has {some([_amount(name, units) for name, units in role.request if name != 'pods'], 5)}"
 
 
 def _amount(resource: str, units: int) -> str:
     if resource == "cpu":
         return f"{units / 1000:g} CPUs"
     if resource == "memory":
-        return f"{units / 2**30:.4g} GiB of memory"
+        return f"{_gib(units)} of memory"
     return count(units, "GPU") if resource == names.GPU else f"{units:,} {resource}"
+
+
+def _gib(size: int) -> str:
+    return f"{size / 2**30:.4g} GiB"

@@ -15,7 +15,6 @@ from controllers.kube import names
 from controllers.kube.objects import Pod
 from controllers.liveness.detector import Verdict
 from controllers.liveness.heartbeat import Liveness
-from controllers.scheduling.cycle import in_order
 
 Row = dict[str, Any]
 
@@ -111,7 +110,7 @@ def job_row(job: GpuJob) -> Row:
 def queue_rows(jobs: Iterable[GpuJob]) -> dict[str, Row]:
     """Each queue that has unfinished jobs, with their keys in the order in which admission looks at them."""
     rows: dict[str, Row] = {}
-    for job in in_order(job for job in jobs if not job.status.finished):
+    for job in sorted((job for job in jobs if not job.status.finished), key=lambda job: job.key):
         row = rows.setdefault(job.queue, {"waiting": [], "admitted": []})
         row["admitted" if job.status.admitted else "waiting"].append(job.key)
     return rows

@@ -1,0 +1,64 @@
+"""GpuGroup: our record of a gang whose pods somebody else creates. It queues and is admitted as a GpuJob is."""
+
+import hashlib
+
+import msgspec
+
+from controllers.jobs.types import DEFAULT_QUEUE, GpuJob, Queued, Topology
+from controllers.kube import names
+from controllers.kube.objects import NodeTerm, Pod, Shape, Toleration
+from controllers.kube.resources import Resource
+
+
+class PodSet(Shape, frozen=True):
+    """Pods that are alike as far as placing them goes."""
+
+    count: int = 1
+    request: dict[str, int] = {}  # as `pod_request` gives it
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+    node_terms: tuple[NodeTerm, ...] = ()  # of its required node affinity
+
+
+class GroupSpec(Shape, frozen=True):
+    source: str = ""  # what it stands for, as people would say it: "Job train" or "pod group train"
+    sets: tuple[PodSet, ...] = ()  # ranks run through them in order
+    incomplete: str = ""  # why it cannot be admitted yet, such as pods that have not been created
+    requeueable: bool = True  # false for bare pods, which nobody would create again
+    queue: str = ""
+    priority: int = 0
+    topology: Topology | None = None
+    gradient_bytes: int = 0
+    checkpoint_grace_seconds: int = 30
+    active_deadline_seconds: int | None = None
+    max_restarts: int = 0
+
+    @property
+    def workers(self) -> int:
+        return sum(each.count for each in self.sets)
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(msgspec.json.encode((self.sets, self.topology), order="sorted")).hexdigest()[:16]
+
+
+class GpuGroup(Queued, frozen=True):
+    spec: GroupSpec = msgspec.field(default_factory=GroupSpec)
+
+    @property
+    def id(self) -> str:
+        return f"{self.metadata.namespace}/{ID_PREFIX}{self.name}"
+
+    @property
+    def queue(self) -> str:
+        return self.spec.queue or DEFAULT_QUEUE
+
+
+ID_PREFIX = "group:"  # no GpuJob's name has a colon
+GPU_GROUPS = Resource(names.API_VERSION, "gpugroups", "GpuGroup", GpuGroup)
+Workload = GpuJob | GpuGroup
+
+
+def group_id(pod: Pod) -> str:
+    """The id of the group that has released this pod, or an empty string."""
+    name = pod.metadata.annotations.get(names.GPU_GROUP)
+    return f"{pod.metadata.namespace}/{ID_PREFIX}{name}" if name and names.GROUP_UID in pod.metadata.labels else ""

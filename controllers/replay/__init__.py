@@ -1,0 +1,1 @@
+"""Running the scheduler on a recorded trace."""

@@ -1,0 +1,114 @@
+"""Carries out a preemption that a status records: the preemptor's pods first, then notice to its victims."""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from controllers.cluster import Cluster
+from controllers.groups.types import Workload, group_id
+from controllers.inventory.requests import holds
+from controllers.jobs import status as steps
+from controllers.jobs.status import Ending, Reason
+from controllers.jobs.types import GpuJob, JobStatus, Preemption, epoch_of, job_key, rank_of
+from controllers.jobs.workers import obstacle
+from controllers.kube.client import Client
+from controllers.kube.clock import parse_stamp, stamp
+from controllers.kube.events import Recorder
+from controllers.kube.loop import Workers
+from controllers.kube.objects import Pod
+from controllers.kube.resources import PODS
+
+LOOK_SECONDS = 0.25
+OVERDUE_SECONDS = 60.0  # past the victims' grace period; the preemptor's start timeout then runs anyway
+
+
+def lacks_only_room(pods: Sequence[Pod], workers: int) -> bool:
+    """Whether kube-scheduler has seen every pod, and has bound it or blames nothing but a full node.
+
+    It knows of volumes and affinities, which we do not. A pod that it would refuse anyway must cost nobody their work.
+    """
+    crowded = re.compile(r"Insufficient |Too many pods|free ports")
+    return len(pods) == workers and all(pod.spec.node_name or crowded.search(obstacle(pod)) for pod in pods)
+
+
+class Evictor:
+    def __init__(self, client: Client, cluster: Cluster, events: Recorder, enabled: Callable[[], bool]) -> None:
+        self._client, self._cluster, self._events = client, cluster, events
+        self.workers = Workers("preemption", self.reconcile, enabled)
+        cluster.jobs.store.listen(lambda _, job: self._consider(job))
+        cluster.groups.store.listen(lambda _, group: self._consider(group))
+        cluster.pods.store.listen(self._pod_changed)
+
+    def resync(self) -> None:
+        for workload in (*self._cluster.jobs.store.values(), *self._cluster.groups.store.values()):
+            self._consider(workload)
+
+    def reconcile(self, identity: str) -> float | None:
+        cluster, now = self._cluster, time.time()
+        preemptor = cluster.workload(identity)
+        if preemptor is None or preemptor.over or not (preemption := preemptor.status.preemption):
+            return None
+        status = preemptor.status
+        if not preemption.noticed_at:
+            pods = [pod for pod in cluster.pods_of(preemptor) if epoch_of(pod) == status.epoch and not pod.finished]
+            if not preemption.evict_first and not lacks_only_room(pods, len(status.nodes)):
+                return None
+            for pod in pods:
+                self._nominate(pod, status.nodes[rank_of(pod)])
+            # This write fails if the preemptor has been cancelled or taken down since we looked.
+            self._write(preemptor, replace(status, preemption=replace(preemption, noticed_at=stamp(now))))
+            return None
+
+        for victim in preemption.victims:
+            if (
+                (workload := cluster.workload(victim.id))
+                and victim.is_(workload)
+                and workload.status.admitted
+                and not workload.over
+            ):
+                self._give_notice(workload, preemptor, now)
+        overdue = now > parse_stamp(preemption.noticed_at) + preemption.grace_seconds + OVERDUE_SECONDS
+        if self._lingering(preemption) and not overdue:
+            return LOOK_SECONDS
+        attempts = (*status.attempts[:-1], replace(status.attempt, cleared_at=stamp(now)))
+        self._write(preemptor, replace(status, preemption=None, attempts=attempts))
+        return None
+
+    def _nominate(self, pod: Pod, node: str) -> None:
+        """kube-scheduler keeps a nominated pod's room from every pod of the same or a lower priority."""
+        if not pod.spec.node_name:
+            patch = {
+                "metadata": {"resourceVersion": pod.metadata.resource_version},
+                "status": {"nominatedNodeName": node},
+            }
+            self._cluster.pods.remember(self._client.patch(PODS, pod.key, patch, "status"))
+
+    def _give_notice(self, victim: Workload, preemptor: Workload, now: float) -> None:
+        why = (
+            "a higher priority"
+            if preemptor.spec.priority > victim.spec.priority
+            else f"the guarantee of {preemptor.queue}"
+        )
+        message = f"preempted by {preemptor.id}, for {why}"
+        if not isinstance(victim, GpuJob) and not victim.spec.requeueable:
+            message += "; bare pods cannot be requeued"
+        self._write(victim, steps.ended(victim, Ending(Reason.PREEMPTED, message), now))
+        self._events.record(steps.resource_of(victim), victim, Reason.PREEMPTED.value, message, warning=True)
+
+    def _lingering(self, preemption: Preemption) -> bool:
+        by_job, by_group = self._cluster.pods_by_job, self._cluster.pods_by_group
+        pods = ((victim, pod) for victim in preemption.victims for pod in (*by_job[victim.id], *by_group[victim.id]))
+        return any(holds(pod) and epoch_of(pod) == victim.epoch for victim, pod in pods)
+
+    def _write(self, workload: Workload, status: JobStatus) -> None:
+        self._cluster.remember(steps.write_status(self._client, workload, status))
+
+    def _consider(self, workload: Workload | None) -> None:
+        if workload and workload.status.preemption:
+            self.workers.add(workload.id)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new and (identity := job_key(new) or group_id(new)):
+            self._consider(self._cluster.workload(identity))

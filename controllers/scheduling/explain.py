@@ -1,0 +1,152 @@
+"""Why work waits, where it stands, and what would let it start. Every remedy is tried before it is offered."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+
+from controllers.scheduling.cycle import Awaits, Hold, Round
+from controllers.scheduling.holds import nodes_to_hold
+from controllers.scheduling.model import Gang, Waiting, Work
+from controllers.scheduling.placement import place
+from controllers.scheduling.preemption import preempt
+from controllers.scheduling.queues import refusal, standing
+from controllers.scheduling.shortfall import never_fits, shortfall
+from controllers.scheduling.state import State, likeness
+from controllers.words import count, duration, some
+
+REMEDIES_SHOWN = 3
+_FOR_REFUSALS = {
+    "NoSuchQueue": "name another queue, or have an operator create this one",
+    "NotAllowed": "change the job, name another queue, or have an operator change this one",
+    "TooLarge": "ask for less, or have an operator raise the queue's limit",
+}
+
+
+class Explainer:
+    """Answers about the state that a cycle has left."""
+
+    def __init__(self, state: State, decided: Round, now: float, ageing: float) -> None:
+        self._state, self._fleet, self._holds, self._now, self._ageing = state, state.fleet, decided.holds, now, ageing
+        self._reasons: dict[Hashable, Waiting] = {}
+        self._remedies: dict[Hashable, str] = {}
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """From 1 within each queue. Work that cannot run as it is stands in nobody's way, and has none."""
+        queues: dict[str, list[Work]] = {}
+        for line in self._state.lines.values():
+            if not self._obstacle(line[0]):
+                queues.setdefault(line[0].queue, []).extend(line)
+        return {
+            work.id: position
+            for works in queues.values()
+            for position, work in enumerate(
+                sorted(works, key=lambda w: standing(w, self._state, self._now, self._ageing)), 1
+            )
+        }
+
+    def why(self, work: Work) -> Waiting:
+        key = (likeness(work), work.id in self._holds and work.id)
+        if key not in self._reasons:
+            self._reasons[key] = self._obstacle(work) or self._why(work, self._holds.get(work.id))
+        return self._reasons[key]
+
+    def remedy(self, work: Work) -> str:
+        key = (likeness(work), self.why(work).reason)
+        if key not in self._remedies:
+            self._remedies[key] = "; or ".join(islice(self._remedies_for(work), REMEDIES_SHOWN))
+        return self._remedies[key]
+
+    def _obstacle(self, work: Work) -> Waiting | None:
+        return refusal(work, self._state) or work.paused or never_fits(work.gang, self._fleet)
+
+    def _why(self, work: Work, hold: Hold | None) -> Waiting:
+        state, gpus, limit = self._state, work.gang.gpus, self._state.quota(work.queue).limit
+        if hold and hold.awaits is Awaits.STOPPING:
+            return Waiting("Releasing", f"waiting for pods on {hold.where} to stop")
+        if hold and hold.awaits is Awaits.DOMAIN:
+            return Waiting(
+                "OneDomain", f"could start spread, and waits a little longer for all of it to fit on {hold.where}"
+            )
+        others = [each for each in self._holds.values() if each is not hold]
+        if gpus and limit is not None:
+            used = state.usage[work.queue] + state.stopping[work.queue]
+            if used + gpus > limit:
+                return Waiting(
+                    "OverLimit",
+                    f"needs {count(gpus, 'GPU')}; the queue {work.queue} holds {used:,} of its limit of {limit:,}",
+                )
+            ahead = [each for each in others if each.work.queue == work.queue]
+            if used + gpus + sum(each.work.gang.gpus for each in ahead) > limit:
+                return Waiting(
+                    "Held", f"what is left of the queue's limit of {limit:,} is held for {self._named(ahead)}"
+                )
+        if others and (placement := place(work.gang, self._fleet)):
+            holders = [each for each in others if set(each.nodes) & set(placement.nodes)] or others
+            return Waiting("Held", f"the room that it would take is held for {self._named(holders)}")
+        lacking = shortfall(work.gang, self._fleet)
+        return (
+            replace(lacking, message=f"{lacking.message}; room on {hold.where} is being held for it")
+            if hold and hold.nodes
+            else lacking
+        )
+
+    def _named(self, holds: list[Hold]) -> str:
+        if len(holds) > 1:
+            return some([hold.work.id for hold in holds], 2)
+        return f"{holds[0].work.id}, which has waited {duration(self._now - holds[0].work.created)}"
+
+    def _remedies_for(self, work: Work) -> Iterator[str]:
+        gang, fleet, reason = work.gang, self._fleet, self.why(work).reason
+        if refused := refusal(work, self._state):
+            yield _FOR_REFUSALS[refused.reason]
+        elif reason == "NoSuchNode":
+            yield "ask for a kind of node that the cluster has"
+        elif reason == "TooLarge":
+            spreading = gang.required and not never_fits(replace(gang, required=False), fleet)
+            yield "let it spread over domains" if spreading else "ask for less"
+            yield "add nodes"
+        elif reason in ("OverLimit", "Held"):
+            quota, used = self._state.quota(work.queue), self._state.usage[work.queue]
+            if quota.limit is not None and used + gang.gpus > quota.limit:
+                yield f"wait for {count(used + gang.gpus - quota.limit, 'GPU')} of the queue's to come free"
+                if place(gang, fleet):
+                    yield f"have an operator raise the limit to {used + gang.gpus:,}"
+            elif self._holds:
+                yield f"wait for {some([hold.work.id for hold in self._holds.values()], 2)} to start"
+        elif reason == "NoRoom":
+            yield from self._for_room(work)
+
+    def _for_room(self, work: Work) -> Iterator[str]:
+        gang, fleet, state = work.gang, self._fleet, self._state
+        if not fleet.open.all():
+            opened = fleet.copy()
+            opened.open[:] = True
+            if placement := place(gang, opened):
+                closed = {name: why for name in placement.nodes if (why := fleet.closed[fleet.layout.index[name]])}
+                if closed:
+                    yield f"{'uncordon' if set(closed.values()) == {'cordoned'} else 'bring back'} {some(list(closed))}"
+        if gang.required and place(replace(gang, required=False), fleet):
+            yield "let it spread over domains"
+        if held := nodes_to_hold(gang, fleet, fleet.free):
+            nodes = set(held.nodes)
+            if ending := sorted(key for key, running in state.running.items() if not nodes.isdisjoint(running.nodes)):
+                yield f"wait for {some(ending, 2)} on {held.where} to end"
+        above = max((priority + 1 for queue, priority in state.tiers if queue == work.queue), default=work.priority)
+        raised = replace(work, priority=above)
+        if (
+            above > work.priority
+            and not refusal(raised, state)
+            and (start := preempt(raised, state, fleet.free, 0, self._now))
+        ):
+            needed = max(victim.work.priority for victim in start.victims) + 1
+            yield f"raise its priority to {needed} and preempt {some([victim.work.id for victim in start.victims], 2)}"
+        if len(gang.roles) == 1 and (fewer := self._largest_that_fits(gang)):
+            yield f"ask for {count(fewer, 'worker')}"
+
+    def _largest_that_fits(self, gang: Gang) -> int:
+        fleet = self._fleet
+        slots = fleet.slots(fleet.free, gang.main, fleet.usable(gang, gang.main))
+        level = fleet.layout.levels(gang)[fleet.layout.depth(gang)]
+        return int(level.totals(slots).max() if gang.required else slots.sum())

@@ -1,0 +1,73 @@
+"""When waiting work would start if nothing else were submitted: the scheduler itself, run on expected run times."""
+
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from controllers.scheduling.cycle import cycle
+from controllers.scheduling.model import Running
+from controllers.scheduling.simulation import simulate
+from controllers.scheduling.state import State
+from controllers.words import count, some
+
+MOMENTS = 200
+
+
+@dataclass(frozen=True)
+class Estimate:
+    at: float | None
+    basis: str
+
+
+class Forecast:
+    """`history` has the run times of finished work by queue, in ascending order. `state` is used up."""
+
+    def __init__(
+        self, state: State, history: Mapping[str, Sequence[float]], now: float, ageing: float, moments: int = MOMENTS
+    ) -> None:
+        self._history, self._now = history, now
+        self._estimates: dict[str, Estimate] = {}
+        self._by_deadline: set[str] = set()
+        deadlines: list[str] = []
+        queues: dict[str, None] = {}
+        run = simulate(state, now, lambda state, at: cycle(state, at, ageing).starts, self._end_of)
+        for moment in islice(run, moments):
+            for work in (running.work for running in moment.ended):
+                if work.id in self._by_deadline:
+                    deadlines.append(work.id)
+                else:
+                    queues[work.queue] = None
+            for start in moment.starts:
+                self._estimates.setdefault(start.work.id, Estimate(moment.at, self._basis(deadlines, list(queues))))
+            if not state.lines:
+                break
+        endless = sorted(key for key, running in state.running.items() if self._end_of(running) is None)
+        if len(endless) < len(state.running):
+            self._otherwise = f"it would start after more than {moments} others have ended"
+        elif endless:
+            self._otherwise = (
+                f"nothing says when {some(endless, 2)} will end: no deadline, and no finished job ran as long"
+            )
+        else:
+            self._otherwise = "the end of running jobs alone would not let it start"
+
+    def of(self, identity: str) -> Estimate:
+        return self._estimates.get(identity) or Estimate(None, self._otherwise)
+
+    def _end_of(self, running: Running) -> float | None:
+        """The median of the finished runs that lasted longer than this one has so far; at the latest, its deadline."""
+        work, runs = running.work, self._history.get(running.work.queue, ())
+        outlasted = bisect_right(runs, self._now - running.since)
+        usual = runs[(outlasted + len(runs)) // 2] if outlasted < len(runs) else None
+        if work.deadline is not None and (usual is None or work.deadline < usual):
+            self._by_deadline.add(work.id)
+            return running.since + work.deadline
+        return None if usual is None else running.since + usual
+
+    def _basis(self, deadlines: list[str], queues: list[str]) -> str:
+        grounds = [f"the deadline of {some(deadlines, 2)}"] if deadlines else []
+        if queues:
+            runs = count(sum(len(self._history[queue]) for queue in queues), "finished job")
+            grounds.append(f"the run times of {runs} in {some(queues)}")
+        return f"{' and '.join(grounds) or 'stopping pods going soon'}, and nothing new going first"

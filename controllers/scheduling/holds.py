@@ -1,0 +1,45 @@
+"""The nodes to keep for a gang that has waited long, so that smaller work cannot pass it for ever.
+
+Run times are unknown, so the nodes chosen are those with the least still to be freed. Held nodes only empty, and so
+they are chosen again in the next cycle unless better ones have turned up.
+"""
+
+import numpy as np
+
+from controllers.scheduling.fleet import Fleet
+from controllers.scheduling.model import Gang, Placement
+from controllers.scheduling.placement import describe, place
+from controllers.scheduling.topology import Ints
+
+
+def nodes_to_hold(gang: Gang, fleet: Fleet, room: Ints) -> Placement | None:
+    """A node for each rank; or none, if the gang would not fit even when all our running work had ended.
+
+    Other schedulers' pods may never end and closed nodes may never open, so nothing is kept idle for their sake.
+    """
+    some_day = room + fleet.releasing + fleet.admitted
+    role = gang.main
+    if len(gang.roles) > 1:
+        return place(gang, fleet, some_day)
+    slots = np.minimum(fleet.slots(some_day, role, fleet.usable(gang, role)), role.workers)
+    if slots.sum() < role.workers:
+        return None
+
+    # One entry for each worker that a node could take, with the part of its room that is not free yet.
+    node = np.repeat(np.arange(len(slots)), slots)
+    nth = np.arange(len(node)) - (slots.cumsum() - slots)[node] + 1
+    need = fleet.layout.vector(role.request)
+    soon = (room + fleet.releasing)[need > 0][:, node] / need[need > 0, None]
+    lacking = np.clip(nth - soon.min(axis=0), 0, 1)
+
+    levels, depth = fleet.layout.levels(gang), fleet.layout.depth(gang)
+    for level in levels[depth : depth + 1] if gang.required else levels[depth:]:
+        fitting = level.totals(slots) >= role.workers
+        if fitting.any():
+            domain = level.domain_of[node]
+            order = np.lexsort((lacking, domain))
+            order = order[fitting[domain[order]]]
+            best = order[np.arange(len(order)) - np.searchsorted(domain[order], domain[order]) < role.workers]
+            rows = best.reshape(-1, role.workers)
+            return describe(sorted(node[rows[lacking[rows].sum(axis=1).argmin()]].tolist()), levels, depth)
+    return None

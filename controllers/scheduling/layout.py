@@ -1,0 +1,115 @@
+"""What stays the same about a set of nodes while pods come and go, as arrays with one column for each node."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from controllers.kube import names
+from controllers.kube.objects import Taint, Toleration
+from controllers.policies import TopologySpec
+from controllers.scheduling.model import ANY_NODE, Gang, Role, Room, Wants
+from controllers.scheduling.topology import Ints, Level, build_levels, level_labels, with_label
+
+Mask = NDArray[np.bool_]
+Request = tuple[tuple[str, int], ...]
+
+GPU_ROW = 0
+MOST = 2**50  # amounts are cut off here, so that a whole gang's sum fits in 64 bits
+MODEL_LABEL, MEMORY_LABEL = f"{names.GPU}.product", f"{names.GPU}.memory"
+
+
+class Layout:
+    """Each row is a resource. The last stands for every resource that no node has."""
+
+    def __init__(self, rooms: Sequence[Room], topology: TopologySpec) -> None:
+        self.rooms = sorted(rooms, key=lambda room: room.name)
+        self.names = [room.name for room in self.rooms]
+        self.index = {name: node for node, name in enumerate(self.names)}
+        self.topology = topology
+        resources = sorted(set[str]().union(*(room.allocatable for room in rooms)) - {names.GPU})
+        self.rows = {resource: row for row, resource in enumerate([names.GPU, *resources])}
+        self.allocatable = self.matrix([room.allocatable for room in self.rooms])
+        self._labels = [room.labels for room in self.rooms]
+        self._order = level_labels(topology, self._labels)
+        self._whole = np.array([room.whole_gpus for room in self.rooms], np.bool_)
+        self._tainted = [node for node, room in enumerate(self.rooms) if room.taints]
+        self._levels = lru_cache(32)(self._build_levels)
+        self.vector = lru_cache(4096)(self._vector)
+        self.wanted = lru_cache(256)(self._wanted)
+        self.tolerated = lru_cache(256)(self._tolerated)
+
+    def column(self, amounts: Mapping[str, int]) -> list[int]:
+        return [*(max(-MOST, min(amounts.get(resource, 0), MOST)) for resource in self.rows), 0]
+
+    def matrix(self, amounts: Sequence[Mapping[str, int]]) -> Ints:
+        columns = np.array([self.column(each) for each in amounts], np.int64).reshape(-1, len(self.rows) + 1)
+        return np.ascontiguousarray(columns.T)
+
+    def levels(self, gang: Gang | None = None) -> list[Level]:
+        """Narrowest first, from single nodes to the whole cluster."""
+        own = gang is not None and gang.level and gang.level not in self._order
+        return self._levels(gang.level, gang.required) if gang and own else self._levels("", False)
+
+    def depth(self, gang: Gang) -> int:
+        """Which of its levels the gang requires or prefers."""
+        return next((n for n, level in enumerate(self.levels(gang)) if level.label == gang.level), 0) or 1
+
+    def suits(self, gang: Gang, role: Role) -> Mask:
+        """The nodes that the role asks for at all."""
+        wanted = self.wanted(role.wants)
+        return wanted & self.levels(gang)[self.depth(gang)].labelled if gang.required else wanted
+
+    def allows(self, gang: Gang, role: Role) -> Mask:
+        """The nodes that could take the role's workers if they were open and empty enough."""
+        allowed = self.suits(gang, role) & self.tolerated(role.tolerations)
+        return allowed & self._whole if role.gpus > 1 else allowed  # two shares can be one and the same card
+
+    def _build_levels(self, label: str, required: bool) -> list[Level]:
+        return build_levels(with_label(self._order, label, required, self._labels), self.names, self._labels)
+
+    def _vector(self, request: Request) -> Ints:
+        vector = np.zeros(len(self.rows) + 1, np.int64)
+        for resource, units in request:
+            vector[self.rows.get(resource, -1)] = min(units, MOST + 1)
+        return vector
+
+    def _wanted(self, wants: Wants) -> Mask:
+        if wants == ANY_NODE:
+            return np.ones(len(self.rooms), np.bool_)
+        return np.array([is_wanted(room, wants) for room in self.rooms], np.bool_)
+
+    def _tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
+        mask = np.ones(len(self.rooms), np.bool_)
+        mask[[node for node in self._tainted if repelling(self.rooms[node].taints, tolerations)]] = False
+        return mask
+
+
+def repelling(taints: Sequence[Taint], tolerations: Sequence[Toleration]) -> Taint | None:
+    hard = (taint for taint in taints if taint.effect != "PreferNoSchedule")
+    return next((taint for taint in hard if not any(each.tolerates(taint) for each in tolerations)), None)
+
+
+def is_wanted(room: Room, wants: Wants) -> bool:
+    labels = room.labels
+    return (
+        all(labels.get(key) == value for key, value in wants.selector)
+        and (not wants.terms or any(term.matches(room.name, labels) for term in wants.terms))
+        and (not wants.model or _is_model(labels.get(MODEL_LABEL, ""), wants.model))
+        and (not wants.memory or gpu_memory(room) >= wants.memory)
+    )
+
+
+def gpu_memory(room: Room) -> int:
+    """Bytes on each GPU, or 0 if the node does not say."""
+    mebibytes = room.labels.get(MEMORY_LABEL, "")
+    return int(mebibytes) * 2**20 if mebibytes.isdecimal() else 0
+
+
+@lru_cache(1024)
+def _is_model(product: str, choices: str) -> bool:
+    """By whole words, so that A10 is not an A100."""
+    words = set(re.findall(r"[a-z0-9]+", product.lower()))
+    return any(words >= set(re.findall(r"[a-z0-9]+", choice.lower())) for choice in choices.split("|"))

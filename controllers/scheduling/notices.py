@@ -1,0 +1,73 @@
+"""Writes each waiting job's reason, position, remedy and estimate into its status, without crowding out admissions."""
+
+import time
+from contextlib import suppress
+
+from controllers.cluster import Cluster
+from controllers.groups.types import Workload
+from controllers.jobs import status as steps
+from controllers.jobs.types import Explanation
+from controllers.kube.client import Client
+from controllers.kube.clock import parse_stamp, stamp
+from controllers.kube.errors import Conflict, NotFound
+from controllers.scheduling.cycle import Round
+from controllers.scheduling.explain import Explainer
+from controllers.scheduling.forecast import Estimate, Forecast
+from controllers.scheduling.model import Work
+from controllers.scheduling.tracker import Snapshot, Tracker
+
+# The numbers in a message change with every pod. The head of a queue is kept current, and its tail less so.
+REWORD_SECONDS, SECONDS_A_PLACE = 2.0, 0.1
+WRITES_A_CYCLE, SECONDS_A_CYCLE = 25, 0.25
+FORECAST_SHARE = 0.05  # of our time
+
+
+class Notices:
+    def __init__(self, client: Client, cluster: Cluster, tracker: Tracker) -> None:
+        self._client, self._cluster, self._tracker = client, cluster, tracker
+        self._due: dict[str, float] = {}
+        self._forecast: Forecast | None = None
+        self._foreseen: set[str] = set()
+        self._forecast_due = 0.0
+
+    def write(self, snapshot: Snapshot, decided: Round, now: float) -> None:
+        state = snapshot.state
+        self._due = {work.id: self._due.get(work.id, 0) for work in state.waiting()}
+        due = [work for work in state.waiting() if self._due[work.id] <= now]
+        if not due:
+            return
+        explainer = Explainer(state, decided, now, self._cluster.config.ageing_seconds)
+        self._foresee(snapshot, now)
+        due.sort(key=lambda work: (self._due[work.id], explainer.positions.get(work.id, 0)))
+        written, until = 0, time.monotonic() + SECONDS_A_CYCLE
+        for work in due:
+            workload, why = snapshot.workloads[work.id], explainer.why(work)
+            explanation = self._explanation(work, workload, explainer, now)
+            self._due[work.id] = now + REWORD_SECONDS + SECONDS_A_PLACE * explanation.position
+            status = steps.waiting(workload, why.reason, why.message, now, explanation)
+            if status != workload.status:
+                written += 1
+                with suppress(Conflict, NotFound):
+                    self._cluster.remember(steps.write_status(self._client, workload, status))
+            if written == WRITES_A_CYCLE or time.monotonic() > until:
+                return
+
+    def _foresee(self, snapshot: Snapshot, now: float) -> None:
+        if now >= self._forecast_due:
+            began = time.thread_time()
+            ageing = self._cluster.config.ageing_seconds
+            self._forecast = Forecast(snapshot.state.copy(), self._tracker.history(), now, ageing)
+            self._foreseen = set(self._due)
+            self._forecast_due = now + (time.thread_time() - began) / FORECAST_SHARE
+
+    def _explanation(self, work: Work, workload: Workload, explainer: Explainer, now: float) -> Explanation:
+        position, remedy = explainer.positions.get(work.id, 0), explainer.remedy(work)
+        if not position:
+            return Explanation(0, remedy, None, "it cannot run as things are")
+        foreseen = self._forecast and work.id in self._foreseen
+        estimate = self._forecast.of(work.id) if self._forecast and foreseen else Estimate(None, "not worked out yet")
+        told = workload.status.explanation and workload.status.explanation.starts_at
+        starts_at = None if estimate.at is None else stamp(round(estimate.at))
+        if told and estimate.at is not None and abs(parse_stamp(told) - estimate.at) < 10 + 0.1 * (estimate.at - now):
+            starts_at = told
+        return Explanation(position, remedy, starts_at, estimate.basis)

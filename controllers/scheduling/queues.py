@@ -1,0 +1,106 @@
+"""Who may use a queue, and whose turn it is."""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from controllers.kube import names
+from controllers.scheduling.model import Waiting, Work
+from controllers.scheduling.state import State
+from controllers.words import count, some
+
+# Kubernetes itself, or we, put these tolerations on pods whose authors never asked for them.
+_IMPLIED = (names.GPU, "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+
+
+def refusal(work: Work, state: State) -> Waiting | None:
+    """Why the queue will not run this work, however long it waits."""
+    name, quota = work.queue, state.quota(work.queue)
+    if not state.has_queue(name):
+        return Waiting("NoSuchQueue", f"there is no queue {name}")
+    if quota.namespaces is not None and work.namespace not in quota.namespaces:
+        users = f"is for {some(quota.namespaces)}" if quota.namespaces else "is closed"
+        return Waiting("NotAllowed", f"the namespace {work.namespace} may not use the queue {name}, which {users}")
+    if quota.max_priority is not None and work.priority > quota.max_priority:
+        return Waiting(
+            "NotAllowed", f"priority {work.priority} is above the queue {name}'s highest, {quota.max_priority}"
+        )
+    if quota.allowed_tolerations is not None:
+        for each in (toleration for role in work.gang.roles for toleration in role.tolerations):
+            if each.key not in (*quota.allowed_tolerations, *_IMPLIED):
+                return Waiting("NotAllowed", f"the queue {name} does not allow tolerating {each.key or 'every taint'}")
+    if quota.limit is not None and work.gang.gpus > quota.limit:
+        needs = count(work.gang.gpus, "GPU")
+        return Waiting("TooLarge", f"can never fit: needs {needs}, and the queue {name} is limited to {quota.limit:,}")
+    return None
+
+
+def within_guarantee(work: Work, state: State) -> bool:
+    return work.gang.gpus > 0 and state.usage[work.queue] + work.gang.gpus <= state.quota(work.queue).guaranteed
+
+
+Standing = tuple[int, bool, float, str]
+
+
+def seniority(work: Work, now: float, ageing: float) -> float:
+    """Seconds waited, of which those beyond `ageing` are divided by the GPUs of one worker.
+
+    A short queue is thus first come, first served. In a long one, work that fits in gaps does not wait behind every job
+    that needs a whole node, and delays those little. Work that has been admitted before keeps all its seconds.
+    """
+    waited = now - work.created
+    return waited if waited <= ageing or work.restarted else ageing + (waited - ageing) / max(1, work.gang.main.gpus)
+
+
+def standing(work: Work, state: State, now: float, ageing: float) -> Standing:
+    """The order within a queue: priority, then work for which GPUs stand idle, then seniority."""
+    return -work.priority, work.id not in state.memory.holders, -seniority(work, now, ageing), work.id
+
+
+@dataclass(order=True)
+class Turn:
+    """The oldest work of one line that has not been dealt with."""
+
+    standing: Standing
+    line: list[Work] = field(compare=False)
+    place: int = field(compare=False)
+
+    @property
+    def work(self) -> Work:
+        return self.line[self.place]
+
+
+class Turns:
+    """Hands out each line's head, by the queues' usage as it is at that moment. A line comes again only if asked."""
+
+    def __init__(self, state: State, now: float, ageing: float) -> None:
+        self._state, self._now, self._ageing = state, now, ageing
+        self._heaps: dict[str, list[Turn]] = {}
+        for line in state.lines.values():
+            self._push(line, 0)
+
+    def __iter__(self) -> Iterator[Turn]:
+        while self._heaps:
+            queue = min(self._heaps, key=self._rank) if len(self._heaps) > 1 else next(iter(self._heaps))
+            turn = heapq.heappop(self._heaps[queue])
+            if not self._heaps[queue]:
+                del self._heaps[queue]
+            yield turn
+
+    def again(self, turn: Turn) -> None:
+        if turn.place + 1 < len(turn.line):
+            self._push(turn.line, turn.place + 1)
+
+    def _push(self, line: list[Work], place: int) -> None:
+        work = line[place]
+        heapq.heappush(
+            self._heaps.setdefault(work.queue, []),
+            Turn(standing(work, self._state, self._now, self._ageing), line, place),
+        )
+
+    def _rank(self, queue: str) -> tuple[object, ...]:
+        """Guarantees first, then priority, then held room, then whoever has borrowed least for their weight."""
+        turn, quota = self._heaps[queue][0], self._state.quota(queue)
+        priority, unheld, *age = turn.standing
+        borrowed = max(0, self._state.usage[queue] - quota.guaranteed) / max(1, quota.weight)
+        return not within_guarantee(turn.work, self._state), priority, unheld, borrowed, *age

@@ -1,0 +1,114 @@
+"""Everything that one cycle decides on. It is kept up by small changes, and copied to be decided on."""
+
+import copy
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from controllers.jobs.types import DEFAULT_QUEUE
+from controllers.policies import QueueSpec
+from controllers.scheduling.fleet import Claim, Fleet, shift
+from controllers.scheduling.model import Running, Work
+
+NO_LIMITS = QueueSpec()
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What one cycle tells the next. Losing it to a restart only makes a gang wait a little longer."""
+
+    holders: frozenset[str] = frozenset()  # work for which GPUs stand idle
+    spread_at: Mapping[str, float] = field(default_factory=dict)  # when each gang stops waiting for one domain
+
+
+def arrival(work: Work) -> tuple[float, str]:
+    return work.created, work.id
+
+
+def likeness(work: Work) -> Hashable:
+    """Work that is alike in this meets the same fate, so a cycle tries only the oldest that is left."""
+    return work.queue, work.namespace, work.priority, work.gang, work.restarted, work.paused
+
+
+class State:
+    def __init__(self, fleet: Fleet, queues: Mapping[str, QueueSpec] | None = None) -> None:
+        self.fleet = fleet
+        self.queues = queues or {}
+        self.lines: dict[Hashable, list[Work]] = {}  # the waiting work by likeness, oldest first
+        self.running: dict[str, Running] = {}
+        self.claims: dict[str, Claim] = {}
+        self.tiers: dict[tuple[str, int], dict[str, Running]] = {}  # the running work by queue and priority
+        self.usage: Counter[str] = Counter()  # GPUs by queue
+        self.stopping: Counter[str] = Counter()  # GPUs by queue, of pods that are about to go
+        self.memory = Memory()
+
+    def copy(self) -> "State":
+        other = copy.copy(self)
+        other.fleet = self.fleet.copy()
+        other.lines = {key: line.copy() for key, line in self.lines.items()}
+        other.tiers = {key: tier.copy() for key, tier in self.tiers.items()}
+        other.running, other.claims = self.running.copy(), self.claims.copy()
+        other.usage, other.stopping = self.usage.copy(), self.stopping.copy()
+        return other
+
+    def quota(self, queue: str) -> QueueSpec:
+        return self.queues.get(queue, NO_LIMITS)
+
+    def has_queue(self, queue: str) -> bool:
+        return queue in self.queues or queue == DEFAULT_QUEUE
+
+    def waiting(self) -> Iterator[Work]:
+        return (work for line in self.lines.values() for work in line)
+
+    def submit(self, work: Work) -> None:
+        insort(self.lines.setdefault(likeness(work), []), work, key=arrival)
+
+    def withdraw(self, work: Work) -> None:
+        line = self.lines[key := likeness(work)]
+        del line[bisect_left(line, arrival(work), key=arrival)]
+        if not line:
+            del self.lines[key]
+
+    def enrol(self, running: Running) -> Claim:
+        """Count work as running, without taking its room: for work whose pods have already taken it."""
+        work = running.work
+        claim = self.claims[work.id] = self.fleet.claim(work.gang, running.nodes)
+        self.running[work.id] = self.tiers.setdefault((work.queue, work.priority), {})[work.id] = running
+        self.usage[work.queue] += work.gang.gpus
+        shift(self.fleet.admitted, claim, 1)
+        return claim
+
+    def strike(self, identity: str) -> Claim:
+        """The opposite of `enrol`."""
+        work, claim = self.running.pop(identity).work, self.claims.pop(identity)
+        tier = self.tiers[work.queue, work.priority]
+        del tier[identity]
+        if not tier:
+            del self.tiers[work.queue, work.priority]
+        self.usage[work.queue] -= work.gang.gpus
+        shift(self.fleet.admitted, claim, -1)
+        return claim
+
+    def start(self, running: Running) -> None:
+        shift(self.fleet.free, self.enrol(running), -1)
+
+    def settle(self, identity: str) -> Running:
+        """Make work that a cycle has just started preemptible."""
+        running = self.running[identity] = replace(self.running[identity], preemptible=True)
+        self.tiers[running.work.queue, running.work.priority][identity] = running
+        return running
+
+    def finish(self, identity: str) -> None:
+        shift(self.fleet.free, self.strike(identity), 1)
+
+    def evict(self, victim: Running) -> None:
+        """Its room comes free when its pods have stopped."""
+        shift(self.fleet.releasing, self.strike(victim.work.id), 1)
+        self.stopping[victim.work.queue] += victim.work.gang.gpus
+
+    def release(self) -> None:
+        """Let every stopping pod stop."""
+        self.fleet.free += self.fleet.releasing
+        self.fleet.releasing[:] = 0
+        self.stopping.clear()

@@ -1,0 +1,221 @@
+"""The scheduler's state, kept up with the informers. Only what has changed since the last snapshot is read again."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from controllers.cluster import Cluster
+from controllers.groups.types import Workload, group_id
+from controllers.inventory.requests import holds, pod_request
+from controllers.jobs.status import Reason
+from controllers.jobs.types import Phase, epoch_of, job_key, rank_of
+from controllers.kube import names
+from controllers.kube.clock import parse_stamp
+from controllers.kube.objects import Node, Pod
+from controllers.policies import TopologySpec
+from controllers.scheduling.fleet import Fleet, shift
+from controllers.scheduling.model import Room, Running, Work
+from controllers.scheduling.state import State
+from controllers.scheduling.topology import chosen_topology
+from controllers.scheduling.workloads import admitted_at, room_of, work_of
+
+# A pod that has been told to stop is expected to for this long, or until it is this far past its grace period.
+RELEASE_SECONDS, OVERDUE_SECONDS = 60.0, 10.0
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    state: State
+    workloads: dict[str, Workload]  # as they were read, so that a decision is written on condition that they still are
+
+
+class Tracker:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._noting, self._reading = threading.Lock(), threading.Lock()
+        self._changed_nodes: set[str] = set()
+        self._changed_work: set[str] = set()
+        self._rooms: dict[str, Room] = {}
+        self._topology = TopologySpec()
+        self._state = State(Fleet([]))  # in which `free` leaves out only what bound pods hold
+        self._workloads: dict[str, Workload] = {}
+        self._waiting: dict[str, Work] = {}
+        self._timed: set[str] = set()  # work that changes as time passes
+        self._promised: dict[str, tuple[str, ...]] = {}
+        self._doomed: dict[str, list[Pod]] = {}  # the pods of work that is over or has been preempted
+        self._preemptors: dict[str, Workload] = {}
+        self._runs: dict[str, tuple[str, float]] = {}
+        self._nth: dict[str, int] = {}  # among the work created in one second, by when we heard of it
+        self._latest: tuple[str | None, int] = (None, 0)
+        self._terminating = cluster.pods.store.index(lambda pod: "yes" if pod.metadata.deletion_timestamp else "")
+        cluster.nodes.store.listen(self._node_changed)
+        cluster.pods.store.listen(self._pod_changed)
+        cluster.jobs.store.listen(self._work_changed)
+        cluster.groups.store.listen(self._work_changed)
+        cluster.monitor.listen(lambda change: self._note([change.host], []))
+
+    def snapshot(self, now: float) -> Snapshot:
+        # Under the pods' lock none is bound between two counts, to be counted twice or not at all.
+        with self._reading, self._cluster.pods.store.lock:
+            with self._noting:
+                nodes, work = self._changed_nodes, self._changed_work | self._timed
+                self._changed_nodes, self._changed_work = set(), set()
+            self._read_nodes(nodes)
+            for identity in work:
+                self._read_work(identity, now)
+            state = self._state.copy()
+            state.queues = {queue.name: queue.spec for queue in self._cluster.queues.store.values()}
+            victims = self._victims()
+            for identity in victims:
+                state.strike(identity)
+            for identity, nodes_by_rank in self._promised.items():
+                if running := state.running.get(identity):
+                    shift(state.fleet.free, state.fleet.claim(running.work.gang, nodes_by_rank), -1)
+            self._count_leaving(state, self._leaving(victims, now))
+            return Snapshot(state, self._workloads.copy())
+
+    def history(self) -> dict[str, list[float]]:
+        """The run times of the work that has succeeded and is still in the cluster, by queue."""
+        runs: dict[str, list[float]] = {}
+        with self._reading:
+            for queue, seconds in sorted(self._runs.values()):
+                runs.setdefault(queue, []).append(seconds)
+        return runs
+
+    def _read_nodes(self, changed: Iterable[str]) -> None:
+        cluster, topology = self._cluster, chosen_topology(self._cluster.topologies.store.values())
+        same_layout = topology == self._topology
+        for name in changed:
+            if usage := cluster.ledger.get(name):
+                room = self._rooms[name] = room_of(usage, cluster.monitor.verdict(name).state)
+                same_layout = same_layout and self._state.fleet.update(room)
+                if usage.held is None:
+                    self._note([name], [])
+            elif self._rooms.pop(name, None):
+                same_layout = False
+        if not same_layout:
+            old, self._topology = self._state, topology
+            self._state = State(Fleet(list(self._rooms.values()), topology))
+            self._state.lines = old.lines
+            for running in old.running.values():
+                self._state.enrol(running)
+
+    def _read_work(self, identity: str, now: float) -> None:
+        cluster, state = self._cluster, self._state
+        if old := self._waiting.pop(identity, None):
+            state.withdraw(old)
+        if identity in state.running:
+            state.strike(identity)
+        for table in (self._workloads, self._promised, self._doomed, self._preemptors, self._runs):
+            table.pop(identity, None)
+        self._timed.discard(identity)
+
+        workload = cluster.workload(identity)
+        if identity in cluster.jobs.unreadable:
+            return
+        own = cluster.pods_of(workload) if workload else []
+        evicted = (
+            workload is not None and not workload.status.admitted and workload.status.attempt.reason == Reason.PREEMPTED
+        )
+        kept = set() if workload is None or workload.over or evicted else {pod.metadata.uid for pod in own}
+        # The job controller is about to delete the pods of a job that is gone; nobody will those of a group.
+        candidates = own if evicted else cluster.pods_by_job[identity]
+        if doomed := [pod for pod in candidates if holds(pod) and pod.metadata.uid not in kept]:
+            self._doomed[identity] = doomed
+        if workload is None:
+            return
+        status = workload.status
+        if status.phase is Phase.SUCCEEDED and status.completion_time:
+            self._runs[identity] = (workload.queue, parse_stamp(status.completion_time) - admitted_at(workload))
+        if workload.over or not (work := work_of(workload, now, self._nth.get(identity, 0))):
+            return
+        self._workloads[identity] = workload
+        if workload.queued:
+            state.submit(work)
+            self._waiting[identity] = work
+            if work.paused or work.gang.avoid:
+                self._timed.add(identity)
+        elif not evicted:
+            # A gang that is restarting, or is itself making room, is left alone.
+            state.enrol(Running(work, status.nodes, admitted_at(workload), status.admitted and not status.preemption))
+            if any(nodes := promised_nodes(workload, own)):
+                self._promised[identity] = nodes
+            if status.preemption:
+                self._preemptors[identity] = workload
+
+    def _victims(self) -> set[str]:
+        """Work that a preemptor has named and that has yet to be given notice."""
+        named = (
+            victim
+            for each in self._preemptors.values()
+            if each.status.preemption
+            for victim in each.status.preemption.victims
+        )
+        return {
+            victim.id for victim in named if victim.id in self._state.running and victim.is_(self._workloads[victim.id])
+        }
+
+    def _leaving(self, victims: set[str], now: float) -> list[Pod]:
+        """The pods whose room will soon be free for others."""
+        cluster = self._cluster
+        leaving = {pod.key: pod for identity in victims for pod in cluster.pods_of(self._workloads[identity])}
+        for identity, pods in self._doomed.items():
+            # Somebody has already been promised a victim's room, however long its notice is.
+            patience = float("inf") if identity in self._workloads else RELEASE_SECONDS
+            leaving |= {pod.key: pod for pod in pods if is_expected_to_stop(pod, now, patience)}
+        for pod in self._terminating["yes"]:
+            # What a restarting gang lets go of, it is about to take again.
+            if (job_key(pod) or group_id(pod)) not in self._state.running and is_expected_to_stop(pod, now):
+                leaving[pod.key] = pod
+        return [pod for pod in leaving.values() if holds(pod)]
+
+    def _count_leaving(self, state: State, pods: list[Pod]) -> None:
+        layout = state.fleet.layout
+        stopping: Counter[str] = Counter()
+        for pod in pods:
+            if (node := layout.index.get(pod.spec.node_name)) is not None:
+                request = pod_request(pod.spec)
+                state.fleet.releasing[:, node] += layout.column({**request, "pods": 1})
+                if job_key(pod) or group_id(pod):
+                    stopping[pod.metadata.labels.get(names.QUEUE, "")] += request.get(names.GPU, 0)
+        state.stopping = stopping
+
+    def _note(self, nodes: Iterable[str], work: Iterable[str]) -> None:
+        with self._noting:
+            self._changed_nodes.update(filter(None, nodes))
+            self._changed_work.update(filter(None, work))
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        self._note([node.name for node in (old, new) if node], [])
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        pods = [pod for pod in (old, new) if pod]
+        self._note([pod.spec.node_name for pod in pods], [job_key(pod) or group_id(pod) for pod in pods])
+
+    def _work_changed(self, old: Workload | None, new: Workload | None) -> None:
+        if new and not old:
+            second, nth = self._latest
+            self._nth[new.id] = nth + 1 if second == new.metadata.creation_timestamp else 0
+            self._latest = (new.metadata.creation_timestamp, self._nth[new.id])
+        elif old and not new:
+            self._nth.pop(old.id, None)
+        self._note([], [each.id for each in (old, new) if each])
+
+
+def promised_nodes(workload: Workload, pods: Iterable[Pod]) -> tuple[str, ...]:
+    """The node of each rank, or an empty name where a bound pod already counts for it.
+
+    Ranks that have succeeded keep theirs: a restart needs them again, and the next gang needs them all at once.
+    """
+    status = workload.status
+    counted = {rank_of(pod) for pod in pods if epoch_of(pod) == status.epoch and holds(pod)}
+    return tuple("" if rank in counted else node for rank, node in enumerate(status.nodes))
+
+
+def is_expected_to_stop(pod: Pod, now: float, patience: float = RELEASE_SECONDS) -> bool:
+    if not pod.metadata.deletion_timestamp:
+        return True
+    due = parse_stamp(pod.metadata.deletion_timestamp)
+    asked = due - (pod.metadata.deletion_grace_period_seconds or 0)
+    return now < min(asked + patience, due + OVERDUE_SECONDS)
