@@ -16,7 +16,20 @@ from controllers.jobs.types import GPU_JOBS
 from controllers.kube.client import Client
 from controllers.kube.errors import NotFound
 
-SPEC_FLAGS = ("image", "gpus", "workers", "queue", "priority", "cpu", "memory", "maxRestarts", "command")
+SPEC_FLAGS = (
+    "image",
+    "gpus",
+    "workers",
+    "queue",
+    "priority",
+    "cpu",
+    "memory",
+    "maxRestarts",
+    "command",
+    "gpuModel",
+    "gpuMemory",
+    "gradientBytes",
+)
 
 
 def submit(args: Namespace) -> None:
@@ -62,12 +75,12 @@ def jobs(args: Namespace) -> None:
 
 def cancel(args: Namespace) -> None:
     client = connect(args)
-    report(args, actions.cancel(client, _key(args, client)))
+    report(args, actions.cancel(client, job_key(args, client)))
 
 
 def logs(args: Namespace) -> None:
     client = connect(args)
-    key = _key(args, client)
+    key = job_key(args, client)
     chunks = actions.logs(client, key, args.rank, tail=args.tail, follow=args.follow)
     texts = codecs.iterdecode(chunks, "utf-8", errors="replace")
     if args.output == "json":
@@ -82,5 +95,5 @@ def _namespace(args: Namespace, client: Client) -> str:
     return str(args.namespace or client.connection.credentials.namespace)
 
 
-def _key(args: Namespace, client: Client) -> str:
+def job_key(args: Namespace, client: Client) -> str:
     return str(args.job) if "/" in args.job else f"{_namespace(args, client)}/{args.job}"

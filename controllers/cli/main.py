@@ -2,15 +2,19 @@
 
 import io
 import os
+import re
 import sys
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
+from decimal import Decimal
+from pathlib import Path
 
 from controllers.actions.outcome import Refused
-from controllers.cli import fleet, jobs
+from controllers.cli import fleet, jobs, replay, why
 from controllers.cli.output import printable
 from controllers.kube import names
 from controllers.kube.errors import KubeError
+from controllers.tabular import TableError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args.run(args)
         sys.stdout.flush()
-    except (KubeError, Refused) as error:
+    except (KubeError, Refused, TableError) as error:
         print(f"gpuctl: {printable(error)}", file=sys.stderr)
         return 1
     except BrokenPipeError:  # as in `gpuctl nodes | head`
@@ -71,12 +75,15 @@ def _parser() -> ArgumentParser:
     logs.add_argument("--rank", type=_count, default=0)
     logs.add_argument("--tail", type=_count, metavar="LINES")
     logs.add_argument("-f", "--follow", action="store_true")
+    explain = add(why.why, "say why a job waits, what would let it start, and when it will")
+    explain.add_argument("job", metavar="JOB", help="[NAMESPACE/]NAME of a GpuJob, batch Job or pod group")
     for sub in (logs, add(jobs.cancel, "stop a job and delete it")):
         sub.add_argument("job", metavar="JOB", help="NAME or NAMESPACE/NAME")
     cordon = add(fleet.cordon, "keep new work off a node")
     cordon.add_argument("--reason", default="")
     for sub in (cordon, add(fleet.uncordon, "let a node take work again")):
         sub.add_argument("node", metavar="NODE")
+    _replay_flags(add(replay.replay, "run the scheduler on a trace, with no cluster"))
     return parser
 
 
@@ -84,7 +91,12 @@ def _submit_flags(submit: ArgumentParser) -> None:
     submit.add_argument("what", metavar="FILE|NAME", help="a manifest (- for stdin), or with --image the job's name")
     submit.add_argument("--image")
     submit.add_argument("--gpus", type=int, help="for each worker (1)")
+    submit.add_argument("--gpu-model", dest="gpuModel", metavar="MODEL", help="such as H100, or A100|H100 for either")
+    submit.add_argument("--gpu-memory", dest="gpuMemory", metavar="SIZE", help="the least on each GPU, such as 40Gi")
     submit.add_argument("--workers", type=int)
+    submit.add_argument(
+        "--gradient-bytes", type=_size, dest="gradientBytes", metavar="SIZE", help="of one all-reduce, such as 14GB"
+    )
     submit.add_argument("--queue")
     submit.add_argument("--priority", type=int)
     submit.add_argument("--cpu", help="for each worker, such as 4 or 500m")
@@ -97,6 +109,23 @@ def _submit_flags(submit: ArgumentParser) -> None:
         "--require", metavar="LABEL", help=f"wait for one domain of this node label, such as {names.DOMAIN}"
     )
     topology.add_argument("--prefer", metavar="LABEL", help="take one domain of this label if one fits, else spread")
+
+
+def _replay_flags(sub: ArgumentParser) -> None:
+    sub.add_argument("--nodes", type=Path, required=True, metavar="FILE", help="CSV: sn, cpu_milli, memory_mib, gpu")
+    sub.add_argument("--jobs", type=Path, required=True, metavar="FILE", help="CSV in the openb or the ITP layout")
+    sub.add_argument("--policy", choices=replay.POLICIES, default="default")
+    sub.add_argument("--fill", action="store_true", help="submit the jobs in file order, and let none end")
+    sub.add_argument("--report", type=Path, metavar="FILE.html", help="also write charts, as one page")
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d{1,9})?) ?(?:([kKMGT])(i?))?B?", text)
+    if not match:
+        raise ArgumentTypeError(f"{text!r} is not a size in bytes, such as 14GB or 512Mi")
+    number, prefix, binary = match.groups()
+    unit: int = (1024 if binary else 1000) ** ("KMGT".index(prefix.upper()) + 1) if prefix else 1
+    return round(Decimal(number) * unit)
 
 
 def _pair(text: str) -> tuple[str, str]:

@@ -6,15 +6,13 @@ from pathlib import Path
 
 import msgspec
 
-from controllers.kube import names
 from controllers.lab.errors import StartError
-from controllers.tabular import Row, TableError, read_table
+from controllers.replay.nodes import MAX_GPUS, read_nodes
+from controllers.tabular import TableError
 
 MAX_NODES = 10_000
-MAX_GPUS = 64
 RACK_NODES = 16
 POOL = "lab.gpucloud.dev/pool"
-_LABEL_VALUE = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
 
 
 class Machine(msgspec.Struct, frozen=True):
@@ -35,12 +33,14 @@ class Machine(msgspec.Struct, frozen=True):
 class Fleet(msgspec.Struct, frozen=True):
     machines: list[Machine]
     busy: bool = False  # whether jobs and faults keep coming
+    wired: bool = False  # whether the speeds of its links are known
 
 
 def parse_fleet(text: str) -> Fleet:
     form = text.strip().lower()
     if form in ("home", "demo", "empty"):
-        return {"home": Fleet(home()), "demo": Fleet(home() + _demo_racks(), busy=True), "empty": Fleet([])}[form]
+        demo = Fleet(home() + _demo_racks(), busy=True, wired=True)
+        return {"home": Fleet(home(), wired=True), "demo": demo, "empty": Fleet([])}[form]
     if size := re.fullmatch(r"(\d{1,9})\s*[x\u00d7]\s*(\d{1,9})", form):
         nodes, gpus = int(size[1]), int(size[2])
         if not 1 <= nodes <= MAX_NODES or gpus > MAX_GPUS:
@@ -85,31 +85,7 @@ def _racks(nodes: int, gpus: int) -> list[Machine]:
 
 
 def read_machines(path: Path) -> list[Machine]:
-    """The layout of Alibaba's openb node list, with an optional `domain` column."""
-    machines: dict[str, Machine] = {}
-    for row in read_table(path, ("sn", "cpu_milli", "memory_mib", "gpu")):
-        name = row.text("sn").lower()
-        if re.fullmatch(r"(grand |sub)?totals?:?|sum:?", name):
-            raise row.error("sn", "this is a row of totals and no node; remove it")
-        if not names.is_object_name(name) or len(name) > 63:
-            raise row.error("sn", f"{name!r} is not a node name (at most 63 letters, digits, '-' and '.')")
-        if name in machines:
-            raise row.error("sn", f"{name} is listed twice")
-        if len(machines) == MAX_NODES:
-            raise row.error("sn", f"the lab takes at most {MAX_NODES:,} nodes")
-        gpus = row.whole_number("gpu")
-        if gpus > MAX_GPUS:
-            raise row.error("gpu", f"a node has at most {MAX_GPUS} GPUs")
-        cpu, memory = row.whole_number("cpu_milli"), row.whole_number("memory_mib")
-        machines[name] = Machine(name, gpus, _label(row, "model"), cpu, memory, _label(row, "domain"))
-    if not machines:
-        raise TableError(f"{path} lists no node")
-    return list(machines.values())
-
-
-def _label(row: Row, column: str) -> str:
-    # GPU Feature Discovery writes a model's spaces as dashes too.
-    value = "-".join(row.text(column).split())
-    if value and not re.fullmatch(_LABEL_VALUE, value, re.ASCII):
-        raise row.error(column, f"{value!r} cannot be a label (at most 63 letters, digits, '-', '_' and '.')")
-    return value
+    nodes = read_nodes(path)
+    if len(nodes) > MAX_NODES:
+        raise TableError(f"{path} lists {len(nodes):,} nodes, and the lab takes at most {MAX_NODES:,}")
+    return [Machine(**node._asdict()) for node in nodes]

@@ -9,7 +9,17 @@ import pytest
 
 from controllers.cli.output import show
 
-NEEDS_A_CLUSTER = ["nodes", "usage", "jobs", "logs x", "cancel x", "cordon x", "uncordon x", "submit x --image y"]
+NEEDS_A_CLUSTER = [
+    "nodes",
+    "usage",
+    "jobs",
+    "why x",
+    "logs x",
+    "cancel x",
+    "cordon x",
+    "uncordon x",
+    "submit x --image y",
+]
 
 
 @pytest.fixture
@@ -46,6 +56,10 @@ def dead_cluster(tmp_path):
         "submit x --image y --gpus many",
         "submit x --image y --env NOVALUE",
         "submit x --image y --require a --prefer b",
+        "submit x --image y --gradient-bytes 14Gb",
+        "submit job.yaml --gpu-model H100",
+        "replay --nodes a.csv",
+        "replay --nodes a.csv --jobs b.csv --policy best",
     ],
 )
 def test_a_bad_command_line_exits_2_with_nothing_on_stdout(offline, line):

@@ -41,6 +41,14 @@ def test_submit_by_flags_sets_each_field_and_leaves_the_command_alone(gpuctl, te
     }
 
 
+@pytest.mark.parametrize(("size", "number"), [("14GB", 14 * 10**9), ("1.5Gi", 3 * 2**29), ("4096", 4096)])
+def test_submit_asks_for_a_kind_of_gpu_and_gives_the_gradients_size(gpuctl, team, size, number):
+    flags = ("--gpu-model", "A100|H100", "--gpu-memory", "40Gi", "--gradient-bytes", size)
+    assert gpuctl("submit", "train", "--image", "x:1", *flags).err == ""
+    spec = team.job().spec
+    assert (spec.gpu_model, spec.gpu_memory, spec.gradient_bytes) == ("A100|H100", "40Gi", number)
+
+
 def test_submit_takes_a_file_or_standard_input(gpuctl, team, file, monkeypatch):
     assert gpuctl("submit", file(manifest("from-file")), "-o", "json").json["target"] == team.key("from-file")
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(yaml.safe_dump(manifest("piped")).encode())))
@@ -106,7 +114,8 @@ def test_a_followed_log_ends_with_its_worker(cluster, gpuctl, team, kube):
 
 
 def test_the_log_of_a_waiting_job_is_the_reason_that_it_waits(cluster, gpuctl, team):
-    cluster(machines(1))
+    cluster(machines(2))
+    team.start("other")
     team.submit(workers=2)
     team.waiting("train", "needs 2 GPUs, 1 free")
     result = gpuctl("logs", "train")

@@ -1,0 +1,106 @@
+"""`gpuctl why`: what the scheduler has written in the status of a job or a group."""
+
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from controllers.actions.outcome import Refused
+from controllers.cli.fleet import connect
+from controllers.cli.jobs import job_key
+from controllers.cli.output import show
+from controllers.groups.types import GPU_GROUPS, ID_PREFIX, GpuGroup, Workload
+from controllers.jobs.types import GPU_JOBS, Explanation, JobCondition, Ring
+from controllers.kube import names
+from controllers.kube.client import Client
+from controllers.kube.clock import parse_stamp
+from controllers.kube.errors import NotFound
+from controllers.words import count, duration, some
+
+UNSEEN = "the scheduler has not looked at it yet; if that lasts, check that gpucloud is running"
+
+
+def why(args: Namespace) -> None:
+    client = connect(args)
+    facts = facts_of(_find(client, job_key(args, client)))
+    show(args.output, facts, (), lines(facts, time.time()))
+
+
+def _find(client: Client, key: str) -> Workload:
+    """A GpuJob; failing that, a group by its own name or by that of what it stands for."""
+    namespace, _, asked = key.partition("/")
+    name = asked.removeprefix(ID_PREFIX)
+    groups: list[GpuGroup] = []
+    if names.is_namespace_name(namespace):
+        if names.is_object_name(asked) and (job := client.find(GPU_JOBS, key)):
+            return job
+        with suppress(NotFound):
+            groups = client.list(GPU_GROUPS, namespace)
+    own = [group for group in groups if group.name == name]
+    sourced = [group for group in groups if name and group.spec.source.rpartition(" ")[2] == name]
+    found = (own or sourced) if asked != name else (sourced or own)
+    found = [group for group in found if not group.over] or found
+    if not found:
+        raise Refused(f"there is no job or group {key}", 404)
+    if len(found) > 1:
+        choices = some([f"{ID_PREFIX}{group.name} ({group.spec.source})" for group in found])
+        raise Refused(f"{key} could be any of {choices}; name one", 409)
+    return found[0]
+
+
+def facts_of(workload: Workload) -> dict[str, Any]:
+    status, told = workload.status, workload.status.explanation or Explanation()
+    kind = status.phase.value if status.finished else "Admitted"
+    condition = next((each for each in status.conditions if each.type == kind), JobCondition())
+    ring, preemption = status.attempt.ring if status.admitted else None, status.preemption
+    return {
+        "job": workload.id,
+        "source": workload.spec.source if isinstance(workload, GpuGroup) else None,
+        "requeueable": not isinstance(workload, GpuGroup) or workload.spec.requeueable,
+        "queue": workload.queue,
+        "phase": status.phase.value,
+        "admitted": status.admitted,
+        "reason": condition.reason or None,
+        "message": status.message or UNSEEN,
+        "position": told.position or None,
+        "remedy": told.remedy or None,
+        "startsAt": told.starts_at,
+        "basis": told.basis or None,
+        "nodes": list(status.nodes) if status.admitted else [],
+        "preemption": preemption
+        and {
+            "victims": [victim.id for victim in preemption.victims],
+            "graceSeconds": preemption.grace_seconds,
+            "noticedAt": preemption.noticed_at,
+        },
+        "ring": ring and {key: getattr(ring, name) for name, key in _RING_FIELDS},
+    }
+
+
+_RING_FIELDS = list(zip(Ring.__struct_fields__, Ring.__struct_encode_fields__, strict=True))
+
+
+def lines(facts: dict[str, Any], now: float) -> Iterator[tuple[str, str]]:
+    yield "Job", facts["job"] + (f" ({facts['source']})" if facts["source"] else "")
+    yield "State", ", ".join(dict.fromkeys(filter(None, [facts["phase"], facts["reason"]])))
+    yield "Why", facts["message"]
+    yield "Queue", facts["queue"] + (f", position {facts['position']:,}" if facts["position"] else "")
+    if facts["remedy"]:
+        yield "Remedy", facts["remedy"]
+    if at := facts["startsAt"]:
+        left = parse_stamp(at) - now
+        yield "Starts", f"{f'in about {duration(left)}' if left >= 1 else 'any moment now'} ({at})"
+        yield "Based on", facts["basis"]
+    elif facts["basis"]:
+        yield "Starts", f"unknown: {facts['basis']}"
+    if preemption := facts["preemption"]:
+        notice = f"given at {preemption['noticedAt']}" if preemption["noticedAt"] else "not given yet"
+        yield "Preempts", f"{some(preemption['victims'], 5)}; notice of up to {preemption['graceSeconds']} s, {notice}"
+    if nodes := facts["nodes"]:
+        yield "Nodes", f"{count(len(nodes), 'worker')} on {some(list(dict.fromkeys(nodes)), 8)}"
+    if ring := facts["ring"]:
+        link = f"{ring['slowestLink']}, {ring['bytesPerSecond'] / 1e9:g} GB/s{', assumed' * ring['assumed']}"
+        yield "All-reduce", f"{ring['seconds']:g} s for {ring['gradientBytes'] / 1e9:g} GB, modelled ({link})"
+    if not facts["requeueable"]:
+        yield "Note", "these are bare pods, which cannot be requeued if they are preempted"
