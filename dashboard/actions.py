@@ -11,17 +11,17 @@ from typing import Any
 from django.conf import settings
 from django.http import HttpRequest
 
-from controllers.actions import jobs, nodes
+from controllers.actions import jobs, nodes, queues
 from controllers.actions.outcome import Outcome, Refused
 from controllers.jobs.safety import Problem
 from controllers.kube.client import Client
 from controllers.kube.errors import ApiError, KubeError
 from controllers.kube.installation import Ownership, read_ownership
-from dashboard import connections
+from dashboard import connections, foresight, previews
 from dashboard.access import rights_of, token_of
+from dashboard.foresight import NO_ANSWER as NO_ANSWER
 from dashboard.models import AuditEntry
 
-NO_ANSWER = 503
 ONLY_WATCHED = "another gpucloud installation manages this cluster, so this console only watches it"
 
 
@@ -34,16 +34,28 @@ def uncordon(request: HttpRequest, name: str, reason: str) -> Outcome:
 
 
 def submit(request: HttpRequest, manifest: Any) -> Outcome:
-    rights = rights_of(request.user)
-
     def work(client: Client) -> Outcome:
-        if not rights.submits:
-            raise Refused("only a submitter or an operator may submit jobs", 403)
-        body = jobs.prepare(manifest, rights.home, request.user.get_username())
-        require_namespace(request, body["metadata"]["namespace"], "metadata.namespace")
+        body = _permitted(request, manifest)
         return jobs.submit(_ours(client), body)
 
-    return _audited(request, "submit", _claimed_key(manifest, rights.home), "", work)
+    return _audited(request, "submit", _claimed_key(manifest, rights_of(request.user).home), "", work)
+
+
+def preview_job(request: HttpRequest, manifest: Any) -> dict[str, Any]:
+    """It is refused whenever the submission would be."""
+    body = _permitted(request, manifest)
+    with cluster() as client:
+        job = jobs.rehearse(_ours(client), body)
+    return foresight.of_job(job)
+
+
+def _permitted(request: HttpRequest, manifest: Any) -> dict[str, Any]:
+    rights = rights_of(request.user)
+    if not rights.submits:
+        raise Refused("only a submitter or an operator may submit jobs", 403)
+    body = jobs.prepare(manifest, rights.home, request.user.get_username())
+    require_namespace(request, body["metadata"]["namespace"], "metadata.namespace")
+    return body
 
 
 def _claimed_key(manifest: Any, home: str) -> str:
@@ -59,6 +71,26 @@ def cancel(request: HttpRequest, key: str, reason: str, uid: str = "") -> Outcom
         return jobs.cancel(_ours(client), key, uid)
 
     return _audited(request, "cancel", key, reason, work)
+
+
+def change_queue(request: HttpRequest, wanted: queues.Change, reason: str) -> Outcome:
+    def work(client: Client) -> Outcome:
+        _require_operator(request, f"{wanted.verb} queues")
+        return queues.change(_ours(client), wanted)
+
+    return _audited(request, f"{wanted.verb} queue", wanted.name, reason, work)
+
+
+def preview_queue(request: HttpRequest, wanted: queues.Change) -> list[str]:
+    _require_operator(request, f"{wanted.verb} queues")
+    with cluster() as client:
+        trial = queues.change(_ours(client), wanted, dry_run=True)
+    return previews.of_queue(trial)
+
+
+def _require_operator(request: HttpRequest, to: str) -> None:
+    if not rights_of(request.user).operates:
+        raise Refused(f"only an operator may {to}", 403)
 
 
 def require_namespace(request: HttpRequest, namespace: str, field: str = "") -> None:
@@ -81,8 +113,7 @@ def cluster() -> Iterator[Client]:
 
 def _on_node(request: HttpRequest, act: Callable[[Client, str, str, str], Outcome], name: str, reason: str) -> Outcome:
     def work(client: Client) -> Outcome:
-        if not rights_of(request.user).operates:
-            raise Refused(f"only an operator may {act.__name__} nodes", 403)
+        _require_operator(request, f"{act.__name__} nodes")
         return act(_ours(client), name, reason, request.user.get_username())
 
     return _audited(request, act.__name__, name, reason, work)

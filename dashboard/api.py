@@ -12,6 +12,7 @@ from ninja.security import HttpBearer, SessionAuth
 from controllers.actions import jobs
 from controllers.actions.nodes import REASON_LENGTH
 from controllers.actions.outcome import Refused
+from controllers.actions.queues import Change
 from controllers.jobs.safety import Problem
 from dashboard import actions, connections, history, previews
 from dashboard.access import token_of
@@ -39,6 +40,28 @@ class Why(Schema):
 
 class Cancellation(Why):
     uid: str = Field(default="", description="Refuse if the job of that name is no longer this one.")
+
+
+class NewQueue(Why):
+    name: str
+    spec: dict[str, Any] = Field(default_factory=dict, description="That of a GpuQueue.")
+
+
+class QueueEdit(Why):
+    spec: dict[str, Any] = Field(description="The whole spec: a field that is left out goes back to its default.")
+    version: str = Field(min_length=1, description="From the queues feed. Refuse if the queue has changed since.")
+
+
+class QueueDeletion(Why):
+    version: str = Field(default="", description="Refuse if the queue has changed since.")
+
+
+class QueueTrial(Schema):
+    model_config = {"extra": "forbid"}
+
+    name: str
+    spec: dict[str, Any] | None = Field(description="Null for a deletion.")
+    version: str = Field(default="", description="Left out for a new queue.")
 
 
 class Result(Schema):
@@ -120,6 +143,31 @@ def uncordon(request: HttpRequest, name: str, body: Why = Why()) -> dict[str, An
 @api.get("/nodes/{name}/history", summary="A node's Events and what people did to it, newest first")
 def node_history(request: HttpRequest, name: str) -> dict[str, Any]:
     return history.of_node(name)
+
+
+@api.post("/queues", response={201: Result}, summary="Create a queue")
+def create_queue(request: HttpRequest, body: NewQueue) -> Status[dict[str, Any]]:
+    return Status(201, asdict(actions.change_queue(request, Change(body.name, body.spec), body.reason)))
+
+
+@api.post("/queues/{name}", response=Result, summary="Replace a queue's settings")
+def edit_queue(request: HttpRequest, name: str, body: QueueEdit) -> dict[str, Any]:
+    return asdict(actions.change_queue(request, Change(name, body.spec, body.version), body.reason))
+
+
+@api.post("/queues/{name}/delete", response=Result, summary="Delete a queue")
+def delete_queue(request: HttpRequest, name: str, body: QueueDeletion = QueueDeletion()) -> dict[str, Any]:  # noqa: B008
+    return asdict(actions.change_queue(request, Change(name, None, body.version), body.reason))
+
+
+@api.post("/previews/job", summary="What would become of a GpuJob manifest", openapi_extra=_MANIFEST)
+def preview_job(request: HttpRequest) -> dict[str, Any]:
+    return actions.preview_job(request, _json(request))
+
+
+@api.post("/previews/queue", summary="What creating, editing or deleting a queue would touch")
+def preview_queue(request: HttpRequest, body: QueueTrial) -> dict[str, list[str]]:
+    return {"effects": actions.preview_queue(request, Change(body.name, body.spec, body.version))}
 
 
 @api.get("/previews/{action}", summary="What an action would touch")

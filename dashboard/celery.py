@@ -5,12 +5,18 @@ kill -9, and would hang a warm shutdown.
 """
 
 import os
+import time
+from collections.abc import Callable
 from typing import Any
 
+import msgspec
 from celery import Celery, bootsteps
 from django.conf import settings
 
+from controllers.jobs.types import GpuJob
+from controllers.policies import QueueSpec
 from controllers.runtime import Runtime
+from controllers.scheduling import preview
 from dashboard import connections
 from dashboard.feeds.publisher import Publisher
 
@@ -19,9 +25,10 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
 
 class Loops(bootsteps.StartStopStep):  # type: ignore[misc]
     running: tuple[Runtime | Publisher, ...] = ()
+    runtime: Runtime | None = None  # for the tasks, which run on threads of this process
 
     def start(self, worker: Any) -> None:
-        runtime = Runtime(connections.kube(), connections.controller_config())
+        runtime = Loops.runtime = Runtime(connections.kube(), connections.controller_config())
         self.running = (runtime, Publisher(runtime, connections.bus()))
         for part in self.running:
             part.start()
@@ -42,8 +49,27 @@ app.conf.update(
     broker_connection_retry_on_startup=True,
     worker_pool="threads",  # a forked child would inherit the loops' locks and sockets
     worker_concurrency=2,
+    task_ignore_result=True,  # a reply goes by the bus
     worker_hijack_root_logger=False,
     worker_redirect_stdouts=False,
     worker_enable_remote_control=False,
 )
 app.steps["worker"].add(Loops)
+
+
+@app.task  # type: ignore[untyped-decorator]
+def preview_job(ticket: str, job: dict[str, Any]) -> None:
+    _answer(ticket, preview.preview, msgspec.convert(job, GpuJob))
+
+
+@app.task  # type: ignore[untyped-decorator]
+def preview_queue(ticket: str, name: str, spec: dict[str, Any] | None) -> None:
+    _answer(ticket, preview.preview_queue, name, None if spec is None else msgspec.convert(spec, QueueSpec))
+
+
+def _answer(ticket: str, foresee: Callable[..., object], *question: object) -> None:
+    runtime = Loops.runtime
+    answer: object = {"problem": "the worker's view of the cluster is out of date"}
+    if runtime and runtime.cluster.fresh:
+        answer = foresee(*question, runtime.tracker, time.time(), runtime.cluster.config.ageing_seconds)
+    connections.bus().reply(ticket, answer)

@@ -1,15 +1,22 @@
-"""The admin's forms. They only build a manifest: what makes a job valid is the action's business."""
+"""The admin's forms. They only build a manifest: what makes it valid is the action's business."""
 
+import re
 import shlex
-from typing import Any
+from typing import Any, Self
 
+import msgspec
 from django import forms
 
 from controllers.actions.manifest import parse_manifest
 from controllers.actions.nodes import REASON_LENGTH
 from controllers.actions.outcome import Refused
+from controllers.actions.queues import Change
 from controllers.jobs.types import GPU_JOBS
 from controllers.kube import names
+from controllers.kube.quantity import amount
+from controllers.policies import GpuQueue
+
+NOBODY = "-"
 
 
 def _text(placeholder: str = "", *, required: bool = False, **options: Any) -> forms.CharField:
@@ -37,21 +44,52 @@ class PairsField(forms.CharField):
         return pairs
 
 
-class JobForm(forms.Form):
+class NamesField(forms.CharField):
+    """None if it is empty, which sets no bound."""
+
+    def clean(self, value: Any) -> list[str] | None:
+        given = list(dict.fromkeys(re.findall(r"[^\s,;]+", super().clean(value))))
+        return [] if given == [NOBODY] else given or None
+
+    def prepare_value(self, value: Any) -> Any:
+        return ", ".join(value) or NOBODY if isinstance(value, tuple) else value
+
+
+class SpecForm(forms.Form):
+    def blame(self, refused: Refused) -> None:
+        """Put each problem beside the field that it comes from."""
+        by_path = {name.replace("_", ""): name for name in self.fields}
+        for problem in refused.problems:
+            step = problem.field.split(".", 1)[-1].split(".")[0].split("[")[0].lower()
+            field = by_path.get(step)
+            self.add_error(field, problem.message if field else str(problem))
+
+
+def _quantity(text: str) -> str:
+    """People write 14 GB where Kubernetes wants 14G."""
+    return re.sub(r" ?([kMGTPE]i?)B?$", r"\1", text)
+
+
+class JobForm(SpecForm):
+    domain_label = names.DOMAIN  # of the narrowest level of the topology
+
     name = _text("train-a", required=True)
     namespace = _text(required=True)
     image = _text("registry.example/team/train:1", required=True)
-    command = _text("torchrun train.py", help_text="Split as a shell would. Empty runs the image's own command.")
     workers = forms.IntegerField(initial=1, help_text="They start together or not at all.")
     gpus = forms.IntegerField(initial=1, label="GPUs for each worker")
+    placement = forms.ChoiceField(
+        choices=[("", "One domain, else spread"), ("required", "Wait for one domain")], required=False
+    )
+    gpu_model = _text("H100|A100", label="GPU model", help_text="Words of its name; | separates choices.")
+    gpu_memory = _text("40GB", label="GPU memory", help_text="The least on each GPU.")
+    gradient_bytes = _text("14GB", label="Gradient size", help_text="For the modelled all-reduce.")
+    queue = _text("default")
+    priority = forms.IntegerField(required=False, help_text="Higher starts first, and may preempt.")
+    max_restarts = forms.IntegerField(required=False, help_text="After a worker fails; 3 if empty.")
+    command = _text("torchrun train.py", help_text="Split as a shell would. Empty runs the image's own command.")
     cpu = _text("4", label="CPU for each worker")
     memory = _text("16Gi", label="Memory for each worker")
-    placement = forms.ChoiceField(
-        choices=[("", "One domain if it fits, else spread"), ("required", "Wait for one domain")], required=False
-    )
-    queue = _text("default")
-    priority = forms.IntegerField(required=False, help_text="Higher starts first.")
-    max_restarts = forms.IntegerField(required=False, help_text="After a worker fails; 3 if empty.")
     env = PairsField(required=False, label="Environment", widget=_lines("NAME=VALUE"))
     node_selector = PairsField(required=False, widget=_lines("LABEL=VALUE"))
 
@@ -61,15 +99,24 @@ class JobForm(forms.Form):
         except ValueError as error:
             raise forms.ValidationError(f"{error}.") from None
 
+    def clean_gradient_bytes(self) -> int | None:
+        try:
+            return amount("memory", text) if (text := _quantity(self.cleaned_data["gradient_bytes"])) else None
+        except ValueError:
+            raise forms.ValidationError("must be a size such as 14GB or 512Mi") from None
+
     def document(self) -> Any:
         data = self.cleaned_data
         spec = {
             **{name: data[name] for name in ("image", "command", "workers", "gpus", "cpu", "memory", "queue")},
+            "gpuModel": data["gpu_model"],
+            "gpuMemory": _quantity(data["gpu_memory"]),
+            "gradientBytes": data["gradient_bytes"],
             "priority": data["priority"],
             "maxRestarts": data["max_restarts"],
             "env": [{"name": name, "value": value} for name, value in data["env"].items()],
             "nodeSelector": data["node_selector"],
-            "topology": {"required": names.DOMAIN} if data["placement"] else None,
+            "topology": {"required": self.domain_label} if data["placement"] else None,
         }
         return {
             "apiVersion": GPU_JOBS.api_version,
@@ -77,14 +124,6 @@ class JobForm(forms.Form):
             "metadata": {"name": data["name"], "namespace": data["namespace"]},
             "spec": {field: value for field, value in spec.items() if value or value == 0},
         }
-
-    def blame(self, refused: Refused) -> None:
-        """Put each problem beside the field that it comes from."""
-        by_path = {name.replace("_", ""): name for name in self.fields}
-        for problem in refused.problems:
-            step = problem.field.partition(".")[2].split(".")[0].split("[")[0].lower()
-            field = by_path.get(step)
-            self.add_error(field, problem.message if field else str(problem))
 
 
 class ManifestForm(forms.Form):
@@ -102,6 +141,56 @@ class ManifestForm(forms.Form):
     def blame(self, refused: Refused) -> None:
         for problem in refused.problems:
             self.add_error("manifest", str(problem))
+
+
+class _OfQueue(SpecForm):
+    """With no `name`, of a queue that is yet to be created."""
+
+    version = forms.CharField(widget=forms.HiddenInput)
+
+    def __init__(self, name: str, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.queue = name
+        self.fields.pop("name" if name else "version", None)
+
+
+class QueueForm(_OfQueue):
+    name = _text("research", required=True)
+    guaranteed = forms.IntegerField(
+        initial=0, label="Guarantee", help_text="GPUs that it can always have, taken back from borrowers if need be."
+    )
+    limit = forms.IntegerField(required=False, help_text="The most GPUs that it may hold, borrowed ones included.")
+    weight = forms.IntegerField(initial=1, help_text="Queues share idle GPUs in proportion to this.")
+    max_priority = forms.IntegerField(required=False, label="Highest priority", help_text="Empty allows any.")
+    namespaces = NamesField(required=False, help_text=f"Separate with commas. Empty allows all, and {NOBODY} none.")
+    allowed_tolerations = NamesField(
+        required=False, label="Tolerations", help_text=f"Taint keys. Empty allows any, and {NOBODY} none."
+    )
+
+    @classmethod
+    def showing(cls, queue: GpuQueue) -> Self:
+        return cls(
+            queue.name, initial={**msgspec.structs.asdict(queue.spec), "version": queue.metadata.resource_version}
+        )
+
+    def change(self) -> Change:
+        data = self.cleaned_data
+        spec = {
+            **{name: data[name] for name in ("guaranteed", "limit", "weight", "namespaces")},
+            "maxPriority": data["max_priority"],
+            "allowedTolerations": data["allowed_tolerations"],
+        }
+        return Change(self.queue or data["name"], spec, data.get("version", ""))
+
+
+class QueueDeletionForm(_OfQueue):
+    @classmethod
+    def showing(cls, queue: GpuQueue) -> Self:
+        """Filled in already, so that its page opens on the effects."""
+        return cls(queue.name, {"version": queue.metadata.resource_version})
+
+    def change(self) -> Change:
+        return Change(self.queue, None, self.cleaned_data["version"])
 
 
 class ReasonForm(forms.Form):

@@ -142,3 +142,8 @@ class Node(ClusterObject):
 class GpuJob(ClusterObject):
     class Meta(ClusterObject.Meta):
         verbose_name = "job"
+
+
+class GpuQueue(ClusterObject):
+    class Meta(ClusterObject.Meta):
+        verbose_name = "queue"

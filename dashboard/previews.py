@@ -1,13 +1,24 @@
-"""What an action would touch, in sentences, from the feeds' rows."""
+"""What an action would touch, in sentences, from the feeds' rows or a worker's answer."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from controllers.actions.outcome import Outcome, Refused
+from controllers.jobs.types import DEFAULT_QUEUE
 from controllers.words import count, some
+from dashboard import foresight
 from dashboard.feeds.hub import Hub
 
 _NOUNS = {"card": "card", "share": "share", "slice": "MIG slice", "vgpu": "vGPU", "unknown": "GPU"}
+_SETTINGS = {
+    "guaranteed": "Guarantee",
+    "limit": "Limit",
+    "weight": "Weight",
+    "namespaces": "Namespaces",
+    "maxPriority": "Highest priority",
+    "allowedTolerations": "Tolerations",
+}
 
 
 def preview(hub: Hub, action: str, targets: Sequence[str]) -> list[str]:
@@ -57,10 +68,12 @@ def _free(nodes: dict[str, Any], fate: str) -> str:
 
 
 def _cancel(jobs: dict[str, Any]) -> list[str]:
+    groups = [key for key, row in jobs.items() if row["kind"] != "GpuJob"]
+    jobs = {key: row for key, row in jobs.items() if key not in groups}
     finished = [key for key, row in jobs.items() if row["finishedAt"]]
     running = [key for key, row in jobs.items() if row["admitted"] and key not in finished]
     waiting = [key for key, row in jobs.items() if not row["admitted"] and key not in finished]
-    lines = []
+    lines = [f"Not a GpuJob, and cannot be cancelled here: {some(groups)}."] if groups else []
     if running:
         workers = count(sum(jobs[key]["workers"] for key in running), "worker")
         nodes = some(sorted({node for key in running for node in jobs[key]["nodes"]}))
@@ -69,6 +82,52 @@ def _cancel(jobs: dict[str, Any]) -> list[str]:
         lines.append(f"Takes {some(waiting)} out of the queue.")
     if running or finished:
         lines.append(f"Deletes {some(running + finished)}, logs included.")
+    return lines
+
+
+def of_queue(trial: Outcome) -> list[str]:
+    """`trial` is the outcome of a dry run."""
+    name, (before, after) = trial.target, (each["spec"] if each else None for each in (trial.before, trial.after))
+    if after is None:
+        fate = "has no limits from then on" if name == DEFAULT_QUEUE else "takes no more work"
+        lines = [f"The queue {name} {fate}."]
+    elif before is None:
+        lines = [f"{'; '.join(f'{word}: {_setting(key, after)}' for key, word in _SETTINGS.items())}."]
+    else:
+        changed = [(key, word) for key, word in _SETTINGS.items() if before[key] != after[key]]
+        lines = [f"{word}: from {_setting(key, before)} to {_setting(key, after)}." for key, word in changed]
+    try:
+        return [*(lines or ["No setting changes."]), *_consequences(foresight.of_queue(name, after), after)]
+    except Refused as refused:
+        return [*lines, f"What this does to jobs is unknown: {refused}."]
+
+
+def _setting(key: str, spec: dict[str, Any]) -> str:
+    if (value := spec[key]) is None:
+        return "none" if key == "limit" else "any"
+    if isinstance(value, list):
+        return some(value, 8) or "none"
+    return count(value, "GPU") if key in ("guaranteed", "limit") else f"{value:,}"
+
+
+def _consequences(seen: dict[str, Any], spec: dict[str, Any] | None) -> list[str]:
+    lines = [f"Lets {some(seen['starts'])} start."] if seen["starts"] else []
+    if victims := seen["victims"]:
+        workers = count(sum(each["workers"] for each in victims), "worker")
+        lines.append(f"Preempts {workers} of {some([each['id'] for each in victims])}.")
+        if lost := [each["id"] for each in victims if not each["requeueable"]]:
+            lines.append(f"Bare pods cannot be requeued: {some(lost)}.")
+    else:
+        lines.append("Nothing is evicted now.")
+    for why in list(dict.fromkeys(seen["refused"].values()))[:3]:
+        lines.append(f"{some([key for key, each in seen['refused'].items() if each == why])} could not start: {why}.")
+    if seen["admitted"]:
+        over = spec and spec["limit"] is not None and seen["used"] > spec["limit"]
+        held = count(seen["used"], "GPU") + (", which is over the limit" if over else "")
+        lines.append(f"{some(seen['admitted'])} will keep running on {held}.")
+    if spec and seen["guaranteedInAll"] > seen["gpusInAll"]:
+        promised = count(seen["guaranteedInAll"], "GPU")
+        lines.append(f"The guarantees would add up to {promised}, and the cluster has {seen['gpusInAll']:,}.")
     return lines
 
 

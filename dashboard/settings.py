@@ -17,6 +17,7 @@ INSTALLATION_ID: str = env.str("INSTALLATION_ID", "") or lasting_secret(STATE / 
 KUBECONFIG: str | None = env.str("KUBECONFIG", None)
 KUBE_CONTEXT: str | None = env.str("CONTEXT", None)
 REDIS_URL: str = env.str("REDIS_URL", "")
+PREVIEW_SECONDS: float = env.float("PREVIEW_SECONDS", 5)
 # Several installations may share a Redis server, and browsers share cookies between the ports of a host.
 PREFIX = f"gpucloud-{hashlib.sha256(INSTALLATION_ID.encode()).hexdigest()[:8]}"
 

@@ -7,6 +7,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET, require_safe
 
+from controllers.groups.types import ID_PREFIX
 from controllers.kube import names
 from dashboard.access import rights_of
 from dashboard.errors import error_page
@@ -27,9 +28,11 @@ def node(request: HttpRequest, name: str) -> HttpResponse:
 
 @require_safe
 def job(request: HttpRequest, namespace: str, name: str) -> HttpResponse:
-    if not names.is_namespace_name(namespace) or not names.is_object_name(name):
+    title, group = name.removeprefix(ID_PREFIX), name.startswith(ID_PREFIX)
+    if not names.is_namespace_name(namespace) or not names.is_object_name(title):
         raise Http404
-    context = {"namespace": namespace, "name": name, "owns": rights_of(request.user).submits_in(namespace)}
+    owns = not group and rights_of(request.user).submits_in(namespace)
+    context = {"namespace": namespace, "name": name, "title": title, "group": group, "owns": owns}
     return render(request, "job.html", context)
 
 

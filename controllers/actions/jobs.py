@@ -1,17 +1,18 @@
 """Submitting and cancelling GpuJobs, and reading their logs."""
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from controllers.actions.complaints import complaints, typed
 from controllers.actions.manifest import MAX_BYTES, check_size, encoded
 from controllers.actions.outcome import Outcome, Refused
+from controllers.groups.types import ID_PREFIX
 from controllers.jobs import pods as manifests
 from controllers.jobs.launch import pod_problems
-from controllers.jobs.safety import SAFE_VOLUMES, Problem, problems
+from controllers.jobs.safety import Problem, problems
 from controllers.jobs.types import GPU_JOBS, GpuJob, JobStatus, belongs_to, epoch_of, rank_of
 from controllers.kube import names
 from controllers.kube.client import Client
@@ -42,7 +43,7 @@ def prepare(manifest: Any, namespace: str, by: str) -> dict[str, Any]:
         raise Refused([Problem(f"metadata.{field}", "cannot be set on a new job") for field in extra])
     metadata = {field: given[field] for field in _KEPT_METADATA if given.get(field) is not None}
     metadata["namespace"] = metadata.get("namespace") or namespace
-    _typed({"metadata": metadata})
+    typed({"metadata": metadata}, GpuJob)
     if not names.is_namespace_name(metadata["namespace"]):
         raise Refused([Problem("metadata.namespace", f"{metadata['namespace']} is not a valid namespace name")])
     if by:
@@ -55,12 +56,18 @@ def prepare(manifest: Any, namespace: str, by: str) -> dict[str, Any]:
     return body
 
 
-def submit(client: Client, body: dict[str, Any]) -> Outcome:
-    """Create the job that `prepare` returned, or nothing."""
-    _typed(body)
+def rehearse(client: Client, body: dict[str, Any]) -> GpuJob:
+    """The job that `submit` would create, with the server's defaults."""
+    typed(body, GpuJob)
     trial = _create(client, body, dry_run=True)
     if found := problems(trial.spec) or _pod_problems(client, trial):
         raise Refused(found)
+    return trial
+
+
+def submit(client: Client, body: dict[str, Any]) -> Outcome:
+    """Create the job that `prepare` returned, or nothing."""
+    rehearse(client, body)
     job = _create(client, body)
     return Outcome(job.key, f"{job.key} is submitted", None, describe(job))
 
@@ -93,6 +100,8 @@ def logs(client: Client, key: str, rank: int, *, tail: int | None = None, follow
 
 def find(client: Client, key: str) -> GpuJob:
     namespace, _, name = key.partition("/")
+    if name.startswith(ID_PREFIX):
+        raise Refused(f"{key} is not a GpuJob; use kubectl on the Job or the pods that it stands for", 409)
     job = client.find(GPU_JOBS, key) if names.is_namespace_name(namespace) and names.is_object_name(name) else None
     if job is None:
         raise Refused(f"there is no job {key}", 404)
@@ -106,16 +115,6 @@ def describe(job: GpuJob) -> dict[str, Any]:
 
 def _spec(job: GpuJob) -> dict[str, Any]:
     return {"gpus": job.spec.gpus, **msgspec.json.decode(msgspec.json.encode(job.spec))}
-
-
-def _typed(body: dict[str, Any]) -> None:
-    """The server reports a value of the wrong type poorly, and sometimes without its field."""
-    try:
-        msgspec.convert(body, GpuJob)
-    except msgspec.ValidationError as error:
-        message, _, path = str(error).partition(" - at `$.")
-        message = message.replace("`", "").replace(" | null", "").replace("Expected str,", "Expected text in quotes,")
-        raise Refused([Problem(path.rstrip("`").replace("[...]", ""), message[0].lower() + message[1:])]) from None
 
 
 def _create(client: Client, body: dict[str, Any], *, dry_run: bool = False) -> GpuJob:
@@ -132,29 +131,7 @@ def _create(client: Client, body: dict[str, Any], *, dry_run: bool = False) -> G
     except ApiError as error:
         if error.code not in (400, 422):
             raise
-        raise Refused(_complaints(error) or str(error)) from None
-
-
-def _complaints(error: ApiError) -> list[Problem]:
-    unknown = re.findall(r'unknown field "(.*?)"', str(error))
-    found = [
-        Problem(field, f"is not allowed; volumes can be {SAFE_VOLUMES}")
-        if re.fullmatch(r"spec\.volumes\[\d+\]\.\w+", field)
-        else Problem(field, "is not a field of a GpuJob")
-        for field in unknown
-    ]
-    for field, message in error.causes:
-        if field and field != "<nil>":
-            found.append(Problem(field, _plain(field, message)))
-    return found
-
-
-def _plain(field: str, message: str) -> str:
-    if field == "metadata.name" and "RFC 1123" in message:
-        return "must be lower-case letters, digits, '-' and '.', with a letter or digit at each end"
-    if "should match" in message and "[KMGTPE]" in message:
-        return "must be a quantity such as 4, 500m or 16Gi"
-    return message.replace(f"{field} in body ", "").replace('Invalid value: "object": ', "")
+        raise Refused(complaints(error, GPU_JOBS.kind) or str(error)) from None
 
 
 def _pod_problems(client: Client, job: GpuJob) -> list[Problem]:

@@ -7,8 +7,10 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, URLResolver
 
 from dashboard import models
-from dashboard.admin.cluster import JobAdmin, NodeAdmin
+from dashboard.admin.cluster import NodeAdmin
 from dashboard.admin.people import AuditAdmin, TokenAdmin, UserAdmin
+from dashboard.admin.queues import QueueAdmin
+from dashboard.admin.submit import JobAdmin
 
 
 class Site(admin.AdminSite):
@@ -31,6 +33,7 @@ class Site(admin.AdminSite):
 site = Site()
 site.register(models.Node, NodeAdmin)
 site.register(models.GpuJob, JobAdmin)
+site.register(models.GpuQueue, QueueAdmin)
 site.register(models.AuditEntry, AuditAdmin)
 site.register(models.Token, TokenAdmin)
 site.register(User, UserAdmin)

@@ -1,20 +1,19 @@
-"""The admin of nodes and jobs. Their lists are live tables, and every action shows its effects before it is done."""
+"""The admin of what lives in the cluster. Its lists are live tables, and every action first shows its effects."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlencode
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import URLPattern, path, reverse
+from django.urls import URLPattern, path
 
 from controllers.actions.outcome import Outcome, Refused
 from controllers.words import count, some
 from dashboard import actions, connections, previews
 from dashboard.access import rights_of
-from dashboard.forms import JobForm, ManifestForm, ReasonForm
+from dashboard.forms import ReasonForm
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -82,7 +81,7 @@ class ClusterAdmin(ModelAdmin):
         if failed:
             messages.error(request, f"{some(failed, MESSAGES_SHOWN)}.")
 
-    def _route(self, route: str, view: Callable[[HttpRequest], HttpResponse], name: str) -> URLPattern:
+    def _route(self, route: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
         return path(route, self.admin_site.admin_view(view), name=f"dashboard_{self.opts.model_name}_{name}")
 
     def _render(self, request: HttpRequest, template: str, title: str, **context: Any) -> HttpResponse:
@@ -96,39 +95,3 @@ class NodeAdmin(ClusterAdmin):
 
     def may_act(self, request: HttpRequest) -> bool:
         return rights_of(request.user).operates
-
-
-def _cancel(request: HttpRequest, selected: str, reason: str) -> Outcome:
-    # The list sends each job's UID after its key, so that a later job of the same name is not cancelled unseen.
-    key, _, uid = selected.partition(" ")
-    return actions.cancel(request, key, reason, uid)
-
-
-class JobAdmin(ClusterAdmin):
-    list_template = "admin/jobs.html"
-    acts = {"cancel": _cancel}
-
-    def may_act(self, request: HttpRequest) -> bool:
-        return rights_of(request.user).submits
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return self.may_act(request)
-
-    def get_urls(self) -> list[URLPattern]:
-        return [*super().get_urls(), self._route("add/", self.submit_view, "add")]
-
-    def submit_view(self, request: HttpRequest) -> HttpResponse:
-        if not self.may_act(request):
-            raise PermissionDenied
-        data = request.POST if request.method == "POST" else None
-        pasted = "manifest" in (request.GET if data is None else data)
-        form = ManifestForm(data) if pasted else JobForm(data, initial={"namespace": rights_of(request.user).home})
-        if form.is_valid():
-            try:
-                outcome = actions.submit(request, form.document())
-            except Refused as refused:
-                form.blame(refused)
-            else:
-                messages.success(request, f"{outcome.message}.")
-                return redirect(f"{reverse('queue')}?{urlencode({'job': outcome.target})}")
-        return self._render(request, "admin/submit.html", "Submit a job", form=form, pasted=pasted)

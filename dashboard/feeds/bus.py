@@ -1,15 +1,18 @@
-"""What workers and web processes say to each other. It is all publish and subscribe: Redis stores no row."""
+"""What workers and web processes say to each other. Redis stores no row, and a reply only until it is read."""
 
+import time
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-CLUSTER_FEEDS = ("nodes", "map", "jobs", "queues", "summary", "heartbeats")
+CLUSTER_FEEDS = ("nodes", "map", "jobs", "queues", "headroom", "summary", "heartbeats")
 FEEDS = (*CLUSTER_FEEDS, "controllers")
 TIMEOUT_SECONDS = 3
+REPLY_SECONDS = 60
 
 
 class Change(msgspec.Struct):
@@ -63,6 +66,21 @@ class Bus:
     def send(self, message: Message) -> None:
         channel = self.to_workers if isinstance(message, Request) else self.to_web
         self.redis.publish(channel, msgspec.json.encode(message))
+
+    def reply(self, ticket: str, answer: object) -> None:
+        key = f"{self.prefix}:reply:{ticket}"
+        with self.redis.pipeline() as together:
+            together.rpush(key, msgspec.json.encode(answer))
+            together.expire(key, REPLY_SECONDS)
+            together.execute()
+
+    def await_reply(self, ticket: str, deadline: float) -> dict[str, Any] | None:
+        """None once the monotonic clock has passed the deadline. Each wait is shorter than the socket's timeout."""
+        while (left := deadline - time.monotonic()) > 0:
+            popped: Any = self.redis.blpop([f"{self.prefix}:reply:{ticket}"], min(1, max(0.01, left)))
+            if popped:
+                return msgspec.json.decode(popped[1], type=dict[str, Any])
+        return None
 
     def listen(self, channel: str, every: float) -> Iterator[Message | None]:
         """Messages as they come, and None once subscribed and whenever none came for `every` seconds."""

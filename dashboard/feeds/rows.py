@@ -4,13 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-import msgspec
-
 from controllers.actions.nodes import cordon_state
-from controllers.inventory.hardware import is_gpu_resource
+from controllers.groups.types import group_id
 from controllers.inventory.usage import NodeUsage
-from controllers.jobs.summary import summary
-from controllers.jobs.types import GpuJob, Phase, job_key
+from controllers.jobs.types import DEFAULT_QUEUE, job_key
 from controllers.kube import names
 from controllers.kube.objects import Pod
 from controllers.liveness.detector import Verdict
@@ -19,10 +16,10 @@ from controllers.liveness.heartbeat import Liveness
 Row = dict[str, Any]
 
 
-def node_row(usage: NodeUsage, verdict: Verdict) -> Row:
+def node_row(usage: NodeUsage, verdict: Verdict, domain: str) -> Row:
     node, row, cordon = usage.node, usage.row(), cordon_state(usage.node)
     for entry, holder in zip(row["holders"], usage.holders, strict=True):
-        entry["job"] = job_key(holder.pod) or None
+        entry["job"] = job_key(holder.pod) or group_id(holder.pod) or None
         entry["stopping"] = holder.pod.metadata.deletion_timestamp is not None
     info = node.status.node_info
     return {
@@ -34,7 +31,7 @@ def node_row(usage: NodeUsage, verdict: Verdict) -> Row:
         "livenessReason": verdict.reason,
         "ready": node.ready == "True",
         "health": _health(usage, verdict),
-        "domain": node.metadata.labels.get(names.DOMAIN, ""),
+        "domain": domain,
         "model": usage.hardware.model,
         "units": {resource: usage.unit(resource).value for resource in row["resources"]},
         "host": {
@@ -62,7 +59,7 @@ def is_simulated(usage: NodeUsage) -> bool:
     return usage.node.metadata.labels.get(names.SIMULATED) == "true"
 
 
-def map_row(usage: NodeUsage, verdict: Verdict) -> Row:
+def map_row(usage: NodeUsage, verdict: Verdict, domain: str) -> Row:
     """Only what the fleet map draws, so that it stays small at 5,000 nodes."""
     takes_work = verdict.state is Liveness.UP and usage.node.ready == "True" and not usage.cordoned
     gpus = []
@@ -81,7 +78,7 @@ def map_row(usage: NodeUsage, verdict: Verdict) -> Row:
                 }
             )
     return {
-        "domain": usage.node.metadata.labels.get(names.DOMAIN, ""),
+        "domain": domain,
         "model": usage.hardware.model,
         "liveness": verdict.state.value,
         "ready": usage.node.ready == "True",
@@ -91,29 +88,9 @@ def map_row(usage: NodeUsage, verdict: Verdict) -> Row:
 
 
 def _owner(pod: Pod) -> tuple[str, str]:
-    """A GpuJob with its queue, or else the pod itself with none."""
-    job = job_key(pod)
-    return (job, pod.metadata.labels.get(names.QUEUE, "")) if job else (pod.key, "")
-
-
-def job_row(job: GpuJob) -> Row:
-    topology = job.spec.topology
-    return {
-        **summary(job),
-        "otherGpus": {name: units for name, units in job.spec.resources.items() if is_gpu_resource(name)},
-        "required": topology.required if topology else "",
-        "succeededRanks": job.status.succeeded_ranks,
-        "attempts": msgspec.to_builtins(job.status.attempts),
-    }
-
-
-def queue_rows(jobs: Iterable[GpuJob]) -> dict[str, Row]:
-    """Each queue that has unfinished jobs, with their keys in the order in which admission looks at them."""
-    rows: dict[str, Row] = {}
-    for job in sorted((job for job in jobs if not job.status.finished), key=lambda job: job.key):
-        row = rows.setdefault(job.queue, {"waiting": [], "admitted": []})
-        row["admitted" if job.status.admitted else "waiting"].append(job.key)
-    return rows
+    """A GpuJob or a group with its queue, or else the pod itself with none."""
+    job = job_key(pod) or group_id(pod)
+    return (job, pod.metadata.labels.get(names.QUEUE, DEFAULT_QUEUE)) if job else (pod.key, "")
 
 
 def fleet_totals(map_rows: Iterable[Row]) -> dict[str, Row]:
@@ -132,13 +109,3 @@ def fleet_totals(map_rows: Iterable[Row]) -> dict[str, Row]:
                 totals["held"] += sum(units for *_, units in each["held"])
                 totals["free"] += each["free"]
     return {"gpus": gpus, "nodes": nodes}
-
-
-def job_totals(jobs: Iterable[GpuJob]) -> Row:
-    totals = dict.fromkeys(("waiting", "starting", "running", "succeeded", "failed"), 0)
-    for job in jobs:
-        if job.status.phase is Phase.PENDING:
-            totals["starting" if job.status.admitted else "waiting"] += 1
-        else:
-            totals[job.status.phase.value.lower()] += 1
-    return totals

@@ -7,11 +7,14 @@ from typing import Any
 
 import msgspec
 
+from controllers.groups.types import Workload
 from controllers.kube.informer import Informer
+from controllers.kube.loop import attempt
 from controllers.kube.objects import KubeObject, Pod
 from controllers.runtime import Runtime
-from dashboard.feeds import rows
+from dashboard.feeds import rows, work
 from dashboard.feeds.bus import CLUSTER_FEEDS, Change, Trouble
+from dashboard.feeds.outlook import Outlook
 from dashboard.feeds.rows import Row
 
 TOTALS_SECONDS = 0.25  # totals walk the whole fleet
@@ -53,13 +56,17 @@ class Tables:
         self._jobs: set[str] = set()
         self._map: dict[str, Row] = {}
         self._simulated: set[str] = set()
-        self._pods_known = self._settled = False
+        self._outlook = Outlook(runtime)
+        self._pods_known = self._settled = self._changed = False
         self._known: list[bool] = []
         self._totals_due, self._totals_at, self._heartbeats_at = True, 0.0, 0.0
         cluster = runtime.cluster
         cluster.nodes.store.listen(self._node_changed)
         cluster.pods.store.listen(self._pod_changed)
         cluster.jobs.store.listen(self._job_changed)
+        cluster.groups.store.listen(self._job_changed)
+        cluster.queues.store.listen(lambda _old, _new: self._touch())
+        cluster.topologies.store.listen(lambda _old, _new: self._touch())
         cluster.monitor.listen(lambda change: self._touch(nodes=[change.host]))
         fleet: list[Informer[Any]] = [cluster.nodes, cluster.pods]
         # A feed has no rows until its first source is listed, and is stale while any of them is.
@@ -68,8 +75,9 @@ class Tables:
             "map": fleet,
             "summary": fleet,
             "heartbeats": [cluster.nodes, *cluster.leases.values()],
-            "jobs": [cluster.jobs],
-            "queues": [cluster.jobs],
+            "jobs": [cluster.jobs, cluster.groups],
+            "queues": [cluster.jobs, cluster.groups, cluster.queues, *fleet],
+            "headroom": [cluster.pods, *cluster.decisive],
         }
 
     def listed(self) -> set[str]:
@@ -94,24 +102,26 @@ class Tables:
         if not self._pods_known and cluster.pods.synced:
             self._pods_known = True
             self._touch(nodes=cluster.nodes.store.all_keys())
-        if (known := [self._settled, *(each.synced for each in cluster.informers)]) != self._known:
+        known = [self._settled, *(each.synced for each in cluster.informers)]
+        if newly_listed := known != self._known:
             # Totals from before a first list would pass for an empty fleet.
             self._known, self._totals_at = known, float("-inf")
         self.touched.clear()
+        if newly_listed or self._outlook.due(self._changed):
+            attempt("reading the scheduler's state", self._look)
         with self._lock:
             nodes, jobs, self._nodes, self._jobs = self._nodes, self._jobs, set(), set()
         for name in nodes:
             self._refresh_node(name)
         for key in jobs:
-            job = cluster.jobs.store.get(key)
-            self.tables["jobs"].put(key, rows.job_row(job) if job else None)
+            job = cluster.workload(key)
+            self.tables["jobs"].put(key, work.job_row(job) if job else None)
 
         self._totals_due |= bool(nodes or jobs)
         if self._totals_due and now - self._totals_at >= TOTALS_SECONDS:
             self._totals_due, self._totals_at = False, now
-            all_jobs = cluster.jobs.store.values()
-            self.tables["queues"].replace(rows.queue_rows(all_jobs))
-            for key, row in {**rows.fleet_totals(self._map.values()), "jobs": rows.job_totals(all_jobs)}.items():
+            all_jobs: list[Workload] = [*cluster.jobs.store.values(), *cluster.groups.store.values()]
+            for key, row in {**rows.fleet_totals(self._map.values()), "jobs": work.job_totals(all_jobs)}.items():
                 self.tables["summary"].put(key, row)
         self.tables["summary"].put("cluster", self._cluster_row())
         if now - self._heartbeats_at >= HEARTBEAT_SECONDS:
@@ -119,15 +129,24 @@ class Tables:
             watched = (name for name in heartbeats if name in self._map)
             self.tables["heartbeats"].replace({name: cluster.monitor.describe(name) for name in watched})
 
+    def _look(self) -> None:
+        self._changed = False
+        moved = self._outlook.look()
+        with self._lock:
+            self._nodes.update(moved)
+        self.tables["queues"].replace(self._outlook.queues)
+        self.tables["headroom"].replace(self._outlook.headroom)
+
     def _refresh_node(self, name: str) -> None:
         usage, verdict = self._cluster.ledger.get(name), self._cluster.monitor.verdict(name)
         self._map.pop(name, None)
         self._simulated.discard(name)
+        domain = self._outlook.domain(usage.node) if usage else ""
         if usage:
-            self._map[name] = rows.map_row(usage, verdict)
+            self._map[name] = rows.map_row(usage, verdict, domain)
             if rows.is_simulated(usage):
                 self._simulated.add(name)
-        self.tables["nodes"].put(name, rows.node_row(usage, verdict) if usage else None)
+        self.tables["nodes"].put(name, rows.node_row(usage, verdict, domain) if usage else None)
         self.tables["map"].put(name, self._map.get(name))
 
     def _cluster_row(self) -> Row:
@@ -139,6 +158,7 @@ class Tables:
             "installed": not cluster.jobs.absent if cluster.jobs.synced else None,
             "leader": self._runtime.elector.holder,
             "simulatedNodes": len(self._simulated),
+            "domainLabel": self._outlook.label,
             "frozen": cluster.monitor.frozen,
             "settled": self._settled,
             "problems": {each.name: each.problem for each in cluster.informers if not each.fresh},
@@ -148,6 +168,7 @@ class Tables:
         with self._lock:
             self._nodes.update(nodes)
             self._jobs.update(jobs)
+            self._changed = True
         self.touched.set()
 
     def _node_changed(self, old: KubeObject | None, new: KubeObject | None) -> None:
@@ -156,5 +177,5 @@ class Tables:
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._touch(nodes=[pod.spec.node_name for pod in (old, new) if pod and pod.spec.node_name])
 
-    def _job_changed(self, old: KubeObject | None, new: KubeObject | None) -> None:
-        self._touch(jobs=[job.key for job in (old, new) if job])
+    def _job_changed(self, old: Workload | None, new: Workload | None) -> None:
+        self._touch(jobs=[job.id for job in (old, new) if job])

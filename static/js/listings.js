@@ -28,14 +28,14 @@ export const JOB_COLUMNS = [
   ["Queue", (job) => job.queue],
   ["Restarts", (job) => job.restarts, "figure"],
   ["Age", (job) => since(job.createdAt), "figure"],
-  ["By", (job) => job.submittedBy],
+  ["By", (job) => job.submittedBy || job.source],
   ["Now", (job) => job.message || some(job.nodes), "prose"],
 ];
 
 /** Newest first, an order in which no update makes two rows change places. */
 export function matchingJobs(rows) {
   const matches = search();
-  const texts = (key, job) => [key, job.queue, job.submittedBy, job.phase, jobState(job)[0]];
+  const texts = (key, job) => [key, job.queue, job.submittedBy, job.source, job.phase, jobState(job)[0]];
   return [...rows]
     .filter(([key, job]) => matches(() => texts(key, job)))
     .sort(([a, first], [b, second]) => second.createdAt.localeCompare(first.createdAt) || byName(a, b));

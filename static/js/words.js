@@ -37,11 +37,14 @@ export function nodeStates(node) {
 }
 
 export function jobState(job) {
+  if (job.preemption) return ["Preempting", "info"];
+  if (job.stopping && job.attempts.at(-1)?.reason === "Preempted") return ["Preempted", "bad"];
   if (job.phase === "Pending") return job.admitted ? ["Starting", "info"] : ["Waiting", "warn"];
   return [job.phase, { Running: "good", Succeeded: "plain", Failed: "bad" }[job.phase]];
 }
 
 export function jobSize(job) {
+  if (job.totalGpus !== job.workers * job.gpus) return `${count(job.workers, "pod")}, ${count(job.totalGpus, "GPU")}`;
   const other = Object.entries(job.otherGpus).map(([name, units]) => `${units} ${shortName(name)}`);
   const each = [job.gpus || !other.length ? count(job.gpus, "GPU") : "", ...other].filter(Boolean).join(" + ");
   return job.workers > 1 ? `${number(job.workers)} × ${each}` : each;

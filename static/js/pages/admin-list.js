@@ -14,6 +14,7 @@ const KINDS = {
     source: "nodes",
     matching: (rows) => matchingNodes(rows, (node) => node.holders.map((holder) => holder.job ?? holder.pod)),
     value: (name) => name,
+    selectable: () => true,
     columns: [
       nodeName,
       nodeState,
@@ -22,7 +23,13 @@ const KINDS = {
       ["Cordon", (node) => [node.cordonedBy, node.cordonReason].filter(Boolean).join(": "), "prose"],
     ],
   },
-  gpujob: { source: "jobs", matching: matchingJobs, value: (key, job) => `${key} ${job.uid}`, columns: JOB_COLUMNS },
+  gpujob: {
+    source: "jobs",
+    matching: matchingJobs,
+    value: (key, job) => `${key} ${job.uid}`,
+    selectable: (job) => job.kind === "GpuJob",
+    columns: JOB_COLUMNS,
+  },
 };
 
 const FIELD = "_selected_action";
@@ -34,14 +41,15 @@ const selected = new Set();
 const box = (attributes) => h("input", { type: "checkbox", ...attributes });
 const choice = [
   () => box({ id: "all", "aria-label": "Select all that match" }),
-  (row, key) => box({ name: FIELD, value: kind.value(key, row), "aria-label": `Select ${key}` }),
+  (row, key) =>
+    kind.selectable(row) && box({ name: FIELD, value: kind.value(key, row), "aria-label": `Select ${key}` }),
 ];
 const table = new LongTable(
   byId("table"),
   "mayAct" in form.dataset ? [choice, ...kind.columns] : kind.columns,
   refresh,
 );
-const values = (entries) => entries.map((entry) => kind.value(...entry));
+const values = (entries) => entries.filter(([, row]) => kind.selectable(row)).map((entry) => kind.value(...entry));
 
 function draw() {
   const matching = kind.matching(source.rows);
@@ -51,7 +59,7 @@ function draw() {
   if (source.known) for (const gone of selected.difference(new Set(values([...source.rows])))) selected.delete(gone);
   for (const input of form.querySelectorAll(`[name=${FIELD}]`)) input.checked = selected.has(input.value);
   const inView = values(matching).filter((value) => selected.has(value)).length;
-  if (byId("all")) byId("all").checked = inView === matching.length;
+  if (byId("all")) byId("all").checked = inView > 0 && inView === values(matching).length;
   const hidden = selected.size - inView;
   patch(
     byId("selected"),

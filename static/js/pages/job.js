@@ -5,8 +5,9 @@ import { byId, coalesced, h, patch } from "../dom.js";
 import { feed } from "../feed.js";
 import { filter, onFilters } from "../filters.js";
 import { FleetMap } from "../map/map.js";
-import { basis, facts, nodeLink, nothing, pill, unknown } from "../parts.js";
+import { basis, facts, jobLink, nodeLink, nothing, pill, unknown } from "../parts.js";
 import { LongTable } from "../table.js";
+import { ringFacts, secondsTo, waitFacts } from "../verdicts.js";
 import { capital, duration, jobSize, jobState, nodeStates, since, some } from "../words.js";
 
 const LOG_MS = 2000;
@@ -68,7 +69,29 @@ function timeline(job) {
   return h("ol.attempts", rows, axis);
 }
 
+function outlook(job) {
+  const { preemption, explanation, message, queue } = job;
+  if (preemption) {
+    const { victims, noticedAt, graceSeconds } = preemption;
+    const notice = noticedAt ? `Given ${since(noticedAt)} ago` : "To be given once this job's pods are accepted";
+    const pairs = [
+      ["Victims", victims.map(jobLink)],
+      ["Notice", `${notice}, with at most ${duration(graceSeconds)} to checkpoint`],
+    ];
+    return [h("h2", "Making room"), facts(pairs)];
+  }
+  if (!explanation) return null;
+  const pairs = waitFacts({ ...explanation, message, waitSeconds: secondsTo(explanation.startsAt) }, queue);
+  return [h("h2", "Why it waits"), facts(pairs)];
+}
+
+function wish({ required, preferred }) {
+  return required ? `waits for one ${required}` : `one ${preferred || "domain"} if it fits, else spread`;
+}
+
 function placement(job) {
+  const ring = job.nodes.length > 0 && job.attempts.at(-1)?.ring;
+  patch(byId("ring"), ring && facts(ringFacts(ring)));
   const byNode = Map.groupBy(job.nodes.keys(), (rank) => job.nodes[rank]);
   const domains = new Set([...byNode.keys()].map((name) => nodes.rows.get(name)?.domain).filter(Boolean));
   byId("map").hidden = !byNode.size || Boolean(job.finishedAt);
@@ -109,7 +132,10 @@ function draw() {
   if (act) Object.assign(act, { hidden: !job, textContent: job?.finishedAt ? "Delete" : "Cancel" });
   if (!job) return patch(byId("state"));
 
-  patch(byId("state"), pill(jobState(job)), h("span.quiet", capital(job.message)));
+  patch(byId("state"), pill(jobState(job)), !job.explanation && h("span.quiet", capital(job.message)));
+  const ahead = outlook(job);
+  byId("outlook").hidden = !ahead;
+  patch(byId("outlook"), ahead);
   patch(byId("timeline"), timeline(job));
   placement(job);
   patch(
@@ -117,10 +143,13 @@ function draw() {
     facts([
       ["Figures", basis()],
       ["Size", jobSize(job)],
-      ["Image", h("code", job.image)],
+      ["GPUs", [job.gpuModel, job.gpuMemory && `at least ${job.gpuMemory} each`].filter(Boolean).join(", ")],
+      ["Stands for", job.source],
+      ["Image", job.image && h("code", job.image)],
+      ["If preempted", !job.requeueable && "It ends: bare pods cannot be requeued"],
       ["Queue", `${job.queue}, priority ${job.priority}`],
-      ["Placement", job.required ? `waits for one ${job.required}` : "one domain if it fits, else spread"],
-      ["Restarts", `${job.restarts} of ${job.maxRestarts} spent`],
+      ["Placement", wish(job)],
+      ["Restarts", job.kind === "GpuJob" && `${job.restarts} of ${job.maxRestarts} spent`],
       ["Submitted", `${since(job.createdAt)} ago${job.submittedBy ? ` by ${job.submittedBy}` : ""}`],
     ]),
   );

@@ -1,4 +1,4 @@
-// What waits, and why?
+// What waits, why, and until when?
 
 import { byId, calm, coalesced, h, patch } from "../dom.js";
 import { feed } from "../feed.js";
@@ -7,17 +7,21 @@ import { around, FLIGHT_MS, fly } from "../flight.js";
 import { JOB_COLUMNS, matchingJobs } from "../listings.js";
 import { holdings } from "../map/holdings.js";
 import { FleetMap } from "../map/map.js";
-import { basis, jobUrl, nothing, unknown } from "../parts.js";
+import { basis, jobUrl, nothing, pill, unknown } from "../parts.js";
+import { chip, gang } from "../queue/gang.js";
+import { headroom } from "../queue/headroom.js";
+import { holding, quota, quotaScale, whoMay } from "../queue/quota.js";
 import { LongTable } from "../table.js";
-import { amounts, byName, capital, jobSize, number, shortName, since } from "../words.js";
+import { byName, number, shortName } from "../words.js";
 
-const [WAITING_SHOWN, ADMITTED_SHOWN, PIPS_SHOWN, FLIGHTS_AT_ONCE] = [6, 24, 12, 6];
+const [WAITING_SHOWN, ADMITTED_SHOWN, FLIGHTS_AT_ONCE] = [6, 24, 6];
 // Admission often takes less than a frame. A gang stands in its lane this long, so that the eye can follow it out.
 const LINGER_MS = 700;
 const JUST_NOW_MS = 15_000;
 
 const refresh = coalesced(draw, 100);
 const [jobs, queues, nodes, summary] = ["jobs", "queues", "map", "summary"].map((name) => feed(name).on(refresh));
+const room = feed("headroom").on(refresh);
 const map = new FleetMap(byId("map"));
 const table = new LongTable(byId("table"), JOB_COLUMNS, refresh);
 const mine = filter("job");
@@ -25,26 +29,10 @@ const leaving = new Map(); // key -> when its flight begins
 const lanesSeen = new Set(); // a lane stays once it has been shown, so that the others keep their places
 let last = null; // key -> the row at the last draw
 
-const placed = (job) => Boolean(job?.admitted && !job.finishedAt);
+// A preemptor stays in its lane until its victims have gone.
+const placed = (job) => Boolean(job?.admitted && !job.finishedAt && !job.preemption);
 const element = (key) => byId("lanes").querySelector(`a[data-key="${CSS.escape(key)}"]`);
 const attributes = (key) => ({ key, href: jobUrl(key), style: map.jobs.style(key), class: key === mine && "mine" });
-
-function gang(key) {
-  const job = jobs.rows.get(key);
-  const pips = Array.from({ length: Math.min(job.workers, PIPS_SHOWN) }, () => h("span.swatch"));
-  const waited = since(job.attempts.at(-1)?.endedAt ?? job.createdAt);
-  return h(
-    "a.gang",
-    attributes(key),
-    h("strong.clipped", { title: key }, job.name, job.priority !== 0 && h("span.quiet", ` priority ${job.priority}`)),
-    h("span.pips", jobSize(job), pips),
-    h("small.quiet", capital(job.message || "not looked at yet"), !job.admitted && ` · ${waited}`),
-  );
-}
-
-function chip(key) {
-  return h("a.chip", { ...attributes(key), title: key }, h("span.swatch"), h("span.clipped", shortName(key)));
-}
 
 /** The first few, and always the job that this page was opened for. */
 function few(keys, most, show) {
@@ -55,19 +43,29 @@ function few(keys, most, show) {
   ];
 }
 
-function lane(name, members, held) {
-  const order = queues.rows.get(name);
-  const place = new Map([...(order?.waiting ?? []), ...(order?.admitted ?? [])].map((key, index) => [key, index]));
-  const keys = members.map(([key]) => key);
-  const running = keys.filter((key) => placed(jobs.rows.get(key)) && !leaving.has(key)).sort(byName);
-  const rank = (key) => (leaving.has(key) ? -1 : (place.get(key) ?? place.size));
+function lane(name, members, scale) {
+  const queue = queues.rows.get(name);
+  const positions = new Map(queue?.waiting.map((key, index) => [key, index + 1]));
+  const keys = members.map(([key]) => key).sort(byName);
+  const moving = (key) => leaving.has(key) || jobs.rows.get(key).preemption || jobs.rows.get(key).stopping;
+  const running = keys.filter((key) => placed(jobs.rows.get(key)) && !leaving.has(key));
+  const rank = (key) => (moving(key) ? 0 : (positions.get(key) ?? positions.size + 1));
   const waiting = [...new Set(keys).difference(new Set(running))].sort((a, b) => rank(a) - rank(b));
+  const block = (key) => gang(jobs.rows.get(key), attributes(key), moving(key) ? 0 : positions.get(key));
+  const terms = queue?.exists && h("span.quiet", [`weight ${number(queue.weight)}`, ...whoMay(queue)].join(" · "));
+  const standing = queue && (queue.exists ? h("b.end", holding(queue)) : pill(["No such queue", "bad"]));
   return h(
     "section.panel.lane",
     { key: name },
-    h("header", h("h2.clipped", name), h("span.quiet", `holds ${amounts(held?.units ?? {}) || "nothing"} · no limit`)),
-    h("div.line", waiting.length ? few(waiting, WAITING_SHOWN, gang) : h("small.quiet", "Nothing waits.")),
-    running.length > 0 && h("div.chips", few(running, ADMITTED_SHOWN, chip)),
+    h("header", h("h2.clipped", name), terms, standing),
+    queue?.exists && quota(queue, scale),
+    waiting.length > 0 && h("div.line", { key: "line" }, few(waiting, WAITING_SHOWN, block)),
+    running.length > 0 &&
+      h(
+        "div.chips",
+        { key: "chips" },
+        few(running, ADMITTED_SHOWN, (key) => chip(jobs.rows.get(key), attributes(key))),
+      ),
   );
 }
 
@@ -80,12 +78,14 @@ function lanes() {
     ([, job]) => job.queue,
   );
   for (const name of active.keys()) lanesSeen.add(name);
+  for (const [name, queue] of queues.rows) if (queue.version) lanesSeen.add(name);
+  for (const name of lanesSeen) if (!active.has(name) && !queues.rows.has(name)) lanesSeen.delete(name);
   if (!lanesSeen.size) {
     const command = h("code", "gpuctl submit train --image IMAGE --workers 5");
     return nothing("Nothing waits or runs", "Use Submit a job above, or ", command);
   }
-  const held = holdings(nodes.rows.values(), (_, queue) => queue);
-  return [...lanesSeen].sort(byName).map((name) => lane(name, active.get(name) ?? [], held.get(name)));
+  const scale = quotaScale([...queues.rows.values()]);
+  return [...lanesSeen].sort(byName).map((name) => lane(name, active.get(name) ?? [], scale));
 }
 
 /** Notes the gangs that were admitted since the last draw, and returns those that were taken down, with their nodes. */
@@ -127,6 +127,7 @@ function draw() {
   const owners = holdings(nodes.rows.values(), (owner) => owner).keys();
   map.jobs.keep(new Set([...owners, ...[...jobs.rows].filter(([, job]) => !job.finishedAt).map(([key]) => key)]));
   patch(byId("lanes"), lanes());
+  patch(byId("headroom"), room.known ? headroom(room.rows) : unknown(room));
   for (const [key, from] of returning) launch(key, from, false);
 
   const totals = Object.entries(summary.rows.get("jobs") ?? {}).filter(([, jobCount]) => jobCount);

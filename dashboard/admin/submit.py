@@ -1,0 +1,99 @@
+"""The admin of jobs, and the form that submits one. Nothing is preempted from here unless the victims were shown."""
+
+from typing import Any
+from urllib.parse import urlencode
+
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, JsonResponse, QueryDict
+from django.shortcuts import redirect
+from django.urls import URLPattern, reverse
+
+from controllers.actions.outcome import Outcome, Refused
+from controllers.kube import names
+from dashboard import actions, connections
+from dashboard.access import rights_of
+from dashboard.admin.cluster import ClusterAdmin
+from dashboard.forms import JobForm, ManifestForm
+
+UNSEEN = "unseen"  # in place of the victims that were accepted, when nobody could say who they would be
+# Neither bears on placement, so the preview does not wait for them to be typed.
+STAND_INS = {"name": "job-to-be-named", "image": "image"}
+
+
+def _cancel(request: HttpRequest, selected: str, reason: str) -> Outcome:
+    # The list sends each job's UID after its key, so that a later job of the same name is not cancelled unseen.
+    key, _, uid = selected.partition(" ")
+    return actions.cancel(request, key, reason, uid)
+
+
+class JobAdmin(ClusterAdmin):
+    list_template = "admin/jobs.html"
+    acts = {"cancel": _cancel}
+
+    def may_act(self, request: HttpRequest) -> bool:
+        return rights_of(request.user).submits
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return self.may_act(request)
+
+    def get_urls(self) -> list[URLPattern]:
+        own = [self._route("add/", self.submit_view, "add"), self._route("add/preview/", self.preview_view, "preview")]
+        return [*super().get_urls(), *own]
+
+    def submit_view(self, request: HttpRequest) -> HttpResponse:
+        if not self.may_act(request):
+            raise PermissionDenied
+        form, question = _form(request, request.POST if request.method == "POST" else None), None
+        if form.is_valid():
+            try:
+                document = form.document()
+                if not (question := _question(request, document)):
+                    outcome = actions.submit(request, document)
+                    messages.success(request, f"{outcome.message}.")
+                    return redirect(f"{reverse('queue')}?{urlencode({'job': outcome.target})}")
+            except Refused as refused:
+                form.blame(refused)
+        pasted = isinstance(form, ManifestForm)
+        return self._render(request, "admin/submit.html", "Submit a job", form=form, pasted=pasted, question=question)
+
+    def preview_view(self, request: HttpRequest) -> HttpResponse:
+        """For the form as it is being typed, where a mistake is to be expected and is no failure."""
+        if not self.may_act(request):
+            raise PermissionDenied
+        if request.method != "POST":
+            return HttpResponseNotAllowed(["POST"])
+        data = request.POST.copy()
+        for field, value in STAND_INS.items():
+            data[field] = data.get(field, "").strip() or value
+        form = _form(request, data)
+        if form.is_valid():
+            try:
+                return JsonResponse({"preview": actions.preview_job(request, form.document())})
+            except Refused as refused:
+                if refused.code == actions.NO_ANSWER:
+                    return JsonResponse({"unknown": str(refused)})
+                form.blame(refused)
+        named = [f"{field.label}: {error}" for field in form for error in field.errors]
+        return JsonResponse({"problems": [*form.non_field_errors(), *named]})
+
+
+def _form(request: HttpRequest, data: QueryDict | None) -> JobForm | ManifestForm:
+    if "manifest" in (request.GET if data is None else data):
+        return ManifestForm(data)
+    form = JobForm(data, initial={"namespace": rights_of(request.user).home})
+    form.domain_label = connections.hub().rows("summary").get("cluster", {}).get("domainLabel", names.DOMAIN)
+    return form
+
+
+def _question(request: HttpRequest, document: Any) -> dict[str, Any] | None:
+    """What the user has to agree to first, if anything."""
+    accepted = set(request.POST.get("accepted", "").split())
+    try:
+        victims = actions.preview_job(request, document)["victims"]
+    except Refused as refused:
+        # The submission meets any other refusal too, and records it.
+        unsure = refused.code == actions.NO_ANSWER and UNSEEN not in accepted
+        return {"problem": str(refused), "answer": UNSEEN} if unsure else None
+    named = [victim["id"] for victim in victims]
+    return None if accepted.issuperset(named) else {"victims": victims, "answer": " ".join(named)}
