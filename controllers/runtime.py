@@ -7,6 +7,7 @@ from typing import Protocol
 
 from controllers.cluster import Cluster
 from controllers.config import Config
+from controllers.groups.controller import GroupController
 from controllers.jobs.controller import JobController
 from controllers.kube import names
 from controllers.kube.client import Client
@@ -44,10 +45,12 @@ class Runtime:
         writer = Client(client.connection, before_write=self.elector.check)
         self._events = Recorder(writer)
         self.tracker = Tracker(cluster)
+        self.groups = GroupController(writer, cluster, self._events, self._leading)
         self.loops: list[Loop] = [
             Evictor(writer, cluster, self._events, self._leading),
             Admission(writer, cluster, self.tracker, self._events, self._leading),
             JobController(writer, cluster, self._events, self._leading),
+            self.groups,
             NodeWriter(writer, cluster.nodes, cluster.monitor, self._events, self._leading),
         ]
         self._missed_work = True
@@ -55,7 +58,7 @@ class Runtime:
         self._overseer = Ticker("overseer", 0.1, self._oversee)
 
     def start(self) -> None:
-        parts: list[Part] = [self.cluster, self._events, *(loop.workers for loop in self.loops)]
+        parts: list[Part] = [self.cluster, self.groups.sources, self._events, *(loop.workers for loop in self.loops)]
         for part in (*parts, self.elector, self._overseer):
             part.start()
 
@@ -66,7 +69,7 @@ class Runtime:
         # Giving the Lease up lets the next leader in at once, so the writes under way must land first.
         for loop in self.loops:
             loop.workers.join(self.cluster.config.lease_seconds / 3)
-        for part in (self.elector, self._events, self.cluster):
+        for part in (self.elector, self._events, self.groups.sources, self.cluster):
             part.stop()
 
     def _leading(self) -> bool:

@@ -3,6 +3,8 @@
 import threading
 from contextlib import contextmanager
 
+from controllers.groups.objects import BATCH_JOBS
+from controllers.groups.types import GPU_GROUPS
 from controllers.jobs.types import GPU_JOBS
 from controllers.kube import names
 from controllers.kube.installation import install
@@ -53,8 +55,9 @@ def set_fleet(plane, machines):
 
 def clear(client):
     """Remove what is cluster-wide or holds GPUs. Everything else stays in its test's namespace."""
-    for job in client.list(GPU_JOBS):
-        client.delete(GPU_JOBS, job)
+    for resource in (GPU_JOBS, BATCH_JOBS, GPU_GROUPS):
+        for work in client.list(resource):
+            client.delete(resource, work)
     for node in client.list(NODES):
         client.delete(NODES, node)
     for pod in client.list(PODS):

@@ -19,9 +19,16 @@ class PodSet(Shape, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     node_terms: tuple[NodeTerm, ...] = ()  # of its required node affinity
 
+    @property
+    def likeness(self) -> bytes:
+        """Equal for sets whose pods can stand in for each other."""
+        return msgspec.json.encode(msgspec.structs.replace(self, count=1), order="sorted")
+
 
 class GroupSpec(Shape, frozen=True):
     source: str = ""  # what it stands for, as people would say it: "Job train" or "pod group train"
+    source_uid: str = ""  # of the Job or the lone pod; a pod group has none
+    size: int = 0  # as the source declares it; `sets` hold fewer once part of the work is done
     sets: tuple[PodSet, ...] = ()  # ranks run through them in order
     incomplete: str = ""  # why it cannot be admitted yet, such as pods that have not been created
     requeueable: bool = True  # false for bare pods, which nobody would create again

@@ -23,6 +23,20 @@ GROUP_UID = f"{GROUP}/group-uid"
 
 # Pod annotations
 GPU_GROUP = f"{GROUP}/gpugroup"
+RELEASED_AT = f"{GROUP}/released-at"
+BATCH_JOB = f"{GROUP}/batch-job"  # its Job is the gang
+SURPLUS = f"{GROUP}/surplus"  # beyond its PodGroup's minimum, and so a gang of one
+
+# How other work opts in: the scheduling gate, and labels or annotations on a pod or a batch Job
+GATE = f"{GROUP}/gang"
+POD_GROUP = f"{GROUP}/group"
+POD_GROUP_SIZE = f"{GROUP}/group-size"
+PRIORITY = f"{GROUP}/priority"
+REQUIRED_TOPOLOGY = f"{GROUP}/required-topology"
+PREFERRED_TOPOLOGY = f"{GROUP}/preferred-topology"
+
+# Batch Job annotations
+RESUMED = f"{GROUP}/resumed"  # the Job's UID, from when we resume it until we suspend it
 
 # Node labels, annotations and taints
 DOMAIN = f"{GROUP}/domain"

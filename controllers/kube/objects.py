@@ -153,12 +153,22 @@ class Container(Shape, frozen=True):
     restart_policy: str = ""
 
 
+class Gate(Shape, frozen=True):
+    name: str = ""
+
+
+class SchedulingGroup(Shape, frozen=True):
+    pod_group_name: str = ""
+
+
 class PodSpec(Shape, frozen=True):
     node_name: str = ""
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     overhead: dict[str, Quantity] | None = None
     resources: Requirements | None = None
+    scheduling_gates: tuple[Gate, ...] = ()
+    scheduling_group: SchedulingGroup | None = None
 
 
 class StateDetail(Shape, frozen=True):

@@ -1,0 +1,81 @@
+"""What a batch Job's fields mean to us, and the three changes that we make to one."""
+
+from typing import Any
+
+from controllers.groups.conventions import GATE, KUEUE_QUEUE
+from controllers.groups.objects import BatchJob
+from controllers.jobs.status import Ending, Reason
+from controllers.kube import names
+from controllers.kube.objects import condition
+
+Patch = dict[str, Any]
+
+
+def is_adopted(job: BatchJob) -> bool:
+    template = job.spec.template
+    return GATE in template.spec.scheduling_gates and names.BATCH_JOB in template.metadata.annotations
+
+
+def is_resumed(job: BatchJob) -> bool:
+    """Whether our last word was to run. It is held by somebody else if it is suspended all the same."""
+    return job.metadata.annotations.get(names.RESUMED) == job.metadata.uid
+
+
+def refusal(job: BatchJob) -> str:
+    """Why a labelled Job cannot be adopted; empty if it can."""
+    if not job.spec.suspend:
+        return "it is already running; create it with spec.suspend: true"
+    if job.status.start_time:
+        return "it has run before, so its template can no longer take a scheduling gate"
+    if job.owner and job.owner.kind != "CronJob":
+        return f"its {job.owner.kind} decides when it is suspended; give its pods the gate {names.GATE} instead"
+    if KUEUE_QUEUE in job.metadata.labels:
+        return f"it also has the label {KUEUE_QUEUE}, and two queues cannot both decide when it runs"
+    if job.spec.template.spec.node_name:
+        return "its template names a node"
+    return ""
+
+
+def outcome(job: BatchJob) -> Ending | None:
+    # The second of each pair comes first, while the Job controller still deletes the remaining pods.
+    for kinds, reason in (
+        (("Complete", "SuccessCriteriaMet"), Reason.SUCCEEDED),
+        (("Failed", "FailureTarget"), Reason.WORKER_FAILED),
+    ):
+        for kind in kinds:
+            if (found := condition(job.status.conditions, kind)).status == "True":
+                return Ending(reason, found.message or f"the Job is {kinds[0]}")
+    return None
+
+
+def declared_size(job: BatchJob) -> int:
+    spec = job.spec
+    return spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
+
+
+def next_size(job: BatchJob) -> int:
+    """How many pods the Job controller would create if the Job were resumed now."""
+    if job.spec.completions is None:
+        return job.spec.parallelism
+    spans = [span.split("-") for span in job.status.failed_indexes.split(",") if span]
+    given_up = sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
+    return max(0, min(job.spec.parallelism, job.spec.completions - job.status.succeeded - given_up))
+
+
+def adopt(job: BatchJob) -> Patch:
+    gates = [gate for gate in job.spec.template.spec.scheduling_gates if gate != GATE]
+    template = {"metadata": {"annotations": {names.BATCH_JOB: "true"}}, "spec": {"schedulingGates": [*gates, GATE]}}
+    return {"metadata": {"resourceVersion": job.metadata.resource_version}, "spec": {"template": template}}
+
+
+def resume(job: BatchJob) -> Patch:
+    return _switch(job, False, job.metadata.uid)
+
+
+def suspend(job: BatchJob) -> Patch:
+    return _switch(job, True, None)
+
+
+def _switch(job: BatchJob, suspended: bool, resumed: str | None) -> Patch:
+    metadata = {"resourceVersion": job.metadata.resource_version, "annotations": {names.RESUMED: resumed}}
+    return {"metadata": metadata, "spec": {"suspend": suspended}}

@@ -1,0 +1,169 @@
+"""The loop that carries out `lifecycle.decide`."""
+
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from controllers.cluster import Cluster
+from controllers.groups.conventions import OF_JOB
+from controllers.groups.lifecycle import BARE, BARE_WARNING, Observed, Plan, decide
+from controllers.groups.objects import BATCH_JOBS, BatchJob
+from controllers.groups.ranks import release
+from controllers.groups.sources import Sources
+from controllers.groups.types import GPU_GROUPS, GpuGroup, GroupSpec
+from controllers.jobs.launch import AT_ONCE
+from controllers.jobs.status import Reason, write_status
+from controllers.jobs.types import JobStatus
+from controllers.kube import names
+from controllers.kube.client import Client
+from controllers.kube.decoding import decode_object
+from controllers.kube.errors import NotFound
+from controllers.kube.events import Recorder
+from controllers.kube.loop import Workers
+from controllers.kube.objects import Node, Pod
+from controllers.kube.resources import PODS
+
+RETRY_SECONDS = 1.0
+# No watch tells of a CRD that is installed, or of a right that is granted.
+UNCLEAR_SECONDS = 3.0
+
+
+class GroupController:
+    def __init__(self, client: Client, cluster: Cluster, events: Recorder, enabled: Callable[[], bool]) -> None:
+        self._client, self._cluster, self._events = client, cluster, events
+        self.workers = Workers("groups", self.reconcile, enabled, threads=4)
+        self.sources = Sources(client, cluster, self.workers.add)
+        self._refused: dict[str, tuple[str, str]] = {}  # so that a running Job is not told at each of its changes
+        cluster.groups.store.listen(self._group_changed)
+        cluster.nodes.store.listen(self._node_changed)
+        cluster.monitor.listen(lambda change: self._wake_groups_on(change.host))
+
+    def resync(self) -> None:
+        for key in {*self._cluster.groups.store.all_keys(), *self.sources.group_keys()}:
+            self.workers.add(key)
+
+    def reconcile(self, key: str) -> float | None:
+        cluster = self._cluster
+        group = cluster.groups.store.get(key)
+        if key in cluster.groups.unreadable or (group and group.metadata.deletion_timestamp):
+            return None
+        seen, now = self.sources.observe(key), time.time()
+        plan = decide(group, seen, now, cluster.config)
+
+        # The caches of pods, Jobs, PodGroups and GpuGroups each lag by their own amount.
+        ends = bool(plan.delete_group or (group and plan.status and _lets_go(group.status, plan.status)))
+        if ends or plan.touches_source:
+            if _version(self._client.find(GPU_GROUPS, key)) != _version(group):
+                return RETRY_SECONDS
+            seen, now = self.sources.observe(key, live=True, listing=group if ends else None), time.time()
+            plan = decide(group, seen, now, cluster.config)
+
+        self._refuse(key, seen.job, plan.refusal)
+        if seen.job and plan.job_patch:
+            self.sources.jobs.remember(self._client.patch(BATCH_JOBS, seen.job.key, plan.job_patch))
+        if plan.spec:
+            self._write_spec(key, group, plan.spec)
+        if group:
+            self._carry_out(group, seen, plan, now)
+        delays = [at - now for at in plan.wake_at if at > now]
+        return min([*delays, UNCLEAR_SECONDS] if seen.wanted and not seen.wanted.clear else delays, default=None)
+
+    def _carry_out(self, group: GpuGroup, seen: Observed, plan: Plan, now: float) -> None:
+        if plan.status:
+            self._record(group, seen.job, plan.status)
+        if plan.delete_group:
+            self._client.delete(GPU_GROUPS, group)
+            self._warn_of_opting_out(group)
+        self._patch((pod, release(group, rank, pod, now)) for rank, pod in plan.release.items())
+        surplus = {"annotations": {names.SURPLUS: "true"}}
+        self._patch(
+            (pod, {"metadata": {**surplus, "resourceVersion": pod.metadata.resource_version}}) for pod in plan.surplus
+        )
+        if plan.delete:
+            # Always with the pod's own grace period: a forced deletion would free GPUs on paper that are still in use.
+            with ThreadPoolExecutor(AT_ONCE) as pool:
+                list(pool.map(lambda pod: self._delete(group, pod), plan.delete))
+
+    def _write_spec(self, key: str, group: GpuGroup | None, spec: GroupSpec) -> None:
+        namespace, name = key.split("/")
+        metadata = {"namespace": namespace, "name": name}
+        if group is None:
+            written = self._client.create(GPU_GROUPS, {"metadata": metadata, "spec": spec})
+        else:
+            # A merge patch would keep the fields that have gone back to their defaults.
+            changes = [
+                {"op": "replace", "path": "/metadata/resourceVersion", "value": group.metadata.resource_version},
+                {"op": "replace", "path": "/spec", "value": spec},
+            ]
+            answer = self._client.write("PATCH", GPU_GROUPS.path(key), changes, media="application/json-patch+json")
+            written = decode_object(answer, GpuGroup)
+        self._cluster.groups.remember(written)
+        if not spec.requeueable and (group is None or group.spec.requeueable):
+            self._events.record(GPU_GROUPS, written, "NotRequeueable", BARE_WARNING, warning=True)
+
+    def _record(self, group: GpuGroup, job: BatchJob | None, status: JobStatus) -> None:
+        self._cluster.groups.remember(write_status(self._client, group, status))
+        old = group.status
+        if status.finished or (old.admitted and not status.admitted):
+            reason = status.conditions[-1].reason if status.finished else status.attempt.reason
+        elif status.phase != old.phase:
+            reason = status.phase.value
+        else:
+            return
+        warning = reason not in (Reason.SUCCEEDED, "Running")
+        self._events.record(GPU_GROUPS, group, reason, status.message, warning=warning)
+        if job and not status.finished:
+            self._events.record(BATCH_JOBS, job, reason, status.message, warning=warning)
+
+    def _patch(self, patches: Iterable[tuple[Pod, dict[str, Any]]]) -> None:
+        def patch(pod: Pod, body: dict[str, Any]) -> None:
+            with suppress(NotFound):
+                self._cluster.pods.remember(self._client.patch(PODS, pod.key, body))
+
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            for future in [pool.submit(patch, *each) for each in patches]:
+                future.result()
+
+    def _delete(self, group: GpuGroup, pod: Pod) -> None:
+        self._client.delete(PODS, pod)
+        cause = group.status.attempt.message or "its gang was taken down"
+        message = cause if pod.owner or BARE in cause else f"{cause}; {BARE}"
+        self._events.record(PODS, pod, "GangTakenDown", message, warning=True)
+
+    def _refuse(self, key: str, job: BatchJob | None, why: str) -> None:
+        if not (job and why):
+            self._refused.pop(key, None)
+        elif self._refused.get(key) != (job.metadata.uid, why):
+            self._refused[key] = (job.metadata.uid, why)
+            self._events.record(BATCH_JOBS, job, "NotQueued", f"gpucloud leaves this Job alone: {why}", warning=True)
+
+    def _warn_of_opting_out(self, group: GpuGroup) -> None:
+        if group.name.startswith(OF_JOB) and not group.status.finished:
+            job = self._client.find(BATCH_JOBS, f"{group.metadata.namespace}/{group.name.removeprefix(OF_JOB)}")
+            if job and job.metadata.uid == group.spec.source_uid and names.QUEUE not in job.metadata.labels:
+                message = f"it has lost the label {names.QUEUE}; its new pods stay gated until that is put back"
+                self._events.record(BATCH_JOBS, job, "NotQueued", message, warning=True)
+
+    def _group_changed(self, old: GpuGroup | None, new: GpuGroup | None) -> None:
+        if group := new or old:
+            self.workers.add(group.key)
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if old and not new:
+            self._wake_groups_on(old.name)
+
+    def _wake_groups_on(self, node: str) -> None:
+        for group in self._cluster.groups.store.values():
+            if not group.over and node in group.status.nodes:
+                self.workers.add(group.key)
+
+
+def _lets_go(old: JobStatus, new: JobStatus) -> bool:
+    """Whether this ends an attempt or gives up its nodes."""
+    return (old.admitted, old.finished, old.nodes) != (new.admitted, new.finished, new.nodes)
+
+
+def _version(group: GpuGroup | None) -> str:
+    return group.metadata.resource_version if group else ""

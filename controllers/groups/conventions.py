@@ -1,0 +1,103 @@
+"""The labels and annotations by which pods say which gang they are in, ours and other schedulers'."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+from controllers.groups.types import group_id
+from controllers.kube import names
+from controllers.kube.objects import Gate, Meta, Pod
+
+GATE = Gate(names.GATE)
+KUEUE = "kueue.x-k8s.io"
+KUEUE_QUEUE = f"{KUEUE}/queue-name"
+KUEUE_PRIORITY_CLASS = f"{KUEUE}/priority-class"
+
+# In each, the first that is set counts.
+SIZES = (names.POD_GROUP_SIZE, f"{KUEUE}/pod-group-total-count")
+MINIMUMS = ("scheduling.volcano.sh/group-min-member",)
+QUEUES = (names.QUEUE, KUEUE_QUEUE, "scheduling.volcano.sh/queue-name", "kai.scheduler/queue")
+REQUIRED = (names.REQUIRED_TOPOLOGY, f"{KUEUE}/podset-required-topology", "kai.scheduler/topology-required-placement")
+PREFERRED = (
+    names.PREFERRED_TOPOLOGY,
+    f"{KUEUE}/podset-preferred-topology",
+    "kai.scheduler/topology-preferred-placement",
+)
+
+# A GpuGroup's name starts with the kind of its source.
+OF_JOB, OF_PODS, OF_POD = "job-", "pods-", "pod-"
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of object whose version only API discovery can tell."""
+
+    group: str
+    plural: str
+    name: str
+
+
+PRIORITY_CLASS = Kind("scheduling.k8s.io", "priorityclasses", "PriorityClass")
+WORKLOAD_PRIORITY_CLASS = Kind(KUEUE, "workloadpriorityclasses", "WorkloadPriorityClass")
+NATIVE, COSCHEDULING, VOLCANO, KAI = (
+    Kind(group, "podgroups", "PodGroup")
+    for group in ("scheduling.k8s.io", "scheduling.x-k8s.io", "scheduling.volcano.sh", "scheduling.run.ai")
+)
+_GROUP_MARKS = {
+    names.POD_GROUP: None,
+    f"{KUEUE}/pod-group-name": None,
+    "scheduling.x-k8s.io/pod-group": COSCHEDULING,
+    "scheduling.k8s.io/group-name": VOLCANO,
+    "scheduling.volcano.sh/group-name": VOLCANO,
+    "pod-group-name": KAI,
+}
+
+
+@dataclass(frozen=True)
+class Membership:
+    group: str
+    kind: Kind | None  # of the object that has the group's name and gives its size
+
+
+def mark(keys: tuple[str, ...], *metas: Meta) -> str:
+    """The value of the first of these keys that any of the objects has, as a label or an annotation."""
+    values = (meta.labels.get(key) or meta.annotations.get(key) for key in keys for meta in metas)
+    return next(filter(None, values), "")
+
+
+def membership(pod: Pod) -> Membership | None:
+    for key, kind in _GROUP_MARKS.items():
+        if group := mark((key,), pod.metadata):
+            return Membership(group, kind)
+    native = pod.spec.scheduling_group
+    return Membership(native.pod_group_name, NATIVE) if native and native.pod_group_name else None
+
+
+def is_gated(pod: Pod) -> bool:
+    return GATE in pod.spec.scheduling_gates
+
+
+def group_key(pod: Pod) -> str:
+    """`namespace/name` of the pod's GpuGroup, or an empty string for a pod that has not opted in."""
+    meta = pod.metadata
+    if not is_gated(pod):
+        return f"{meta.namespace}/{meta.annotations[names.GPU_GROUP]}" if group_id(pod) else ""
+    if names.BATCH_JOB in meta.annotations and pod.owner and pod.owner.kind == "Job":
+        return key_for(meta.namespace, OF_JOB, pod.owner.name)
+    if names.SURPLUS not in meta.annotations and (member := membership(pod)):
+        return key_for(meta.namespace, OF_PODS, member.group)
+    return key_for(meta.namespace, OF_POD, pod.name)
+
+
+def key_for(namespace: str, prefix: str, source: str) -> str:
+    name = prefix + source
+    if not names.is_object_name(name):  # labels allow capitals and underscores, and annotations anything
+        stem = re.sub(r"[^a-z0-9]+", "-", source.lower())[:200]
+        name = f"{prefix}{stem}-{hashlib.sha256(source.encode()).hexdigest()[:8]}"
+    return f"{namespace}/{name}"
+
+
+def rank_order(pod: Pod) -> list[str]:
+    """Sorts by Kueue's index, then by name with numbers read as numbers: controllers put the index in the name."""
+    texts = (pod.metadata.labels.get(f"{KUEUE}/pod-group-pod-index", ""), pod.name)
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(12), text) for text in texts]

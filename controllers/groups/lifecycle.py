@@ -1,0 +1,235 @@
+"""A GpuGroup's next step, from its source, its pods and the time. Each step is one kind of write."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from controllers.config import Config
+from controllers.groups import batch
+from controllers.groups.conventions import GATE, OF_JOB
+from controllers.groups.derive import Wanted, lacking
+from controllers.groups.objects import BatchJob, FullPod
+from controllers.groups.ranks import Ranks, failures, lateness, loss, ranks_of, seat
+from controllers.groups.types import GpuGroup, GroupSpec
+from controllers.jobs import lifecycle as jobs
+from controllers.jobs import status as steps
+from controllers.jobs.status import Ending, Reason
+from controllers.jobs.types import JobStatus, Phase, epoch_of
+from controllers.jobs.workers import LivenessOf
+from controllers.kube import names
+from controllers.kube.clock import parse_stamp
+from controllers.kube.objects import Pod
+from controllers.liveness.heartbeat import Liveness
+from controllers.words import count, some
+
+BARE = "bare pods cannot be requeued"
+BARE_WARNING = f"{BARE}: if the gang is preempted or cannot start, they are deleted and nobody creates them again"
+
+
+@dataclass(frozen=True)
+class Observed:
+    job: BatchJob | None  # the source, if that is a Job which is still there and still labelled
+    waiting: Sequence[FullPod]  # behind our gate, in rank order
+    released: Sequence[Pod]  # by this GpuGroup, or by an earlier one of its name
+    wanted: Wanted | None  # None if there is neither a Job nor a waiting pod
+    liveness: LivenessOf
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: GroupSpec | None = None  # to create the group with, or to change it to
+    status: JobStatus | None = None
+    delete_group: bool = False
+    job_patch: batch.Patch | None = None
+    release: dict[int, FullPod] = field(default_factory=dict)
+    surplus: Sequence[FullPod] = ()
+    delete: Sequence[Pod] = ()
+    refusal: str = ""  # why the Job is left alone
+    wake_at: Sequence[float] = ()
+
+    @property
+    def touches_source(self) -> bool:
+        return bool(self.job_patch or self.release or self.surplus or self.delete)
+
+
+def decide(group: GpuGroup | None, seen: Observed, now: float, config: Config) -> Plan:
+    if group is None:
+        return _begin(seen)
+    if _is_superseded(group, seen):
+        return Plan(delete_group=True)
+    own = [pod for pod in seen.released if pod.metadata.labels[names.GROUP_UID] == group.metadata.uid]
+    status = group.status
+    until = math.inf if seen.wanted else _kept_until(group, now, config)
+    if now >= until and not own:
+        return Plan(delete_group=True)
+    if status.finished:
+        plan = Plan()
+    elif seen.job and (outcome := batch.outcome(seen.job)):
+        plan = Plan(status=steps.ended(group, outcome, now))
+    elif status.admitted:
+        plan = _run(group, seen, own, now, config)
+    elif now >= until and group.spec.requeueable and all(pod.finished for pod in own):
+        plan = Plan(status=steps.ended(group, Ending(Reason.UNKNOWN, "it was taken down, and no new pods came"), now))
+    else:
+        plan = _wait(group, seen, own, now)
+    return Plan(wake_at=[until]) if now < until < math.inf and plan == Plan() else plan
+
+
+def _begin(seen: Observed) -> Plan:
+    job = seen.job
+    if seen.wanted is None or (job and batch.outcome(job)):
+        return Plan()
+    if job is None or batch.is_adopted(job):
+        return Plan(spec=seen.wanted.spec)
+    if not (why := batch.refusal(job)):
+        return Plan(job_patch=batch.adopt(job))
+    # Pods that carry the gate already are scheduled as a pod group, so there is nothing to warn of.
+    return Plan(refusal="" if GATE in job.spec.template.spec.scheduling_gates else why)
+
+
+def _is_superseded(group: GpuGroup, seen: Observed) -> bool:
+    """Whether its Job has gone or opted out, or other work has come under its name and must queue afresh."""
+    if seen.wanted is None:
+        return group.name.startswith(OF_JOB)
+    return seen.wanted.spec.source_uid != group.spec.source_uid or (group.status.finished and seen.job is None)
+
+
+def _kept_until(group: GpuGroup, now: float, config: Config) -> float:
+    """A group outlasts its pods only to keep its place for their replacements, or to say why we deleted bare ones."""
+    spec, status = group.spec, group.status
+    if spec.requeueable:
+        kept = not spec.source_uid and not status.finished
+    else:
+        kept = status.attempt.reason in (Reason.PREEMPTED, Reason.START_TIMEOUT, Reason.REFUSED)
+    if not kept or not status.epoch:
+        return now
+    ended = parse_stamp(status.attempt.ended_at) if status.attempt.ended_at else now
+    return ended + spec.checkpoint_grace_seconds + config.start_timeout
+
+
+def _wait(group: GpuGroup, seen: Observed, own: list[Pod], now: float) -> Plan:
+    """Stop what the last attempt left, and only then let the group queue."""
+    status, job = group.status, seen.job
+    if job and not job.spec.suspend:
+        return Plan(job_patch=batch.suspend(job))
+    # A pod from a later epoch than the group's means that our copy of the group is old.
+    old = [pod for pod in own if epoch_of(pod) <= status.epoch and not pod.finished]
+    if running := [pod for pod in old if not pod.metadata.deletion_timestamp]:
+        # The Job controller deletes a suspended Job's pods, and unlike our deletions that spends no backoffLimit.
+        return Plan() if job else Plan(delete=running)
+    nodes = jobs.Observed((), (), seen.liveness)
+    if status.nodes and (stopping := [pod for pod in old if jobs._may_still_run(pod, nodes, now)]):
+        due = filter(None, (pod.metadata.deletion_timestamp for pod in stopping))
+        return Plan(wake_at=[parse_stamp(at) + jobs.STUCK_SECONDS for at in due])
+
+    if seen.wanted is None and not group.spec.requeueable:
+        cause = status.attempt.message.removesuffix(f"; {BARE}") or "its pods have gone"
+        failed = steps.ended(group, Ending(Reason.WORKER_FAILED, f"{cause}; {BARE}"), now)
+        failed = steps.with_condition(failed, Phase.FAILED.value, True, "NotRequeueable", failed.message, now)
+        return Plan(status=replace(failed, nodes=()))
+    spec = seen.wanted.spec if seen.wanted else replace(group.spec, incomplete=lacking(0, group.spec.size))
+    if not status.nodes:
+        return Plan(spec=spec) if spec != group.spec else _status(group, _noted(group, now))
+    # The sets must match `nodes` for as long as those stand, and must not be admitted again once they do not.
+    if not group.spec.incomplete and spec != group.spec:
+        return Plan(spec=replace(group.spec, incomplete=spec.incomplete or "its pods have changed"))
+    return Plan(status=replace(status, nodes=()))
+
+
+def _run(group: GpuGroup, seen: Observed, own: list[Pod], now: float, config: Config) -> Plan:
+    spec, job, wanted = group.spec, seen.job, seen.wanted
+    if spec.fingerprint() != group.status.spec_hash:
+        return Plan(status=steps.ended(group, Ending(Reason.SPEC_CHANGED, "its spec was changed"), now))
+    ranks = ranks_of(group, own)
+    begun = bool(group.status.pods_created or ranks.latest)
+    change = _change(group, seen, begun)
+    # A Job's size is always known, whatever else about it is not.
+    sized = wanted is not None and (wanted.clear or job is not None)
+    seats = seat(group, ranks, seen.waiting, alike=job is not None) if sized and not change else {}
+    late, wake_at = lateness(group, ranks, now, config)
+    ending = loss(group, ranks, seats, seen.liveness) or late
+
+    over = job is None and begun and not (ranks.live or seats) and (group.status.pods_created or not ranks.empty)
+    if over and (outcome := _outcome(group, ranks, ending)):
+        return Plan(status=steps.ended(group, outcome, now))
+    # Deleting a bare pod cannot be undone, and what is left of a gang that has run may still be of use to its owner.
+    spared = not spec.requeueable and group.status.phase is Phase.RUNNING
+    if change and (spec.requeueable or not begun):
+        ending = Ending(Reason.SPEC_CHANGED, change)
+    if ending and not spared:
+        status = steps.ended(group, ending, now)
+        if begun and not spec.requeueable:
+            status = replace(status, message=f"{ending.message}; {BARE}"[: steps.MESSAGE_LENGTH])
+        return Plan(status=status)
+
+    trouble = ending.message if ending else change
+    notes = [] if spec.requeueable else [f"{trouble}; {BARE}, so the gang is left as it is" if trouble else BARE]
+    if wanted and not (job or wanted.minimum or seats):
+        left = some([pod.name for pod in seen.waiting])
+        notes.append(f"no free rank for {left}" if wanted.clear else f"{left} must wait: {wanted.spec.incomplete}")
+    status = _progress(group, ranks, notes, now)
+    if status != group.status:
+        return Plan(status=status)
+    if job and wanted and wanted.clear and wanted.spec.priority != spec.priority:
+        return Plan(spec=replace(spec, priority=wanted.spec.priority))
+    if status.preemption and status.preemption.evict_first:
+        return Plan()
+    if job and not batch.is_resumed(job):
+        return Plan(job_patch=batch.resume(job), wake_at=wake_at)
+    if older := [p for p in own if epoch_of(p) < status.epoch and not (p.finished or p.metadata.deletion_timestamp)]:
+        return Plan(delete=older, wake_at=wake_at)
+    if not status.pods_created and not seats.keys() >= set(ranks.empty):
+        return Plan(wake_at=wake_at)  # the first pods go together or not at all
+    seats = {rank: pod for rank, pod in seats.items() if seen.liveness(status.nodes[rank]) not in (None, Liveness.DEAD)}
+    spare = wanted and wanted.minimum and not (change or seats or ending) and status.phase is Phase.RUNNING
+    return Plan(release=seats, surplus=seen.waiting if spare else (), wake_at=wake_at)
+
+
+def _change(group: GpuGroup, seen: Observed, begun: bool) -> str:
+    """How the source has come to differ from what was admitted; empty if it has not."""
+    if seen.wanted is None:
+        return "" if begun else "its pods have gone"
+    spec, new = group.spec, seen.wanted.spec
+    if seen.job and seen.job.spec.suspend and batch.is_resumed(seen.job):
+        return "somebody has suspended the Job"
+    if (seen.wanted.clear or seen.job) and new.size != spec.size:
+        return f"its size changed from {spec.size:,} to {new.size:,}"
+    if begun:  # being unable to read a PodGroup, say, is no reason to stop a gang
+        return ""
+    same = (new.fingerprint(), new.queue) == (spec.fingerprint(), spec.queue)
+    return new.incomplete or ("" if same else "its pods have changed")
+
+
+def _outcome(group: GpuGroup, ranks: Ranks, ending: Ending | None) -> Ending | None:
+    """The end of a pod group none of whose pods still runs. None if it is to queue again."""
+    if len(ranks.succeeded) == len(group.status.nodes):
+        return Ending(Reason.SUCCEEDED, f"{count(len(ranks.succeeded), 'worker')} finished")
+    if ending:
+        return None if group.spec.requeueable else Ending(Reason.WORKER_FAILED, f"{ending.message}; {BARE}")
+    return next(iter(failures(ranks)), None)
+
+
+def _progress(group: GpuGroup, ranks: Ranks, notes: list[str], now: float) -> JobStatus:
+    status = replace(
+        _noted(group, now),
+        succeeded_ranks=tuple(sorted(ranks.succeeded)),
+        pods_created=group.status.pods_created or not ranks.empty,
+    )
+    starting = ranks.empty or any(pod.status.phase == "Pending" for pod in ranks.live.values())
+    if status.phase is not Phase.RUNNING and starting:
+        return status
+    status = steps.running(status, now)
+    return replace(status, message="; ".join([status.message, *notes])[: steps.MESSAGE_LENGTH])
+
+
+def _noted(group: GpuGroup, now: float) -> JobStatus:
+    status = group.status
+    if group.spec.requeueable:
+        return replace(status, conditions=tuple(each for each in status.conditions if each.type != "Requeueable"))
+    return steps.with_condition(status, "Requeueable", False, "BarePods", BARE_WARNING, now)
+
+
+def _status(group: GpuGroup, status: JobStatus) -> Plan:
+    return Plan() if status == group.status else Plan(status=status)

@@ -1,0 +1,136 @@
+"""Which pod has which rank of an admitted group, which takes a free one, and whether the attempt can go on."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from controllers.config import Config
+from controllers.groups.conventions import GATE
+from controllers.groups.derive import pod_set
+from controllers.groups.objects import FullPod
+from controllers.groups.types import GpuGroup
+from controllers.jobs.status import Ending, Reason, starting_since
+from controllers.jobs.types import Phase, epoch_of, rank_of
+from controllers.jobs.workers import LivenessOf, _failure, _interrupted, obstacle
+from controllers.kube import names
+from controllers.kube.clock import parse_stamp, stamp
+from controllers.kube.objects import NodeTerm, Pod, Requirement, condition
+from controllers.liveness.heartbeat import Liveness
+from controllers.words import some
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """The current epoch. A rank can have had several pods, one after the other."""
+
+    latest: dict[int, Pod]
+    live: dict[int, Pod]
+    succeeded: frozenset[int]
+    empty: list[int]  # no pod yet, or none any more
+    interrupted: list[Pod]
+
+
+def ranks_of(group: GpuGroup, released: Sequence[Pod]) -> Ranks:
+    status, every = group.status, range(len(group.status.nodes))
+    pods = [pod for pod in released if epoch_of(pod) == status.epoch and rank_of(pod) in every]
+    latest = {rank_of(pod): pod for pod in sorted(pods, key=lambda pod: (not pod.finished, _released_at(pod)))}
+    succeeded = {rank for rank in status.succeeded_ranks if rank not in latest}
+    succeeded |= {rank for rank, pod in latest.items() if pod.status.phase == "Succeeded" and not _interrupted(pod)}
+    return Ranks(
+        latest,
+        {rank: pod for rank, pod in latest.items() if not pod.finished},
+        frozenset(succeeded),
+        [rank for rank in every if rank not in latest and rank not in succeeded],
+        [pod for pod in pods if _interrupted(pod)],
+    )
+
+
+def seat(group: GpuGroup, ranks: Ranks, waiting: Sequence[FullPod], *, alike: bool) -> dict[int, FullPod]:
+    """Free ranks for waiting pods of their shape. `alike` says that all come from the template of the one set."""
+    shapes = [b"" if alike else each.likeness for each in group.spec.sets for _ in range(each.count)]
+    free: dict[bytes, deque[int]] = {}
+    for rank in (*ranks.empty, *sorted({*ranks.latest, *ranks.succeeded} - ranks.live.keys())):
+        free.setdefault(shapes[rank], deque()).append(rank)
+    seats = {}
+    for pod in waiting:
+        if fitting := free.get(b"" if alike else pod_set(pod.spec).likeness):
+            seats[fitting.popleft()] = pod
+    return seats
+
+
+def release(group: GpuGroup, rank: int, pod: FullPod, now: float) -> dict[str, Any]:
+    """The one patch that pins, marks and ungates a pod, on condition that it has not changed."""
+    pin = Requirement("metadata.name", "In", (group.status.nodes[rank],))
+    # Terms are alternatives, so each needs the pin. An empty one matches no node, and may not be added to.
+    terms = [
+        term if term == NodeTerm() else NodeTerm(term.match_expressions, (*term.match_fields, pin))
+        for term in pod.spec.node_terms
+    ]
+    required = {"nodeSelectorTerms": terms or [NodeTerm(match_fields=(pin,))]}
+    labels = {
+        names.GROUP_UID: group.metadata.uid,
+        names.RANK: str(rank),
+        names.EPOCH: str(group.status.epoch),
+        names.QUEUE: group.queue,
+    }
+    return {
+        "metadata": {
+            "resourceVersion": pod.metadata.resource_version,
+            "labels": labels,
+            "annotations": {names.GPU_GROUP: group.name, names.RELEASED_AT: stamp(now)},
+        },
+        "spec": {
+            "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}},
+            "schedulingGates": [gate for gate in pod.spec.scheduling_gates if gate != GATE],
+        },
+    }
+
+
+def loss(group: GpuGroup, ranks: Ranks, seats: dict[int, FullPod], liveness: LivenessOf) -> Ending | None:
+    """What has broken the gang from outside. A pod that fails by itself is for its owner to replace."""
+    for rank, node in enumerate(group.status.nodes):
+        if (rank not in ranks.succeeded or rank in seats) and (state := liveness(node)) in (None, Liveness.DEAD):
+            return Ending(Reason.NODE_LOST, f"{node} is Dead" if state else f"{node} has left the cluster")
+    for pod in ranks.interrupted:
+        cause = condition(pod.status.conditions, "DisruptionTarget").reason
+        return Ending(Reason.WORKER_LOST, f"worker {rank_of(pod)} was {f'evicted ({cause})' if cause else 'deleted'}")
+    if group.status.pods_created and ranks.empty:
+        return Ending(Reason.WORKER_LOST, f"worker {ranks.empty[0]} was deleted")
+    return next((each for each in failures(ranks) if each.reason is Reason.REFUSED), None)
+
+
+def failures(ranks: Ranks) -> list[Ending]:
+    return [_failure(rank, pod) for rank, pod in sorted(ranks.latest.items()) if pod.status.phase == "Failed"]
+
+
+def lateness(group: GpuGroup, ranks: Ranks, now: float, config: Config) -> tuple[Ending | None, list[float]]:
+    """Whether a pod has taken too long to start, and when one that is starting will have."""
+    status, began = group.status, starting_since(group.status)
+    if began is None:
+        return None, []
+    due = dict.fromkeys(() if status.pods_created else ranks.empty, began + config.start_timeout)
+    for rank, pod in ranks.live.items():
+        if pod.status.phase == "Pending":
+            # Behind somebody else's gate, as during an image pull, it is not the node that is slow.
+            patient = pod.spec.node_name or pod.spec.scheduling_gates
+            since = max(began, _released_at(pod)) if status.phase is Phase.RUNNING else began
+            due[rank] = since + (config.ready_timeout if patient else config.start_timeout)
+    late = [rank for rank, at in sorted(due.items()) if now >= at]
+    if not late:
+        return None, sorted(set(due.values()))
+    pods = {rank: ranks.live[rank] for rank in late if rank in ranks.live}
+    nodes = tuple(dict.fromkeys(status.nodes[rank] for rank in pods))
+    details = [
+        "not every worker started in time",
+        f"waited for {some(nodes)}" if nodes else "its pods could not all be released",
+        next((f"worker {rank}: {why}" for rank, pod in pods.items() if (why := obstacle(pod))), ""),
+    ]
+    return Ending(Reason.START_TIMEOUT, "; ".join(filter(None, details)), nodes), []
+
+
+def _released_at(pod: Pod) -> float:
+    try:
+        return parse_stamp(pod.metadata.annotations.get(names.RELEASED_AT, ""))
+    except ValueError:  # whoever owns the pod can edit it
+        return 0.0

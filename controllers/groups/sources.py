@@ -1,0 +1,115 @@
+"""Reads what a GpuGroup stands for: from the caches, or from the server when something is about to rest on it."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from controllers.cluster import Cluster
+from controllers.groups import derive
+from controllers.groups.catalog import Catalog
+from controllers.groups.conventions import OF_JOB, OF_PODS, Kind, group_key, is_gated, key_for, rank_order
+from controllers.groups.lifecycle import Observed
+from controllers.groups.objects import BATCH_JOBS, FULL_PODS, BatchJob, Definition, FullPod
+from controllers.groups.types import GpuGroup
+from controllers.jobs.launch import AT_ONCE
+from controllers.kube import names
+from controllers.kube.client import Client
+from controllers.kube.informer import Informer
+from controllers.kube.objects import Pod
+from controllers.kube.resources import PODS
+
+
+class Sources:
+    """`changed` is told the key of each GpuGroup whose source has changed."""
+
+    def __init__(self, client: Client, cluster: Cluster, changed: Callable[[str], None]) -> None:
+        self._client, self._cluster, self._changed = client, cluster, changed
+        seconds = cluster.config.watch_seconds
+        # Not among the cluster's informers: without the right to watch Jobs, everything else goes on.
+        self.jobs = Informer(
+            client, BATCH_JOBS, name="batch-jobs", selectors={"labelSelector": names.QUEUE}, watch_seconds=seconds
+        )
+        self.catalog = Catalog(client, seconds, self._definition_changed)
+        self._members = cluster.pods.store.index(group_key)
+        self._in_full: dict[str, dict[str, FullPod]] = {}  # each group's gated pods, by UID
+        self.jobs.store.listen(self._job_changed)
+        cluster.pods.store.listen(self._pod_changed)
+
+    def start(self) -> None:
+        self.jobs.start()
+
+    def stop(self) -> None:
+        self.jobs.stop()
+        self.catalog.stop()
+
+    def group_keys(self) -> set[str]:
+        return {*self._members.groups(), *map(_key_of, self.jobs.store.values())}
+
+    def observe(self, key: str, *, live: bool = False, listing: GpuGroup | None = None) -> Observed:
+        """`live` asks the server for the source, and `listing` for the pods that this group has released."""
+        namespace, name = key.split("/")
+        of_job = name.startswith(OF_JOB)
+        job = self._job(f"{namespace}/{name.removeprefix(OF_JOB)}", live) if of_job else None
+        pods = self._members[key]
+        if of_job:
+            pods = [pod for pod in pods if job and pod.owner and pod.owner.uid == job.metadata.uid]
+        # A Job's size is not in its pods, and a release is conditional on the pod's version.
+        read = self._read(key, [pod for pod in pods if is_gated(pod)], live and not of_job)
+        waiting = sorted((pod for pod in read if is_gated(pod) and _can_run(pod)), key=rank_order)
+        released = [pod for pod in (*pods, *read) if not is_gated(pod)]
+        if listing:
+            uid = listing.metadata.uid
+            listed = self._client.list(PODS, namespace, {"labelSelector": f"{names.GROUP_UID}={uid}"})
+            released = [pod for pod in released if pod.metadata.labels[names.GROUP_UID] != uid]
+            released += [pod for pod in listed if not is_gated(pod)]
+
+        lookup = partial(self.catalog.lookup, live=live)
+        wanted = derive.of_job(job, lookup) if job else derive.of_pods(waiting, released, lookup) if waiting else None
+        return Observed(job, waiting, released, wanted, self._cluster.liveness)
+
+    def _job(self, key: str, live: bool) -> BatchJob | None:
+        if self.jobs.fresh and not live:
+            job = self.jobs.store.get(key)
+        elif (job := self._client.find(BATCH_JOBS, key)) and names.QUEUE in job.metadata.labels:
+            self.jobs.remember(job)
+        return job if job and names.QUEUE in job.metadata.labels and not job.metadata.deletion_timestamp else None
+
+    def _read(self, key: str, gated: list[Pod], again: bool) -> list[FullPod]:
+        """These pods with the fields that the cache leaves out. Each version is fetched once, unless `again`."""
+        known = self._in_full.pop(key, {})
+        current, outdated = [], []
+        for pod in gated:
+            full = known.get(pod.metadata.uid)
+            if full and not again and int(full.metadata.resource_version) >= int(pod.metadata.resource_version):
+                current.append(full)
+            else:
+                outdated.append(pod.key)
+        if outdated:
+            with ThreadPoolExecutor(AT_ONCE) as pool:
+                fetched = pool.map(partial(self._client.find, FULL_PODS), outdated)
+                current += [pod for pod in fetched if pod and group_key(pod) == key]
+        if current:
+            self._in_full[key] = {pod.metadata.uid: pod for pod in current}
+        return current
+
+    def _job_changed(self, old: BatchJob | None, new: BatchJob | None) -> None:
+        if job := new or old:
+            self._changed(_key_of(job))
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        for pod in filter(None, (old, new)):
+            if key := group_key(pod):
+                self._changed(key)
+
+    def _definition_changed(self, kind: Kind, definition: Definition) -> None:
+        named = kind.name == "PodGroup"
+        for key in [key_for(definition.metadata.namespace, OF_PODS, definition.name)] if named else self.group_keys():
+            self._changed(key)
+
+
+def _key_of(job: BatchJob) -> str:
+    return key_for(job.metadata.namespace, OF_JOB, job.name)
+
+
+def _can_run(pod: Pod) -> bool:
+    return not (pod.metadata.deletion_timestamp or pod.finished)

@@ -1,0 +1,67 @@
+"""Batch Jobs on the real control plane."""
+
+from controllers.groups.objects import BATCH_JOBS
+from controllers.jobs.types import GPU_JOBS, rank_of
+from controllers.kube import names
+from tests.builders import machines
+from tests.waiting import until
+
+
+def test_a_suspended_job_runs_whole_passes_its_ranks_on_and_takes_its_group_with_it(cluster, team, kube):
+    cluster(machines(3))
+    team.batch(size=2, completions=3, completionMode="Indexed")
+    group = team.runs("job-train")
+    first = team.members(group)
+    assert [pod.spec.node_name for pod in first] == list(group.status.nodes)
+    assert [pod.metadata.labels["batch.kubernetes.io/job-completion-index"] for pod in first] == ["0", "1"]
+
+    team.end(first[1], 0)
+    third = until(lambda: next((p for p in team.members(group) if "train-2" in p.name and p.spec.node_name), None))
+    assert (rank_of(third), third.spec.node_name) == (1, first[1].spec.node_name)
+    team.end(first[0], 0)
+    team.end(third, 0)
+    status = team.group("job-train", lambda group: group.status.finished).status
+    assert (status.phase, status.epoch) == ("Succeeded", 1)
+    kube.delete(BATCH_JOBS, team.batch_job())
+    until(lambda: team.groups() == [])
+
+
+def test_an_urgent_gpu_job_suspends_a_job_which_returns_in_its_old_place_with_no_failure(cluster, team, kube):
+    cluster(machines(2))
+    team.batch(backoffLimit=0)
+    before = team.runs("job-train")
+    team.submit("later", workers=2)
+    urgent = team.start("urgent", workers=2, priority=10)
+    assert team.batch_job().spec.suspend
+    assert team.group("job-train", lambda group: group.queued).status.attempt.reason == "Preempted"
+
+    kube.delete(GPU_JOBS, urgent)
+    after = team.runs("job-train", epoch=2)
+    assert after.metadata.uid == before.metadata.uid
+    assert team.job("later").status.epoch == 0
+    assert "failed" not in team.raw(BATCH_JOBS, "train")["status"]
+
+
+def test_jobs_and_pods_that_have_not_opted_in_or_cannot_are_left_alone(cluster, team):
+    cluster(machines(2))
+    team.batch("unlabelled", labels={})
+    team.batch("started", size=1, suspend=False)
+    other = team.gate("other", {names.POD_GROUP: "x"}, schedulingGates=[{"name": "example.com/other"}])
+    assert "it is already running" in team.event("started", "NotQueued")
+    team.batch("marker", size=1)
+    team.runs("job-marker")
+    assert team.groups() == ["job-marker"]
+    assert [team.batch_job(name).metadata.generation for name in ("unlabelled", "started")] == [1, 1]
+    assert team.pod("other").spec == other.spec
+
+
+def test_a_job_that_a_person_suspends_stays_suspended_until_they_resume_it(cluster, team, kube):
+    cluster(machines(2))
+    job = team.batch()
+    team.runs("job-train")
+    kube.patch(BATCH_JOBS, job.key, {"spec": {"suspend": True}})
+    team.lacks("job-train", "resume it to put it back in its queue")
+    assert team.group("job-train", lambda group: group.queued).status.epoch == 1
+    assert team.batch_job().spec.suspend
+    kube.patch(BATCH_JOBS, job.key, {"spec": {"suspend": False}})
+    assert len(team.members(team.runs("job-train", epoch=2))) == 2
