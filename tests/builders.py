@@ -58,6 +58,8 @@ def worker(job, rank, phase="Running", *, bound=True, deleted=None, grace=30, **
 
 def gang(workers, gpus=1, *, needs=None, tolerations=(), selector=(), model="", memory=0, **rest):
     request = {names.GPU: gpus, **(needs or {})}
+    if rest.get("required"):
+        rest.setdefault("level", names.DOMAIN)
     return Gang((role(workers, request, Wants(selector, (), model, memory), tolerations),), **rest)
 
 

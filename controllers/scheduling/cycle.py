@@ -11,7 +11,7 @@ from controllers.scheduling.holds import nodes_to_hold
 from controllers.scheduling.layout import GPU_ROW
 from controllers.scheduling.model import Running, Start, Work
 from controllers.scheduling.placement import place
-from controllers.scheduling.preemption import preempt
+from controllers.scheduling.preemption import Known, preempt
 from controllers.scheduling.queues import Turns, refusal
 from controllers.scheduling.state import Memory, State
 from controllers.scheduling.topology import Ints
@@ -57,6 +57,7 @@ class _Cycle:
         self._releasing = bool(state.fleet.releasing.any())
         self._held_quota: Counter[str] = Counter()
         self._spread_at: dict[str, float] = {}
+        self._candidates: Known = {}
         self._pools: set[Hashable] = set()  # kinds of node that are being held for somebody
 
     def run(self) -> Round:
@@ -100,11 +101,11 @@ class _Cycle:
             return not self._is_patient(work) and self._start(Start(work, placement))
 
         # 5. It takes the place of work that must give way to it.
-        if start := preempt(work, state, soon, excess, self._now):
+        if start := preempt(work, state, soon, excess, self._now, self._candidates):
             return self._start(replace(start, evict_first=excess + stopping > 0))
 
         # 6. It waits, and later work passes it. Once it has waited long enough, room is kept for it.
-        if self._now - work.created >= self._ageing:
+        if work.interrupted or self._now - work.created >= self._ageing:
             self._age(work, over_limit=excess > 0)
         return False
 
@@ -127,6 +128,7 @@ class _Cycle:
         # Nothing is admitted and evicted in one cycle.
         self._state.start(Running(start.work, start.placement.nodes, self._now, preemptible=False))
         shift(self._room, self._state.claims[start.work.id], -1)
+        self._candidates.clear()
         self._round.starts.append(start)
         return True
 

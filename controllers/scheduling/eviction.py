@@ -37,8 +37,8 @@ class Evictor:
     def __init__(self, client: Client, cluster: Cluster, events: Recorder, enabled: Callable[[], bool]) -> None:
         self._client, self._cluster, self._events = client, cluster, events
         self.workers = Workers("preemption", self.reconcile, enabled)
-        cluster.jobs.store.listen(lambda _, job: self._consider(job))
-        cluster.groups.store.listen(lambda _, group: self._consider(group))
+        cluster.jobs.store.listen(self._work_changed)
+        cluster.groups.store.listen(self._work_changed)
         cluster.pods.store.listen(self._pod_changed)
 
     def resync(self) -> None:
@@ -108,6 +108,9 @@ class Evictor:
     def _consider(self, workload: Workload | None) -> None:
         if workload and workload.status.preemption:
             self.workers.add(workload.id)
+
+    def _work_changed(self, old: Workload | None, new: Workload | None) -> None:
+        self._consider(new)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new and (identity := job_key(new) or group_id(new)):

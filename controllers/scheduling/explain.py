@@ -5,11 +5,12 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
+from controllers.jobs.status import Reason
 from controllers.scheduling.cycle import Awaits, Hold, Round
 from controllers.scheduling.holds import nodes_to_hold
 from controllers.scheduling.model import Gang, Waiting, Work
 from controllers.scheduling.placement import place
-from controllers.scheduling.preemption import preempt
+from controllers.scheduling.preemption import Known, preempt
 from controllers.scheduling.queues import refusal, standing
 from controllers.scheduling.shortfall import never_fits, shortfall
 from controllers.scheduling.state import State, likeness
@@ -30,6 +31,7 @@ class Explainer:
         self._state, self._fleet, self._holds, self._now, self._ageing = state, state.fleet, decided.holds, now, ageing
         self._reasons: dict[Hashable, Waiting] = {}
         self._remedies: dict[Hashable, str] = {}
+        self._candidates: Known = {}
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -115,6 +117,9 @@ class Explainer:
                     yield f"have an operator raise the limit to {used + gang.gpus:,}"
             elif self._holds:
                 yield f"wait for {some([hold.work.id for hold in self._holds.values()], 2)} to start"
+        elif reason == Reason.REFUSED and "quota" in self.why(work).message:
+            yield f"free some of the ResourceQuota of the namespace {work.namespace}"
+            yield "have it raised"
         elif reason == "NoRoom":
             yield from self._for_room(work)
 
@@ -129,21 +134,28 @@ class Explainer:
                     yield f"{'uncordon' if set(closed.values()) == {'cordoned'} else 'bring back'} {some(list(closed))}"
         if gang.required and place(replace(gang, required=False), fleet):
             yield "let it spread over domains"
-        if held := nodes_to_hold(gang, fleet, fleet.free):
-            nodes = set(held.nodes)
-            if ending := sorted(key for key, running in state.running.items() if not nodes.isdisjoint(running.nodes)):
-                yield f"wait for {some(ending, 2)} on {held.where} to end"
+        held = nodes_to_hold(gang, fleet, fleet.free)
+        if held and (ending := sorted({key for node in set(held.nodes) for key in self._running_on.get(node, ())})):
+            yield f"wait for {some(ending, 2)} on {held.where} to end"
         above = max((priority + 1 for queue, priority in state.tiers if queue == work.queue), default=work.priority)
         raised = replace(work, priority=above)
         if (
             above > work.priority
             and not refusal(raised, state)
-            and (start := preempt(raised, state, fleet.free, 0, self._now))
+            and (start := preempt(raised, state, fleet.free, 0, self._now, self._candidates))
         ):
             needed = max(victim.work.priority for victim in start.victims) + 1
             yield f"raise its priority to {needed} and preempt {some([victim.work.id for victim in start.victims], 2)}"
         if len(gang.roles) == 1 and (fewer := self._largest_that_fits(gang)):
             yield f"ask for {count(fewer, 'worker')}"
+
+    @cached_property
+    def _running_on(self) -> dict[str, list[str]]:
+        by_node: dict[str, list[str]] = {}
+        for key, running in self._state.running.items():
+            for node in running.nodes:
+                by_node.setdefault(node, []).append(key)
+        return by_node
 
     def _largest_that_fits(self, gang: Gang) -> int:
         fleet = self._fleet

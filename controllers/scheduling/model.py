@@ -82,6 +82,7 @@ class Work:
     gradient_bytes: int = 0
     requeueable: bool = True
     restarted: bool = False  # it has been admitted before
+    interrupted: bool = False  # it lost a node or a pod, and has room held for it without waiting to age
     deadline: float | None = None  # the most seconds that it may run
     paused: Waiting | None = None  # why it is not to be considered now
 

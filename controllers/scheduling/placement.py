@@ -29,7 +29,11 @@ def place(gang: Gang, fleet: Fleet, room: Ints | None = None, within: Mask | Non
     levels, depth = fleet.layout.levels(gang), fleet.layout.depth(gang)
     spare = np.maximum(room[GPU_ROW], 0) * (slots[gang.main] > 0)
     for height, level in enumerate(levels[: depth + 1] if gang.required else levels):
-        for domain in _tightest_first(gang, levels, height, slots, spare):
+        enough = np.logical_and.reduce([level.totals(slots[role]) >= role.workers for role in gang.roles])
+        if height == 0 and len(gang.roles) == 1 and enough.any():
+            node = _best_node(gang.main, fleet, room, enough.nonzero()[0], levels[:-1], spare)
+            return describe([node] * gang.workers, levels, depth)
+        for domain in _tightest_first(enough, levels[height:], spare):
             inside = level.domain_of == domain
             if len(gang.roles) == 1:
                 nodes = _fill(
@@ -48,20 +52,34 @@ def place(gang: Gang, fleet: Fleet, room: Ints | None = None, within: Mask | Non
     return None
 
 
-def _tightest_first(
-    gang: Gang, levels: list[Level], height: int, slots: dict[Role, Ints], spare: Ints
-) -> Iterator[int]:
-    """The domains of one level that fit. Between equals, the one whose wider domains are tighter comes first."""
-    level = levels[height]
-    enough = np.logical_and.reduce([level.totals(slots[role]) >= role.workers for role in gang.roles])
-    for _ in range(DOMAINS_TRIED):
-        nodes = enough[level.domain_of].nonzero()[0]
-        if not len(nodes):
-            return
-        for wider in levels[height:-1]:
-            free = wider.totals(spare)[wider.domain_of[nodes]]
+def _tightest(nodes: Ints, levels: Sequence[Level], spare: Ints) -> Ints:
+    """Those in the domains with the fewest free GPUs; between equals, those whose wider domains are tighter."""
+    for level in levels:
+        if len(nodes) > 1:
+            free = level.totals(spare)[level.domain_of[nodes]]
             nodes = nodes[free == free.min()]
-        domain = int(level.domain_of[nodes].min())
+    return nodes
+
+
+def _best_node(role: Role, fleet: Fleet, room: Ints, nodes: Ints, levels: Sequence[Level], spare: Ints) -> int:
+    """The tightest of those on which the GPUs that are left keep at least half their share of CPU, memory and the like.
+
+    GPUs without them are stranded: free, and of no use to anybody.
+    """
+    need = fleet.layout.vector(role.request) * role.workers
+    rows = [GPU_ROW, *(row for row in need.nonzero()[0] if row != GPU_ROW)]
+    left = (room[rows][:, nodes] - need[rows, None]) / np.maximum(fleet.layout.allocatable[rows][:, nodes], 1)
+    scarcest = left[1:].min(axis=0)
+    balanced = scarcest >= left[0] / 2
+    best = _tightest(nodes[balanced] if balanced.any() else nodes, levels, spare)
+    return int(best[scarcest[np.searchsorted(nodes, best)].argmin()])
+
+
+def _tightest_first(enough: Mask, levels: Sequence[Level], spare: Ints) -> Iterator[int]:
+    """The domains of the first of these levels that have enough."""
+    domain_of = levels[0].domain_of
+    for _ in range(min(DOMAINS_TRIED, int(enough.sum()))):
+        domain = int(domain_of[_tightest(enough[domain_of].nonzero()[0], levels, spare)].min())
         yield domain
         enough[domain] = False
 
@@ -114,8 +132,6 @@ def describe(nodes: list[int], levels: list[Level], depth: int) -> Placement:
     if len(set(nodes)) == 1:
         return Placement(names, names[0])
     used = [list(dict.fromkeys(level.domain_of[nodes].tolist())) for level in levels]
-    shown = next((n for n in range(1, depth) if len(used[n]) == 1), depth)
-    spread = len(used[depth]) > 1
-    if spread:  # over the domains that it prefers, but perhaps within a wider one
-        shown = next((n for n in range(depth + 1, len(levels) - 1) if len(used[n]) == 1), depth)
-    return Placement(names, some([levels[shown].names[domain] for domain in used[shown]]), spread)
+    widest = len(levels) - 2
+    shown = next((n for n in range(1, widest) if len(used[n]) == 1), widest)
+    return Placement(names, some([levels[shown].names[domain] for domain in used[shown]]), len(used[depth]) > 1)

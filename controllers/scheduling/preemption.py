@@ -24,53 +24,64 @@ class _Plan:
     within: Mask | None
 
 
-def preempt(work: Work, state: State, room: Ints, excess: int, now: float) -> Start | None:
-    """`room` includes what stopping pods will free. `excess` is how far the work would pass its queue's limit."""
-    allowed = _allowed(work, state)
-    if not allowed:
+# The candidates, and ever larger sets of them, for each queue, priority and whether it is reclaiming.
+Known = dict[tuple[str, int, bool], tuple[Candidates, list[Mask]] | None]
+
+
+def preempt(work: Work, state: State, room: Ints, excess: int, now: float, known: Known | None = None) -> Start | None:
+    """`room` includes what stopping pods will free. `excess` is how far the work would pass its queue's limit.
+
+    `known` saves work between calls, and is good for as long as nothing starts or ends.
+    """
+    reclaiming, known = within_guarantee(work, state), {} if known is None else known
+    if (key := (work.queue, work.priority, reclaiming)) not in known:
+        allowed = list(_allowed(work, state, reclaiming))
+        known[key] = (
+            (Candidates(allowed, state.claims, now), _gentlest_first(allowed, work, reclaiming)) if allowed else None
+        )
+    if (found := known[key]) is None:
         return None
-    budget = Budget(
-        {queue: state.usage[queue] - state.quota(queue).guaranteed for queue in state.usage if queue != work.queue},
-        reclaiming=within_guarantee(work, state),
-        queue=work.queue,
-        at_least=excess,
-    )
-    everyone = Candidates(allowed, state.claims, now)
-    for admissible in _gentlest_first(everyone):
-        if plan := _cheapest(work, state, room, everyone, admissible, budget):
-            victims = tuple(everyone.running[number] for number in plan.chosen.nonzero()[0].tolist())
-            after = room.copy()
-            for victim in victims:
-                shift(after, state.claims[victim.work.id], 1)
-            if victims and (placement := place(work.gang, state.fleet, after, plan.within)):
-                return Start(work, placement, victims)
-    return None
+    everyone, tiers = found
+    borrowed = {queue: used - state.quota(queue).guaranteed for queue, used in state.usage.items()}
+    budget = Budget(borrowed, reclaiming, work.queue, at_least=excess)
+
+    def plan(tier: int) -> _Plan | None:
+        return _cheapest(work, state, room, everyone, tiers[tier], budget)
+
+    best, low, high = plan(-1), 0, len(tiers) - 1
+    while best and low < high:
+        middle = (low + high) // 2
+        best, low, high = (gentler, low, middle) if (gentler := plan(middle)) else (best, middle + 1, high)
+    if best is None or not best.chosen.any():
+        return None
+    victims = tuple(everyone.running[number] for number in best.chosen.nonzero()[0].tolist())
+    placement = place(work.gang, state.fleet, room + everyone.freed(best.chosen, room.shape), best.within)
+    return Start(work, placement, victims) if placement else None
 
 
-def _allowed(work: Work, state: State) -> list[Running]:
+def _allowed(work: Work, state: State, reclaiming: bool) -> Iterator[Running]:
     """Lower priorities of its own queue; and of queues that borrow, those too, or all if its guarantee is at stake."""
-    reclaiming = within_guarantee(work, state)
-    allowed: list[Running] = []
     for (queue, priority), tier in state.tiers.items():
         lower = priority < work.priority
-        if (
-            lower
-            if queue == work.queue
-            else state.usage[queue] > state.quota(queue).guaranteed and (lower or reclaiming)
-        ):
-            # Work of another queue that holds no GPU has borrowed nothing.
-            allowed += (
-                each for each in tier.values() if each.preemptible and (queue == work.queue or each.work.gang.gpus)
-            )
-    return allowed
+        if queue == work.queue and lower:
+            yield from (each for each in tier.values() if each.preemptible)
+        elif queue != work.queue and (lower or reclaiming) and state.usage[queue] > state.quota(queue).guaranteed:
+            # Work that holds no GPU has borrowed nothing.
+            yield from (each for each in tier.values() if each.preemptible and each.work.gang.gpus)
 
 
-def _gentlest_first(everyone: Candidates) -> Iterator[Mask]:
-    """A higher priority is touched only if lower ones will not do. Bare pods are lost for good, and come last."""
-    ranks = [(not each.work.requeueable, each.work.priority) for each in everyone.running]
+def _gentlest_first(allowed: list[Running], work: Work, reclaiming: bool) -> list[Mask]:
+    """A higher priority is touched only if lower ones will not do. Bare pods are lost for good, and come last.
+
+    A queue within its guarantee takes from borrowers before it takes from itself: its own victim would only reclaim.
+    """
+    ranks = [
+        (not each.work.requeueable, reclaiming and each.work.queue == work.queue, each.work.priority)
+        for each in allowed
+    ]
     order = {rank: number for number, rank in enumerate(sorted(set(ranks)))}
     numbers = np.array([order[rank] for rank in ranks])
-    return (numbers <= number for number in order.values())
+    return [numbers <= number for number in order.values()]
 
 
 def _cheapest(
@@ -99,7 +110,7 @@ def _cheapest(
     present = level.totals(fleet.slots(room, role, usable))
     nearest = fitting[np.lexsort((everyone.mean_cost(level, admissible)[fitting], -present[fitting]))]
     plans: list[_Plan] = []
-    for domain in nearest:
+    for domain in nearest if gang.required else nearest[:DOMAINS_SEARCHED]:
         inside = usable & (level.domain_of == domain)
         if (chosen := everyone.cheapest(room, need, role.workers, inside, admissible, budget)) is not None:
             plans.append(_Plan(everyone.size(chosen), chosen, inside))

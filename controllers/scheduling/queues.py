@@ -9,6 +9,7 @@ from controllers.scheduling.model import Waiting, Work
 from controllers.scheduling.state import State
 from controllers.words import count, some
 
+EXPRESS_SHARE = 0.2
 # Kubernetes itself, or we, put these tolerations on pods whose authors never asked for them.
 _IMPLIED = (names.GPU, "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
@@ -39,22 +40,25 @@ def within_guarantee(work: Work, state: State) -> bool:
     return work.gang.gpus > 0 and state.usage[work.queue] + work.gang.gpus <= state.quota(work.queue).guaranteed
 
 
-Standing = tuple[int, bool, float, str]
+Standing = tuple[int, bool, bool, float, str]
 
 
-def seniority(work: Work, now: float, ageing: float) -> float:
-    """Seconds waited, of which those beyond `ageing` are divided by the GPUs of one worker.
+def is_express(work: Work, state: State, now: float, ageing: float) -> bool:
+    """Whether work that has aged may pass older work, because gangs up to its size hold little of its queue's GPUs.
 
-    A short queue is thus first come, first served. In a long one, work that fits in gaps does not wait behind every job
-    that needs a whole node, and delays those little. Work that has been admitted before keeps all its seconds.
+    Small jobs are many and take little, so letting them by shortens most waits and hardly lengthens the others. The
+    bound on their share keeps a flood of them from passing for ever. Work that has run before is never passed this way.
     """
-    waited = now - work.created
-    return waited if waited <= ageing or work.restarted else ageing + (waited - ageing) / max(1, work.gang.main.gpus)
+    if now - work.created < ageing:
+        return False
+    small = sum(gpus for size, gpus in state.sizes.get(work.queue, {}).items() if size <= work.gang.gpus)
+    return work.restarted or small < EXPRESS_SHARE * state.usage[work.queue]
 
 
 def standing(work: Work, state: State, now: float, ageing: float) -> Standing:
-    """The order within a queue: priority, then work for which GPUs stand idle, then seniority."""
-    return -work.priority, work.id not in state.memory.holders, -seniority(work, now, ageing), work.id
+    """The order within a queue: priority, then work for which GPUs stand idle, then express work, then age."""
+    express = is_express(work, state, now, ageing)
+    return -work.priority, work.id not in state.memory.holders, not express, work.created, work.id
 
 
 @dataclass(order=True)

@@ -28,7 +28,7 @@ def arrival(work: Work) -> tuple[float, str]:
 
 def likeness(work: Work) -> Hashable:
     """Work that is alike in this meets the same fate, so a cycle tries only the oldest that is left."""
-    return work.queue, work.namespace, work.priority, work.gang, work.restarted, work.paused
+    return work.queue, work.namespace, work.priority, work.gang, work.restarted, work.interrupted, work.paused
 
 
 class State:
@@ -40,6 +40,7 @@ class State:
         self.claims: dict[str, Claim] = {}
         self.tiers: dict[tuple[str, int], dict[str, Running]] = {}  # the running work by queue and priority
         self.usage: Counter[str] = Counter()  # GPUs by queue
+        self.sizes: dict[str, Counter[int]] = {}  # the same, by the GPUs of the gangs that hold them
         self.stopping: Counter[str] = Counter()  # GPUs by queue, of pods that are about to go
         self.memory = Memory()
 
@@ -48,6 +49,7 @@ class State:
         other.fleet = self.fleet.copy()
         other.lines = {key: line.copy() for key, line in self.lines.items()}
         other.tiers = {key: tier.copy() for key, tier in self.tiers.items()}
+        other.sizes = {queue: sizes.copy() for queue, sizes in self.sizes.items()}
         other.running, other.claims = self.running.copy(), self.claims.copy()
         other.usage, other.stopping = self.usage.copy(), self.stopping.copy()
         return other
@@ -75,7 +77,7 @@ class State:
         work = running.work
         claim = self.claims[work.id] = self.fleet.claim(work.gang, running.nodes)
         self.running[work.id] = self.tiers.setdefault((work.queue, work.priority), {})[work.id] = running
-        self.usage[work.queue] += work.gang.gpus
+        self._count(work, work.gang.gpus)
         shift(self.fleet.admitted, claim, 1)
         return claim
 
@@ -86,7 +88,7 @@ class State:
         del tier[identity]
         if not tier:
             del self.tiers[work.queue, work.priority]
-        self.usage[work.queue] -= work.gang.gpus
+        self._count(work, -work.gang.gpus)
         shift(self.fleet.admitted, claim, -1)
         return claim
 
@@ -112,3 +114,7 @@ class State:
         self.fleet.free += self.fleet.releasing
         self.fleet.releasing[:] = 0
         self.stopping.clear()
+
+    def _count(self, work: Work, gpus: int) -> None:
+        self.usage[work.queue] += gpus
+        self.sizes.setdefault(work.queue, Counter())[work.gang.gpus] += gpus

@@ -88,7 +88,7 @@ class Candidates:
 
     def covering(self, lacking: Ints, admissible: Mask, budget: Budget) -> Mask | None:
         """Victims that free at least these amounts on these very nodes."""
-        chosen = np.zeros_like(admissible)
+        chosen: Mask = np.zeros_like(admissible)
         chosen[self._gang[(lacking > 0).any(axis=0)[self._node]]] = True
         chosen = self._with_quota(chosen & admissible, admissible, budget)
         surplus = self.freed(chosen, lacking.shape) - lacking
@@ -203,7 +203,7 @@ class Candidates:
 
     def _honours(self, sets: Mask, members: Ints, budget: Budget) -> Mask:
         """For each row of `sets`, whose columns stand for `members`."""
-        good = np.full(len(sets), budget.at_least <= 0 or budget.queue in self._queues)
+        good: Mask = np.full(len(sets), budget.at_least <= 0 or budget.queue in self._queues)
         for number, queue in enumerate(self._queues):
             taken = sets * (self.gpus * (self._queue_of == number))[members]
             if queue == budget.queue:

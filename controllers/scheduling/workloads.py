@@ -5,7 +5,7 @@ from controllers.inventory.hardware import Unit
 from controllers.inventory.usage import NodeUsage
 from controllers.jobs.pods import worker_request, worker_tolerations
 from controllers.jobs.safety import problems
-from controllers.jobs.status import avoided
+from controllers.jobs.status import Reason, avoided
 from controllers.jobs.types import GpuJob, Topology
 from controllers.kube import names
 from controllers.kube.clock import parse_stamp
@@ -50,6 +50,7 @@ def work_of(workload: Workload, now: float, nth: int = 0) -> Work | None:
         spec.gradient_bytes,
         requeueable=isinstance(workload, GpuJob) or workload.spec.requeueable,
         restarted=status.epoch > 0,
+        interrupted=status.attempt.reason in (Reason.NODE_LOST, Reason.WORKER_LOST),
         deadline=deadline,
         paused=paused,
     )

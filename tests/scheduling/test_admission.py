@@ -76,7 +76,7 @@ def test_a_terminating_pod_holds_its_gpus_until_it_is_gone(cluster, team, kube):
     kube.delete(PODS, pod)
     team.settle()
     team.submit()
-    team.waiting("train", "needs 1 GPU, 0 free")
+    team.waiting("train", "waiting for pods on a1 to stop")
     team.annotate(pod, STOP_SECONDS, 0)
     assert team.running().status.nodes == ("a1",)
 
@@ -123,6 +123,8 @@ def test_when_the_third_of_four_pods_is_refused_the_gang_is_taken_down_and_later
     assert job.status.attempt.reason == "Refused"
     assert "exceeded quota: two-pods" in job.status.attempt.message
     until(lambda: not team.pods(job))
+    waiting = team.when("train", lambda status: status.explanation and "ResourceQuota" in status.explanation.remedy)
+    assert "exceeded quota: two-pods" in waiting.status.message
 
     kube.delete(QUOTAS, quota)
     job = team.when("train", lambda status: status.phase == "Running")

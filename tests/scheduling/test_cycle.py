@@ -1,108 +1,116 @@
+"""Order, backfill and ageing."""
+
 import pytest
-from msgspec.structs import replace
 
-from controllers.jobs.status import Ending, Reason, ended
-from controllers.kube import names
-from controllers.kube.clock import stamp
-from controllers.kube.objects import Pod, Taint
-from controllers.scheduling.cycle import admit
-from controllers.scheduling.snapshot import is_leaving, promised_nodes
-from tests.builders import NOW, admitted, job, rack, room, running, worker
-
-
-def decisions(jobs, rooms, now=NOW):
-    return {
-        each.name: getattr(decision, "nodes", None) or decision.message for each, decision in admit(jobs, rooms, now)
-    }
+from controllers.config import AGEING_SECONDS
+from controllers.scheduling.cycle import cycle
+from controllers.scheduling.model import Waiting
+from controllers.scheduling.simulation import simulate
+from tests.builders import NOW, rack, room, work
+from tests.scheduling.scene import AGED, Scene
 
 
 def test_priority_comes_before_age_and_age_before_name():
-    jobs = [job("a", created=NOW + 1), job("b"), job("c", created=NOW + 2, priority=1)]
-    assert decisions(jobs, rack("a", 2)) == {"c": ("a1",), "b": ("a2",), "a": "needs 1 GPU, 0 free"}
+    decided = Scene(rack("a", 2)).decide(work("a", waited=1), work("b", waited=2), work("c", priority=1))
+    assert decided == {"c": ("a1",), "b": ("a2",), "a": "needs 1 GPU, 0 free"}
 
 
-def test_a_small_job_runs_past_a_gang_that_does_not_fit():
-    jobs = [job("large", workers=8), job("small", created=NOW + 1)]
-    assert decisions(jobs, rack("a", 7)) == {"large": "needs 8 GPUs, 7 free", "small": ("a1",)}
-
-
-def test_the_reason_for_waiting_counts_what_the_same_cycle_has_placed():
-    jobs = [job("a", workers=3), job("b"), job("c", workers=3)]
-    assert decisions(jobs, rack("a", 2))["c"] == "needs 3 GPUs, 1 free"
-
-
-def test_jobs_that_run_or_are_cancelled_or_unsafe_are_not_considered():
-    cancelled = replace(job("b"), metadata=replace(job("b").metadata, deletion_timestamp=stamp(NOW)))
-    assert decisions([running("a1"), cancelled, job("c", volumes=[{"name": "host"}])], rack("a", 3)) == {}
-
-
-def test_only_jobs_that_want_gpus_tolerate_the_usual_gpu_taint():
-    rooms = [room("a1", taints=(Taint(names.GPU, "present", "NoSchedule"),))]
-    assert decisions([job("gpu"), job("cpu", gpus=0)], rooms) == {
-        "cpu": "needs room for 1 worker, 0 free; a1 is tainted nvidia.com/gpu",
-        "gpu": ("a1",),
+def test_a_small_job_runs_past_a_gang_that_does_not_fit_yet():
+    scene = Scene(rack("a", 3)).run(work("x"), "a3")
+    assert scene.decide(work("large", 3, waited=5), work("small")) == {
+        "large": "needs 3 GPUs, 1 free",
+        "small": ("a1",),
     }
 
 
-def test_after_a_false_start_a_job_pauses_and_then_avoids_the_node_for_two_minutes():
-    placed = admitted(job(), "a1")
-    status = ended(placed, Ending(Reason.START_TIMEOUT, "too slow", ("a1",)), NOW)
-    queued = replace(placed, status=replace(status, nodes=()))
-    assert [decisions([queued], rack("a", 2), NOW + later)["train"] for later in (4, 5, 119, 120)] == [
-        "will try again: too slow",
-        ("a2",),
-        ("a2",),
-        ("a1",),
-    ]
+@pytest.mark.parametrize("eighth", [[], [room("a8", "a", used=1)], [room("a8", "a", closed="cordoned")]])
+def test_with_seven_gpus_free_for_good_a_gang_of_eight_blocks_nobody_however_long_it_waits(eighth):
+    assert Scene(rack("a", 7) + eighth).decide(work("large", 8, waited=10**6), work("small"))["small"] == ("a1",)
+
+
+def test_room_is_held_for_a_gang_that_has_aged_and_the_rest_is_still_used():
+    scene = Scene([*rack("a", 3), room("b1", "b")]).run(work("x"), "a3")
+    assert scene.decide(work("large", 3, waited=AGED, required=True), work("one", waited=1), work("two")) == {
+        "large": "needs 3 GPUs in one domain; a has 2 free; room on a is being held for it",
+        "one": ("b1",),
+        "two": "the room that it would take is held for large, which has waited 10 min",
+    }
+
+
+def test_the_nodes_held_are_those_with_the_least_left_to_free():
+    scene = Scene(rack("a", 2, 8)).run(work("x", gpus=6), "a1").run(work("y", gpus=3), "a2")
+    assert scene.decide(work("large", gpus=8, waited=AGED), work("small", gpus=2))["small"] == ("a1",)
+
+
+def test_held_room_does_not_stop_a_higher_priority():
+    scene = Scene(rack("a", 2)).run(work("x", priority=5), "a2")
+    scene.decide(work("large", 2, waited=AGED))
+    assert scene.decide(work("urgent", priority=1))["urgent"] == ("a1",)
+
+
+@pytest.mark.parametrize("queues", [{"default": {}}, {"default": {"limit": 8}}, {"big": {}}])
+@pytest.mark.parametrize("every", [20, 5])
+def test_no_stream_of_small_jobs_starves_a_gang_not_even_one_that_overloads_the_cluster(queues, every):
+    limited = queues.get("default")
+    scene = Scene(rack("a", 2 if limited else 1, 8), **queues)
+    stream = [work(f"small-{n:04}", waited=-n * every) for n in range(2000)]
+    large = work("large", gpus=8, waited=-500, queue=next(iter(queues)))
+    arrivals = sorted([*stream, large], key=lambda each: each.created)
+    run = simulate(scene.state, NOW, lambda state, now: cycle(state, now).starts, lambda r: r.since + 97, arrivals)
+    started = next(moment.at for moment in run if any(start.work is large for start in moment.starts))
+    # Those that came before it take 1,250 s at the worst.
+    assert started - large.created < AGEING_SECONDS + 500
+
+
+def test_in_a_long_queue_small_jobs_pass_older_large_ones_up_to_a_share_of_the_gpus():
+    scene = Scene(rack("a", 5, 8))
+    for n in range(1, 4):
+        scene.run(work(f"x{n}", gpus=8), f"a{n}")
+    decided = scene.decide(
+        work("node", gpus=8, waited=2 * AGED),
+        work("next", gpus=8, waited=2 * AGED),
+        *(work(f"s{n:02}", waited=AGED) for n in range(16)),
+    )
+    assert sum(isinstance(decided[f"s{n:02}"], tuple) for n in range(16)) == 6  # a fifth of 30
+    assert decided["next"] == ("a5",)
+
+
+def test_a_gang_that_has_run_before_is_not_passed_by_small_jobs():
+    scene = Scene(rack("a", 2, 8)).run(work("x", gpus=8), "a1")
+    decided = scene.decide(work("gang", gpus=8, waited=2 * AGED, restarted=True), work("lone", waited=AGED))
+    assert decided["gang"] == ("a2",)
+
+
+def test_a_fresh_gang_spreads_at_once_and_an_aged_one_waits_a_tenth_longer_for_one_domain():
+    def scene():
+        return Scene([*rack("a", 2), room("b1", "b")]).run(work("x"), "a2")
+
+    assert scene().decide(work("gang", 2)) == {"gang": ("a1", "b1")}
+    patient = scene()
+    assert patient.decide(work("gang", 2, waited=1000))["gang"].startswith("could start spread")
+    patient.now += 99
+    assert patient.decide()["gang"].startswith("could start spread")
+    patient.now += 1
+    assert patient.decide() == {"gang": ("a1", "b1")}
 
 
 def half_released():
-    return [room("a1", "a"), room("a2", "a", used=1, releasing=1), room("b1", "b")]
+    return Scene([*rack("a", 2), room("b1", "b")]).stopping(work("old"), "a2")
 
 
-def test_a_gang_is_not_spread_while_stopping_pods_are_about_to_free_one_domain():
-    assert decisions([job(workers=2)], half_released()) == {"train": "waiting for pods on a to stop"}
-
-
-def test_a_later_job_does_not_take_the_domain_that_such_a_gang_waits_for():
-    jobs = [job(workers=2), job("x", created=NOW + 1), job("y", created=NOW + 1)]
-    assert decisions(jobs, half_released()) == {
+def test_a_gang_waits_for_pods_that_are_about_to_free_one_domain_and_later_jobs_leave_it_that_room():
+    assert half_released().decide(work("train", 2, waited=2), work("x", waited=1), work("y")) == {
         "train": "waiting for pods on a to stop",
         "x": ("b1",),
-        "y": "needs 1 GPU, 0 free",
+        "y": "the room that it would take is held for train, which has waited 2 s",
     }
 
 
 def test_a_gang_spreads_at_once_if_stopping_pods_would_not_free_one_domain():
-    rooms = [room("a1", "a"), room("b1", "b"), room("c1", "c", used=1, releasing=1)]
-    assert decisions([job(workers=2)], rooms) == {"train": ("a1", "b1")}
+    scene = Scene([room("a1", "a"), room("b1", "b"), room("c1", "c")]).stopping(work("old"), "c1")
+    assert scene.decide(work("train", 2)) == {"train": ("a1", "b1")}
 
 
-def test_gpus_that_are_being_released_are_given_to_nobody():
-    assert decisions([job()], [room("a1", used=1, releasing=1)]) == {"train": "needs 1 GPU, 0 free"}
-
-
-def test_a_gang_keeps_the_nodes_of_ranks_that_are_unbound_missing_or_done():
-    gang = running("a1", "a2", "a3", "a4")
-    gang = replace(gang, status=replace(gang.status, succeeded_ranks=(2,)))
-    pods = [worker(gang, 0), worker(gang, 1, "Pending", bound=False), worker(gang, 2, "Succeeded")]
-    assert promised_nodes(gang, pods) == ["a2", "a3", "a4"]
-
-
-@pytest.mark.parametrize(
-    ("grace", "later", "leaving"), [(30, 39, True), (30, 40, False), (3600, 59, True), (3600, 60, False)]
-)
-def test_a_terminating_pod_is_waited_for_until_it_is_overdue_and_never_beyond_a_minute(grace, later, leaving):
-    assert is_leaving(worker(running("a1"), 0, deleted=NOW, grace=grace), None, NOW + later) == leaving
-
-
-def test_the_pods_of_a_cancelled_job_are_leaving_even_before_they_are_deleted():
-    gang = running("a1")
-    assert is_leaving(worker(gang, 0), None, NOW)
-    assert not is_leaving(worker(gang, 0), gang, NOW)
-    assert not is_leaving(Pod(), None, NOW)
-
-
-def test_what_a_restarting_gang_lets_go_of_is_not_promised_to_others():
-    gang = running("a1")
-    assert not is_leaving(worker(gang, 0, deleted=NOW), gang, NOW)
+def test_paused_work_is_passed_over():
+    paused = work("first", waited=1, paused=Waiting("Refused", "later"))
+    assert Scene(rack("a", 1)).decide(paused, work("second")) == {"first": "later", "second": ("a1",)}

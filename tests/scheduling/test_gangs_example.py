@@ -5,57 +5,40 @@ import pytest
 from controllers.jobs.types import GPU_JOBS
 from controllers.lab.fleets import home
 from controllers.lab.workload import STOP_SECONDS
-from controllers.scheduling.cycle import admit
-from controllers.scheduling.model import Waiting
-from controllers.scheduling.placement import place
-from controllers.scheduling.yardsticks import all_reduce_seconds, first_free, pod_at_a_time
-from tests.builders import NOW, gang, job, room
+from controllers.policies import LevelSpec, TopologySpec
+from controllers.scheduling.ring import ring
+from tests.builders import room, work
+from tests.scheduling.scene import Scene
 from tests.waiting import until
 
-GB = 1e9
-DOMAIN_OF = {machine.name: machine.domain for machine in home()}
 THORS = ("thor-1", "thor-2", "thor-3", "thor-4", "thor-5")
+LINKS = TopologySpec(
+    (LevelSpec("gpucloud.dev/domain", "1Gbps", {"shelf": "25Gbps", "desk": "25GB/s"}),), bandwidth="0.125GB/s"
+)
 
 
 @pytest.fixture
-def rooms():
-    return [room(name, domain) for name, domain in sorted(DOMAIN_OF.items())]
+def scene():
+    return Scene([room(machine.name, machine.domain) for machine in home()], LINKS)
 
 
-def all_reduce(nodes):
-    within = {"shelf": 3.125 * GB, "desk": 25 * GB, "bench": 0.125 * GB}
-    return all_reduce_seconds(14 * GB, [DOMAIN_OF[node] for node in nodes], within, 0.125 * GB)
+def all_reduce(scene, nodes):
+    return ring(scene.state.fleet.layout, nodes, 14 * 10**9).seconds
 
 
-def test_a_pod_at_a_time_two_gangs_of_five_hold_four_gpus_each_and_neither_runs(rooms):
-    assert [len(held) for held in pod_at_a_time([gang(5), gang(5)], rooms)] == [4, 4]
+def test_admitted_whole_one_gang_of_five_gets_the_shelf_and_the_other_holds_nothing(scene):
+    assert scene.decide(work("train-a", 5), work("train-b", 5)) == {"train-a": THORS, "train-b": "needs 5 GPUs, 3 free"}
+    assert all_reduce(scene, THORS) == pytest.approx(7.2, abs=0.05)
 
 
-def test_admitted_whole_one_gang_of_five_gets_the_shelf_and_the_other_holds_nothing(rooms):
-    (_, first), (_, second) = admit([job("train-a", workers=5), job("train-b", workers=5)], rooms, NOW)
-    assert first.nodes == THORS
-    assert all_reduce(first.nodes) == pytest.approx(7.2, abs=0.05)
-    assert second == Waiting("NoRoom", "needs 5 GPUs, 3 free")
-    assert sum(each.free_gpus for each in rooms) == 3
+def test_by_topology_each_gang_stays_on_a_fast_link(scene):
+    placed = scene.decide(work("pair", 2, waited=2), work("quad", 4, waited=1), work("single"))
+    assert placed == {"pair": ("spark-1", "spark-2"), "quad": THORS[:4], "single": ("orin-nx-1",)}
+    assert [all_reduce(scene, placed[name]) for name in ("pair", "quad")] == pytest.approx([0.56, 6.72])
 
 
-def test_the_first_free_nodes_put_both_gangs_across_the_slow_link(rooms):
-    pair, quad, single, late = (first_free(gang(workers), rooms) for workers in (2, 4, 1, 2))
-    assert pair == ["orin-nx-1", "spark-1"]
-    assert quad == ["spark-2", "thor-1", "thor-2", "thor-3"]
-    assert (single, late) == (["thor-4"], [])
-    assert (all_reduce(pair), all_reduce(quad)) == pytest.approx((112, 168))
-
-
-def test_by_topology_each_gang_stays_on_a_fast_link(rooms):
-    jobs = [job("pair", workers=2), job("quad", workers=4, created=NOW + 1), job("single", created=NOW + 2)]
-    pair, quad, single = (decision.nodes for _, decision in admit(jobs, rooms, NOW))
-    assert (pair, quad, single) == (("spark-1", "spark-2"), THORS[:4], ("orin-nx-1",))
-    assert (all_reduce(pair), all_reduce(quad)) == pytest.approx((0.56, 6.72))
-
-
-def test_a_gang_of_six_spreads_over_the_shelf_and_the_smallest_domain(rooms):
-    assert place(gang(6), rooms).nodes == (*THORS, "orin-nx-1")
+def test_a_gang_of_six_spreads_over_the_shelf_and_the_smallest_domain(scene):
+    assert scene.decide(work("six", 6)) == {"six": (*THORS, "orin-nx-1")}
 
 
 def two_gangs_of_five(cluster, team, **spec):

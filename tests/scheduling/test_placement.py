@@ -1,12 +1,20 @@
 import pytest
 
 from controllers.kube import names
-from controllers.kube.objects import Taint, Toleration
-from controllers.scheduling.model import Placement, Waiting
-from controllers.scheduling.placement import place
+from controllers.kube.objects import NodeTerm, Requirement, Taint, Toleration
+from controllers.scheduling.model import Gang, Placement, Waiting, Wants, role
 from tests.builders import gang, rack, room
+from tests.scheduling.scene import place
 
 RESERVED = Taint("reserved", "vision", "NoSchedule")
+MIXED = [
+    room(name, labels={"nvidia.com/gpu.product": product, "nvidia.com/gpu.memory": memory})
+    for name, product, memory in [
+        ("a", "NVIDIA-A100-SXM4-40GB", "40537"),
+        ("b", "NVIDIA-A10", "23028"),
+        ("c", "NVIDIA-H100-80GB-HBM3", "81559"),
+    ]
+]
 
 
 def test_of_the_domains_that_fit_the_one_with_the_fewest_free_gpus_is_taken():
@@ -24,7 +32,7 @@ def test_a_gang_that_fits_no_domain_spreads_over_the_fewest():
 
 
 def test_a_gang_that_requires_one_domain_waits_though_two_would_do():
-    waiting = place(gang(4, required=True), [*rack("a", 3), *rack("b", 2)])
+    waiting = place(gang(4, required=True), [*rack("a", 3), room("a4", "a", used=1), *rack("b", 2)])
     assert waiting == Waiting("NoRoom", "needs 4 GPUs in one domain; a has 3 free")
 
 
@@ -35,7 +43,7 @@ def test_a_gang_spreads_over_the_fewest_domains_of_the_label_that_it_prefers():
 
 def test_a_gang_too_large_for_its_preferred_level_still_keeps_to_one_domain():
     rooms = [room(name, name[0], labels={"host": name}) for name in ("a1", "b1", "b2")]
-    assert place(gang(2, level="host"), rooms) == Placement(("b1", "b2"), "b")
+    assert place(gang(2, level="host"), rooms) == Placement(("b1", "b2"), "b", spread=True)
 
 
 def test_nodes_without_a_domain_do_not_count_as_one_domain():
@@ -82,18 +90,42 @@ def test_a_node_of_shares_takes_one_gpu_workers_only():
     [
         (gang(1), [], "NoSuchNode", "there is no node"),
         (gang(1, selector=(("pool", "x"),)), rack("a", 1), "NoSuchNode", "no node has the label pool=x"),
-        (gang(1, required=True), [room("x")], "NoSuchNode", f"no node has the label {names.DOMAIN}"),
-        (gang(1, 16), rack("a", 2, 8), "TooLarge", "a worker needs 16 GPUs, and no node has more than 8 GPUs"),
+        (
+            gang(1, level=names.DOMAIN, required=True),
+            [room("x")],
+            "NoSuchNode",
+            f"no node has the label {names.DOMAIN}",
+        ),
+        (
+            gang(1, 16),
+            rack("a", 2, 8),
+            "TooLarge",
+            "can never fit: a worker needs 16 GPUs, and no node has more than 8 GPUs",
+        ),
         (
             gang(1, needs={"cpu": 4000}),
             [room("x", has={"cpu": 1000}), room("y", gpus=0, has={"cpu": 8000})],
             "TooLarge",
-            "no one node has 4 CPUs and 1 GPU",
+            "can never fit: no one node has 4 CPUs and 1 GPU",
+        ),
+        (gang(8), rack("a", 7), "TooLarge", "can never fit: needs 8 GPUs, and the nodes that suit it have room for 7"),
+        (gang(1, model="B200"), rack("a", 1), "NoSuchNode", "no node has a GPU of the model B200"),
+        (
+            gang(1, memory=80 * 2**30),
+            MIXED,
+            "NoSuchNode",
+            "needs GPUs of 80 GiB, and the most that one has is 79.65 GiB",
+        ),
+        (
+            gang(5, required=True),
+            [*rack("shelf", 4), room("thor-4", "shelf", closed="in repair"), *rack("desk", 2)],
+            "NoRoom",
+            "needs 5 GPUs in one domain; shelf has 4 free; thor-4 is in repair",
         ),
         (gang(2, 4), rack("a", 3, 8, used=5), "NoRoom", "needs 8 GPUs (2 workers of 4), 9 free but only 0 usable"),
         (
             gang(2, needs={"cpu": 4000}),
-            rack("a", 1, 2, has={"cpu": 6000}),
+            [*rack("a", 1, 2, has={"cpu": 6000}), room("a2", "a", used=1, has={"cpu": 6000})],
             "NoRoom",
             "needs 2 GPUs, 2 free but only 1 usable; a1 is short of CPU",
         ),
@@ -108,3 +140,46 @@ def test_a_node_of_shares_takes_one_gpu_workers_only():
 )
 def test_a_waiting_gang_is_told_why_in_numbers(wanted, rooms, reason, message):
     assert place(wanted, rooms) == Waiting(reason, message)
+
+
+@pytest.mark.parametrize(
+    ("wants", "node"),
+    [
+        ({"model": "a10"}, "b"),
+        ({"model": "B200 | H100 80GB"}, "c"),
+        ({"memory": 60 * 10**9}, "c"),
+        ({"model": "A100"}, "a"),
+    ],
+)
+def test_a_job_can_ask_for_a_gpu_model_by_whole_words_or_for_gpu_memory(wants, node):
+    assert place(gang(1, **wants), MIXED).nodes == (node,)
+
+
+def test_a_worker_goes_where_it_leaves_no_gpu_without_cpu():
+    rooms = [room("tight", gpus=2, has={"cpu": 8000}), room("roomy", gpus=4, has={"cpu": 64_000})]
+    assert place(gang(1, needs={"cpu": 7000}), rooms).nodes == ("roomy",)
+    assert place(gang(1, needs={"cpu": 4000}), rooms).nodes == ("tight",)
+
+
+def test_a_launcher_and_its_workers_are_placed_in_one_domain_without_taking_each_others_room():
+    roles = (role(1, {"cpu": 6000}), role(2, {names.GPU: 1, "cpu": 4000}))
+    rooms = [*rack("a", 2, has={"cpu": 8000}), *rack("b", 2, has={"cpu": 8000}), room("b3", "b", 0, has={"cpu": 8000})]
+    assert place(Gang(roles), rooms).nodes == ("b3", "b1", "b2")
+
+
+@pytest.mark.parametrize(
+    ("requirement", "nodes"),
+    [
+        (Requirement("gen", "In", ("4",)), ("old",)),
+        (Requirement("gen", "NotIn", ("4",)), ("bare", "new")),
+        (Requirement("gen", "Exists"), ("new", "old")),
+        (Requirement("gen", "DoesNotExist"), ("bare",)),
+        (Requirement("gen", "Gt", ("4",)), ("new",)),
+        (Requirement("gen", "Lt", ("5",)), ("old",)),
+    ],
+)
+def test_node_affinity_is_read_as_kube_scheduler_reads_it(requirement, nodes):
+    rooms = [room("bare"), room("new", labels={"gen": "5"}), room("old", labels={"gen": "4"})]
+    wants = Wants(terms=(NodeTerm((requirement,)), NodeTerm()))
+    assert place(Gang((role(len(nodes), {names.GPU: 1}, wants),)), rooms).nodes == nodes
+    assert isinstance(place(Gang((role(len(nodes) + 1, {names.GPU: 1}, wants),)), rooms), Waiting)

@@ -1,0 +1,61 @@
+"""From Kubernetes's objects to the scheduler's terms."""
+
+import pytest
+from msgspec.structs import replace
+
+from controllers.jobs.status import Ending, Reason, ended
+from controllers.kube import names
+from controllers.kube.objects import Taint
+from controllers.scheduling.eviction import lacks_only_room
+from controllers.scheduling.tracker import is_expected_to_stop, promised_nodes
+from controllers.scheduling.workloads import work_of
+from tests.builders import NOW, admitted, job, rack, room, running, worker
+from tests.scheduling.scene import Scene
+
+
+def test_an_unsafe_job_is_not_considered():
+    assert work_of(job(volumes=[{"name": "host"}]), NOW) is None
+
+
+def test_only_jobs_that_want_gpus_tolerate_the_usual_gpu_taint():
+    scene = Scene([room("a1", taints=(Taint(names.GPU, "present", "NoSchedule"),))])
+    assert scene.decide(work_of(job("gpu"), NOW), work_of(job("cpu", gpus=0), NOW)) == {
+        "team/cpu": "needs room for 1 worker, 0 free; a1 is tainted nvidia.com/gpu",
+        "team/gpu": ("a1",),
+    }
+
+
+def test_after_a_false_start_a_job_pauses_and_then_avoids_the_node_for_two_minutes():
+    placed = admitted(job(), "a1")
+    status = ended(placed, Ending(Reason.START_TIMEOUT, "too slow", ("a1",)), NOW)
+    queued = replace(placed, status=replace(status, nodes=()))
+    decided = [Scene(rack("a", 2)).decide(work_of(queued, NOW + later))["team/train"] for later in (4, 5, 119, 120)]
+    assert decided == ["will try again: too slow", ("a2",), ("a2",), ("a1",)]
+
+
+def test_a_gang_keeps_the_nodes_of_ranks_that_are_unbound_missing_or_done():
+    gang = running("a1", "a2", "a3", "a4")
+    pods = [worker(gang, 0), worker(gang, 1, "Pending", bound=False), worker(gang, 2, "Succeeded")]
+    assert promised_nodes(gang, pods) == ("", "a2", "a3", "a4")
+
+
+@pytest.mark.parametrize(
+    ("grace", "later", "expected"), [(30, 39, True), (30, 40, False), (3600, 59, True), (3600, 60, False)]
+)
+def test_a_terminating_pod_is_waited_for_until_it_is_overdue_and_never_beyond_a_minute(grace, later, expected):
+    assert is_expected_to_stop(worker(running("a1"), 0, deleted=NOW, grace=grace), NOW + later) == expected
+
+
+@pytest.mark.parametrize(
+    ("message", "proven"),
+    [
+        ("0/2 nodes are available: 1 Insufficient nvidia.com/gpu", True),
+        ('persistentvolumeclaim "x" not found', False),
+        ("", False),
+    ],
+)
+def test_victims_are_given_notice_only_if_kube_scheduler_blames_a_full_node(message, proven):
+    gang = running("a1", "a2")
+    refused = worker(gang, 1, "Pending", bound=False, conditions=[{"type": "PodScheduled", "message": message}])
+    assert lacks_only_room([worker(gang, 0), refused], 2) == proven
+    assert not lacks_only_room([worker(gang, 0)], 2)
