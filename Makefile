@@ -17,9 +17,12 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 	$(BIN)/python .ci/biome.py ci static
 
+# Every one runs, even after another has missed its target. `make bench BENCH=latency ARGS=...` runs one, with flags.
+BENCH ?= informer latency packing waiting speed scaling
 bench: .venv/.dev
-	$(BIN)/python -m tests.benchmarks.informer
-	$(BIN)/python -m tests.benchmarks.latency $(ARGS)
+	@missed=0; for name in $(BENCH); do \
+		echo "== $$name"; $(BIN)/python -m tests.benchmarks.$$name $(ARGS) || missed=1; \
+	done; exit $$missed
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpucloud needs Python 3.11 or newer: make PYTHON=python3.11")'

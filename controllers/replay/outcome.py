@@ -78,7 +78,7 @@ class Outcome:
         if self.placed and not self.fill:
             lines.append(("Mean wait", duration(figures["meanWaitSeconds"])))
             lines.append(("95th percentile wait", duration(figures["p95WaitSeconds"])))
-        return [*lines, ("Gangs spread over domains", f"{figures['spreadGangs']:,}")]
+        return [*lines, ("Gangs across domains", f"{figures['spreadGangs']:,}")]
 
     def warnings(self) -> list[str]:
         found = []

@@ -16,7 +16,7 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1b2430; background: #f5f6f8
   max-width: 1280px; font-variant-numeric: tabular-nums; overflow-wrap: anywhere }
 h1 { margin: 0; font-size: 24px } h2 { margin: 0; font-size: 16px } header p, dt { color: #566173; margin: 0 }
 dl, main { display: grid; gap: 16px; margin: 16px 0 }
-dl { grid-template-columns: repeat(auto-fit, minmax(200px, 1fr)) } dd { margin: 0; font-size: 24px; font-weight: 600 }
+dl { grid-template-columns: repeat(auto-fit, minmax(200px, 1fr)) } dd { margin: 0; font-size: 20px; font-weight: 600 }
 main { grid-template-columns: repeat(auto-fit, minmax(min(480px, 100%), 1fr)) }
 dl div, section { background: white; border: 1px solid #dde1e7; border-radius: 8px; padding: 12px 16px; min-width: 0 }
 .warning { border-left: 4px solid #e69f00; background: #fdf3dd; padding: 8px 16px }
