@@ -1,4 +1,4 @@
-"""The demo's users and its bad luck: jobs keep coming, and now and then a server falls silent.
+"""The demo's users and its bad luck: jobs keep coming, some urgent, and now and then a server falls silent.
 
 It keeps to the racks, so the eight small machines are always free for a visitor's own job.
 """
@@ -15,13 +15,24 @@ from controllers.kube.errors import Conflict
 from controllers.kube.resources import NAMESPACES, NODES
 from controllers.lab.fleets import POOL
 from controllers.lab.kubelets import SILENT
+from controllers.lab.workload import STOP_SECONDS
+from controllers.policies import GPU_QUEUES
 
 OURS = "lab.gpucloud.dev/demo"
 TICK_SECONDS = 3.0
-WANTED_WAITING = 3
-FIRST_WAVE = 22
+WANTED_WAITING = 4
+FIRST_WAVE = 24
 SILENCE_SECONDS, QUIET_SECONDS = 35, 55
 SUBMITTER = "the lab (simulated)"
+URGENT_SECONDS, URGENT_PRIORITY = 45, 100
+CHECKPOINT_SECONDS = 8  # how long a worker takes to stop, which is long enough to see a preemption
+
+# The racks have 256 GPUs.
+QUEUES = {
+    "research": {"guaranteed": 112, "weight": 2},
+    "vision": {"guaranteed": 48, "weight": 1},
+    "speech": {"guaranteed": 40, "limit": 64, "weight": 1, "maxPriority": 10},
+}
 
 # Name, team, choices of workers, GPUs a worker, and how often it comes.
 KINDS = (
@@ -34,6 +45,7 @@ KINDS = (
     ("notebook", "research", (1,), 1, 2),
     ("embed", "vision", (1,), 0, 2),
 )
+URGENT = ("hotfix", "research", (3, 4), 8, 0)
 
 
 class Demo:
@@ -41,30 +53,39 @@ class Demo:
         self._client = client
         self._random = chance or random.Random()
         self._next_fault = time.monotonic() + 20
+        self._next_urgent = time.monotonic() + 15
 
     def tick(self) -> None:
         jobs = self._client.list(GPU_JOBS, selectors={"labelSelector": OURS})
         active = [job for job in jobs if not job.status.finished]
         if sum(not job.status.admitted for job in active) < WANTED_WAITING:
             for _ in range(max(1, FIRST_WAVE - len(active))):
-                self._submit()
+                self.submit(self._random.choices(KINDS, [kind[-1] for kind in KINDS])[0])
+        if time.monotonic() >= self._next_urgent:
+            self._next_urgent = time.monotonic() + URGENT_SECONDS
+            if not any(job.spec.priority for job in active):
+                self.submit(URGENT)
         if time.monotonic() >= self._next_fault:
             self._fault()
 
-    def _submit(self) -> None:
+    def submit(self, kind: tuple[str, str, tuple[int, ...], int, int]) -> None:
         pick = self._random
-        name, team, sizes, gpus, _ = pick.choices(KINDS, [kind[-1] for kind in KINDS])[0]
-        workers = pick.choice(sizes)
+        name, team, sizes, gpus, _ = kind
+        workers, seconds = pick.choice(sizes), pick.randint(20, 30) if kind is URGENT else pick.randint(40, 160)
         spec: dict[str, Any] = {
             "image": f"example.invalid/{team}/{name}:1",
-            "command": ["sh", "-c", f"sleep {pick.randint(40, 160)}; exit {int(pick.random() < 0.08)}"],
+            "command": ["sh", "-c", f"sleep {seconds}; exit {int(pick.random() < 0.08)}"],
             "gpus": gpus,
             "workers": workers,
             "cpu": 4,
             "memory": "16Gi",
             "queue": team,
+            "priority": URGENT_PRIORITY if kind is URGENT else 0,
+            "gradientBytes": workers * gpus * 250_000_000,
+            "podAnnotations": {STOP_SECONDS: str(CHECKPOINT_SECONDS)},
+            "activeDeadlineSeconds": 420,
             "maxRestarts": 1,
-            "ttlSecondsAfterFinished": 120,
+            "ttlSecondsAfterFinished": 240,
             "nodeSelector": {POOL: {"notebook": "notebooks", "embed": "mig"}.get(name, "training")},
         }
         if name == "embed":
@@ -91,6 +112,9 @@ class Demo:
 
 
 def create_teams(client: Client) -> None:
-    for team in {kind[1] for kind in KINDS}:
+    """A queue that is there already keeps its settings."""
+    for team, spec in QUEUES.items():
+        with suppress(Conflict):
+            client.create(GPU_QUEUES, {"metadata": {"name": team}, "spec": {**spec, "namespaces": [team]}})
         with suppress(Conflict):
             client.create(NAMESPACES, {"metadata": {"name": team}})

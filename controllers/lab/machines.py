@@ -9,7 +9,7 @@ import msgspec
 from controllers.files import write_private
 from controllers.kube.client import Client
 from controllers.kube.loop import Ticker
-from controllers.lab import demo
+from controllers.lab import demo, network
 from controllers.lab.controlplane import ControlPlane
 from controllers.lab.fleets import Fleet, parse_fleet
 from controllers.lab.kubelets import Kubelets
@@ -26,8 +26,17 @@ def stored_fleet(directory: Path) -> Fleet:
     return msgspec.json.decode(path.read_bytes(), type=Fleet) if path.exists() else parse_fleet("demo")
 
 
+def wire(client: Client, directory: Path, fleet: Fleet) -> None:
+    """The topology is created when such a fleet first runs, so one that was deleted since stays deleted."""
+    if not fleet.wired:
+        network.forget_network(client)
+    elif not ((directory / "fleet.json").exists() and stored_fleet(directory).wired):
+        network.describe_network(client)
+
+
 def start_machines(plane: ControlPlane, supervisor: Supervisor, fleet: Fleet) -> None:
     port = plane.ports["kubelet"]
+    wire(plane.client, plane.directory, fleet)
     write_private(plane.directory / "fleet.json", msgspec.json.encode(fleet).decode())
     if fleet.busy:
         demo.create_teams(plane.client)

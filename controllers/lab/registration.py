@@ -1,6 +1,7 @@
 """Simulated machines as Node objects, labelled as NVIDIA's software would label real ones."""
 
 import hashlib
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -17,6 +18,22 @@ from controllers.lab.ports import LOOPBACK
 
 SIMULATED_ONLY = {"labelSelector": f"{names.SIMULATED}=true"}
 _SHAPE = "lab.gpucloud.dev/shape"
+_MEMORY = f"{names.GPU}.memory"
+# MiB on each GPU, by a word of the model's name. Where the CPU shares it, all of the machine's.
+_MEMORY_MIB = {
+    "h200": 143_771,
+    "h100": 81_559,
+    "40gb": 40_960,
+    "a100": 81_920,
+    "a10": 23_028,
+    "v100m32": 32_768,
+    "v100m16": 16_384,
+    "p100": 16_384,
+    "t4": 15_360,
+    "thor": 131_072,
+    "spark": 131_072,
+    "nx": 16_384,
+}
 
 
 def register(client: Client, machines: list[Machine], kubelet_port: int) -> None:
@@ -35,6 +52,8 @@ def add_machine(client: Client, machine: Machine, kubelet_port: int, old: Node |
     if old and (recorded := old.metadata.annotations.get(_SHAPE, "")).startswith(shape):
         if recorded != annotations[_SHAPE]:
             client.patch(NODES, old.name, {"metadata": {"annotations": annotations}, "status": endpoints}, "status")
+        if _MEMORY not in old.metadata.labels and (memory := _labels(machine).get(_MEMORY)):
+            client.patch(NODES, old.name, {"metadata": {"labels": {_MEMORY: memory}}})
         return
     if old:
         client.delete(NODES, old)
@@ -92,7 +111,9 @@ def _labels(machine: Machine) -> dict[str, str]:
     }
     if machine.gpus:
         shared = machine.replicas > 1
+        words = re.findall(r"[a-z0-9]+", machine.model.lower())
         labels |= {
+            _MEMORY: next((str(size) for word, size in _MEMORY_MIB.items() if word in words), ""),
             f"{names.GPU}.count": str(machine.gpus),
             f"{names.GPU}.product": machine.model + "-SHARED" * shared,
             f"{names.GPU}.replicas": str(machine.replicas),

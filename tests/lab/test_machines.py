@@ -8,24 +8,27 @@ import msgspec
 import pytest
 
 from controllers.inventory.hardware import hardware
-from controllers.jobs.safety import problems
 from controllers.jobs.types import GPU_JOBS
 from controllers.kube import names
 from controllers.kube.clock import stamp
 from controllers.kube.resources import NODES, PODS
-from controllers.lab import demo
+from controllers.lab import demo, network
 from controllers.lab.fleets import Machine, parse_fleet
 from controllers.lab.kubelets import SILENT
 from controllers.lab.logs import log_lines
+from controllers.lab.machines import wire
 from controllers.lab.ports import lasting_ports
 from controllers.lab.registration import register
 from controllers.lab.workload import EXIT_CODE, LabPod, script
-from controllers.scheduling.cycle import gang_of
-from controllers.scheduling.model import Placement
+from controllers.policies import GPU_TOPOLOGIES
 from controllers.scheduling.placement import place
-from controllers.scheduling.snapshot import snapshot
+from controllers.scheduling.queues import refusal
+from controllers.scheduling.workloads import work_of
 from tests.builders import NOW, machines
+from tests.console.policies import policies
 from tests.waiting import until
+
+__all__ = ["policies"]
 
 
 def pod(command, policy="Never", annotations=None, **status):
@@ -86,19 +89,41 @@ def test_a_silent_machine_leaves_its_pods_as_they_are_until_it_wakes(fleet, kube
     until(lambda: kube.find(PODS, cut_off.key) is None)
 
 
-def test_every_job_of_the_demo_fits_its_racks_and_keeps_off_the_small_machines(cluster, kube):
+def test_every_job_of_the_demo_may_use_its_queue_fits_its_racks_and_keeps_off_the_small_machines(
+    cluster, kube, policies
+):
     racks = parse_fleet("demo").machines
-    seen = cluster(racks, installation_id="only-watching").cluster
-    assert {hardware(node).sharing for node in kube.list(NODES)} == {"physical", "time-sliced", "mig"}
-    until(lambda: not any(room.closed for room in snapshot(seen, NOW)[1]))
-    _, rooms = snapshot(seen, NOW)
-
     demo.create_teams(kube)
-    demo.Demo(kube, Random(1)).tick()
+    tracker = cluster(racks, installation_id="only-watching").tracker
+    assert {hardware(node).sharing for node in kube.list(NODES)} == {"physical", "time-sliced", "mig"}
+    until(lambda: tracker.snapshot(NOW).state.fleet.open.all())
+    state = tracker.snapshot(NOW).state
+
+    users = demo.Demo(kube, Random(1))
+    users.tick()
+    for kind in (*demo.KINDS, demo.URGENT):
+        users.submit(kind)
     jobs = kube.list(GPU_JOBS)
-    assert {job.name.partition("-")[0] for job in jobs} == {kind[0] for kind in demo.KINDS}
+    assert {job.name.partition("-")[0] for job in jobs} == {kind[0] for kind in (*demo.KINDS, demo.URGENT)}
     for job in jobs:
-        decision = place(gang_of(job, NOW), rooms)
-        assert isinstance(decision, Placement), decision
-        assert not problems(job.spec)
-        assert not {each.name for each in racks[:8]} & set(decision.nodes)
+        work = work_of(job, NOW)
+        assert refusal(work, state) is None
+        assert not {each.name for each in racks[:8]} & set(place(work.gang, state.fleet).nodes)
+
+
+def test_a_node_says_how_much_memory_its_gpus_have_if_its_model_is_known(fleet, kube):
+    fleet([Machine("a", 1, "A10"), Machine("b", 1, "NVIDIA-A100-SXM4-40GB"), Machine("c", 1, "G2")])
+    assert [node.metadata.labels.get(f"{names.GPU}.memory") for node in kube.list(NODES)] == ["23028", "40960", None]
+
+
+def test_the_labs_topology_is_created_once_follows_the_fleet_and_gives_way_to_its_user(kube, policies, tmp_path):
+    def run(fleet):
+        wire(kube, tmp_path, parse_fleet(fleet))
+        (tmp_path / "fleet.json").write_bytes(msgspec.json.encode(parse_fleet(fleet)))
+        return [each.spec.bandwidth for each in kube.list(GPU_TOPOLOGIES)]
+
+    assert [run("home"), run("demo"), run("2x8"), run("demo")] == [["0.125GB/s"], ["0.125GB/s"], [], ["0.125GB/s"]]
+    kube.delete(GPU_TOPOLOGIES, kube.get(GPU_TOPOLOGIES, network.NAME))
+    assert [run("demo"), run("empty"), run("home")] == [[], [], ["0.125GB/s"]]
+    kube.patch(GPU_TOPOLOGIES, network.NAME, {"spec": {"bandwidth": "10Gbps"}})
+    assert [run("home"), run("2x8"), run("home")] == [["10Gbps"]] * 3
