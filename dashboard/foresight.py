@@ -38,7 +38,9 @@ def _ask(task: Any, *arguments: Any) -> dict[str, Any]:
     deadline = time.monotonic() + settings.PREVIEW_SECONDS
     try:
         with celery.app.connection_for_write(settings.REDIS_URL, transport_options=_IMPATIENT) as broker:
-            task.apply_async((ticket, *arguments), connection=broker, retry=False, expires=REPLY_SECONDS)
+            task.apply_async(
+                (ticket, *arguments), connection=broker, retry=False, expires=REPLY_SECONDS + settings.PREVIEW_SECONDS
+            )
         reply = bus.await_reply(ticket, deadline)
     except (RedisError, OperationalError):
         raise Refused("cannot reach Redis to ask a worker", NO_ANSWER) from None

@@ -1,6 +1,7 @@
 """Django's settings. What an operator may change comes from GPUCLOUD_ variables: see docs/settings.md."""
 
 import hashlib
+import re
 from importlib.resources import files
 from pathlib import Path
 
@@ -17,7 +18,6 @@ INSTALLATION_ID: str = env.str("INSTALLATION_ID", "") or lasting_secret(STATE / 
 KUBECONFIG: str | None = env.str("KUBECONFIG", None)
 KUBE_CONTEXT: str | None = env.str("CONTEXT", None)
 REDIS_URL: str = env.str("REDIS_URL", "")
-PREVIEW_SECONDS: float = env.float("PREVIEW_SECONDS", 5)
 # Several installations may share a Redis server, and browsers share cookies between the ports of a host.
 PREFIX = f"gpucloud-{hashlib.sha256(INSTALLATION_ID.encode()).hexdigest()[:8]}"
 
@@ -96,6 +96,11 @@ STATIC_URL = "/static/"
 STATICFILES_DIRS = [ASSETS / "static", ("plotly", str(files("plotly") / "package_data"))]
 SERVESTATIC_USE_FINDERS = True
 SERVESTATIC_MAX_AGE = 0  # files keep their names between releases, so browsers must ask whether they changed
+
+_preview_seconds = env.str("PREVIEW_SECONDS", "") or "5"
+if not re.fullmatch(r"[1-9]\d{0,2}", _preview_seconds):
+    raise ImproperlyConfigured("GPUCLOUD_PREVIEW_SECONDS must be a whole number from 1 to 999.")
+PREVIEW_SECONDS = float(_preview_seconds)
 
 LOG_LEVEL = (env.str("LOG_LEVEL", "") or "info").upper()
 if LOG_LEVEL not in ("DEBUG", "INFO", "WARNING", "ERROR"):

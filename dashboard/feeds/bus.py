@@ -76,11 +76,12 @@ class Bus:
 
     def await_reply(self, ticket: str, deadline: float) -> dict[str, Any] | None:
         """None once the monotonic clock has passed the deadline. Each wait is shorter than the socket's timeout."""
-        while (left := deadline - time.monotonic()) > 0:
-            popped: Any = self.redis.blpop([f"{self.prefix}:reply:{ticket}"], min(1, max(0.01, left)))
-            if popped:
+        while True:
+            seconds = min(1, max(0.01, deadline - time.monotonic()))
+            if popped := self.redis.blpop([f"{self.prefix}:reply:{ticket}"], seconds):
                 return msgspec.json.decode(popped[1], type=dict[str, Any])
-        return None
+            if time.monotonic() >= deadline:
+                return None
 
     def listen(self, channel: str, every: float) -> Iterator[Message | None]:
         """Messages as they come, and None once subscribed and whenever none came for `every` seconds."""

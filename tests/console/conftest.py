@@ -3,16 +3,17 @@ from django.test import Client
 
 from controllers.lab.processes import Supervisor
 from controllers.lab.redis_server import start_redis
-from dashboard import connections
+from dashboard import celery, connections
 from dashboard.feeds.bus import Bus
 from dashboard.feeds.hub import Hub
 from dashboard.feeds.publisher import Publisher
 from tests.builders import PATIENT
+from tests.console.policies import policies
 from tests.console.support import person
 from tests.jobs.fixtures import team
 from tests.waiting import until
 
-__all__ = ["team"]
+__all__ = ["policies", "team"]
 
 
 @pytest.fixture(scope="session")
@@ -39,9 +40,11 @@ def hub(bus, monkeypatch):
 
 
 @pytest.fixture
-def login(db, plane, hub, settings):
+def login(db, plane, hub, bus, redis_url, settings, monkeypatch):
     """`login(role, *namespaces)` is a browser of the console in this process, which works on the shared cluster."""
-    settings.KUBECONFIG = str(plane.kubeconfig)
+    settings.KUBECONFIG, settings.REDIS_URL = str(plane.kubeconfig), redis_url
+    settings.PREVIEW_SECONDS = 0.05  # no worker takes tasks, and `live` answers before the wait begins
+    monkeypatch.setattr(connections, "bus", lambda: bus)
     connections.kube.cache_clear()
 
     def log_in(role, *namespaces, **options):
@@ -55,13 +58,17 @@ def login(db, plane, hub, settings):
 
 
 @pytest.fixture
-def live(fleet, controllers, bus, hub):
+def live(fleet, controllers, bus, hub, monkeypatch):
     """`live(machines)` is these nodes with a worker's loops running and its feeds in the hub."""
     publishers = []
 
     def start(machines):
         fleet(machines)
-        publishers.append(Publisher(controllers(**PATIENT), bus))
+        runtime = controllers(**PATIENT)
+        monkeypatch.setattr(celery.Loops, "runtime", runtime)
+        for task in (celery.preview_job, celery.preview_queue):
+            monkeypatch.setattr(task, "apply_async", lambda arguments, task=task, **_: task.run(*arguments))
+        publishers.append(Publisher(runtime, bus))
         publishers[-1].start()
         until(lambda: [row["liveness"] for row in hub.rows("nodes").values()] == ["Up"] * len(machines))
         return hub

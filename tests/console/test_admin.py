@@ -37,11 +37,13 @@ def cordoned(kube):
 
 def test_the_form_submits_the_job_that_it_describes(submitter, team, form):
     more = {"workers": 5, "gpus": 0, "command": "sh -c 'echo a'", "env": "A=b=c\n\nD=", "placement": "required"}
+    more |= {"gpu_model": "H100|A100", "gpu_memory": "40 GB", "gradient_bytes": "1.5Gi", "accepted": "unseen"}
     answer = submitter.post(SUBMIT, {**form, **more, "max_restarts": 0, "node_selector": "pool=a"})
     assert answer["Location"] == f"/queue/?job={team.namespace}%2Ftrain"
     spec = team.job().spec
     assert (spec.workers, spec.gpus, spec.max_restarts, list(spec.command)) == (5, 0, 0, ["sh", "-c", "echo a"])
     assert (spec.topology.required, spec.node_selector) == ("gpucloud.dev/domain", {"pool": "a"})
+    assert (spec.gpu_model, spec.gpu_memory, spec.gradient_bytes) == ("H100|A100", "40G", 3 * 2**29)
     assert AuditEntry.objects.get().after["spec"]["env"][0] == {"name": "A", "value": "b=c"}
 
 
@@ -55,6 +57,10 @@ def test_a_wrong_form_marks_the_field_and_creates_nothing(submitter, team, form)
         ("workers", 0),
         ("gpus", -1),
         ("gpus", 10**30),
+        ("gpu_model", "<H100>"),
+        ("gpu_memory", "lots"),
+        ("gradient_bytes", "big"),
+        ("gradient_bytes", "-1GB"),
         ("cpu", "many"),
         ("memory", "16 GB"),
         ("queue", "Not A Queue"),
@@ -79,7 +85,7 @@ def test_pasted_yaml_is_submitted_or_its_fault_is_named(submitter, team):
     ]:
         assert cause in submitter.post(SUBMIT, {"manifest": text}).context["form"].errors["manifest"][0]
     assert team.jobs() == []
-    assert submitter.post(SUBMIT, {"manifest": YAML}).status_code == 302
+    assert submitter.post(SUBMIT, {"manifest": YAML, "accepted": "unseen"}).status_code == 302
     assert team.job().spec.image == "t:1"
 
 

@@ -1,10 +1,13 @@
 """Every route in the URLconf against every role. A route that is missing from the matrix fails the first test."""
 
+from urllib.parse import unquote
+
 import pytest
 from django.test import Client
 from django.urls import URLResolver, get_resolver, resolve
 
 from controllers.kube.resources import NODES
+from controllers.policies import GPU_QUEUES
 from dashboard.models import AuditEntry, Token
 from tests.builders import manifest
 from tests.console.support import bare_node, person, program
@@ -12,7 +15,14 @@ from tests.console.support import bare_node, person, program
 ROLES = ("nobody", "viewer", "outsider", "submitter", "operator", "superuser")
 USERS, TOKENS, AUDIT = "/admin/auth/user/", "/admin/dashboard/token/", "/admin/dashboard/auditentry/"
 NODE_LIST, JOB_LIST = "/admin/dashboard/node/", "/admin/dashboard/gpujob/"
+QUEUES = "/admin/dashboard/gpuqueue/"
 JOB = "/api/v1/jobs/{namespace}/train"
+QUEUE_VIEWS = ("add", "old/change", "old/delete")
+QUEUE_BODIES = {
+    "/api/v1/previews/queue": {"name": "new", "spec": {}},
+    "/api/v1/queues": {"name": "new"},
+    "/api/v1/queues/new": {"spec": {}, "version": "1"},
+}
 
 # The least role that may, the request, and the status that it then gets. An outsider submits in another namespace.
 MATRIX = [
@@ -25,13 +35,19 @@ MATRIX = [
     ("viewer", "GET /controllers/", 200),
     ("viewer", "GET /nodes/n1/", 200),
     ("viewer", "GET /jobs/{namespace}/train/", 200),
+    ("viewer", "GET /jobs/{namespace}/group:job-train/", 200),
     ("viewer", "GET /metrics", 200),
     ("viewer", "GET /api/v1/", 404),
     ("viewer", "GET /api/v1/openapi.json", 200),
     ("viewer", "GET /api/v1/feeds/nodes", 200),
     ("viewer", "GET /api/v1/nodes/n1/history", 200),
     ("viewer", "GET /api/v1/previews/cordon?target=n1", 200),
+    ("submitter", "POST /api/v1/previews/job", 503),
     ("submitter", "POST /api/v1/jobs", 201),
+    ("submitter", "POST /api/v1/jobs/{namespace}/group:job-train/cancel", 409),
+    ("operator", "POST /api/v1/previews/queue", 200),
+    ("operator", "POST /api/v1/queues", 201),
+    ("operator", "POST /api/v1/queues/new", 409),
     ("submitter", f"GET {JOB}/logs", 409),
     ("submitter", f"POST {JOB}/cancel", 200),
     ("operator", "POST /api/v1/nodes/n1/uncordon", 200),
@@ -48,6 +64,11 @@ MATRIX = [
     ("viewer", f"GET {JOB_LIST}", 200),
     ("outsider", f"POST {JOB_LIST}", 302),
     ("outsider", f"GET {JOB_LIST}add/", 200),
+    ("outsider", f"POST {JOB_LIST}add/preview/", 200),
+    ("viewer", f"GET {QUEUES}", 200),
+    ("operator", f"POST {QUEUES}", 302),
+    *(("operator", f"{method} {QUEUES}{view}/", 200) for method in ("GET", "POST") for view in QUEUE_VIEWS),
+    ("operator", "POST /api/v1/queues/old/delete", 200),
     ("viewer", f"GET {TOKENS}", 200),
     ("viewer", f"GET {TOKENS}add/", 200),
     ("viewer", f"GET {TOKENS}{{token}}/", 302),
@@ -79,14 +100,14 @@ def test_the_matrix_covers_every_route():
 
 
 def outcome(answer, path):
-    if answer.status_code == 401 or answer.get("Location", "").startswith("/login/?next=" + path):
+    if answer.status_code == 401 or unquote(answer.get("Location", "")).startswith("/login/?next=" + path):
         return "log in"
     return answer.status_code
 
 
 @pytest.mark.django_db
 @pytest.mark.parametrize("role", ROLES)
-def test_each_role_can_do_what_the_matrix_says_and_nothing_more(role, login, team, kube):
+def test_each_role_can_do_what_the_matrix_says_and_nothing_more(role, login, team, kube, policies):
     granted = {"outsider": ("submitter", "elsewhere"), "submitter": ("submitter", team.namespace)}
     browser = Client() if role == "nobody" else login(*granted.get(role, [role]))
     user = getattr(browser, "user", None) or person("viewer")
@@ -95,11 +116,12 @@ def test_each_role_can_do_what_the_matrix_says_and_nothing_more(role, login, tea
     job = {**manifest(), "metadata": {"name": "other", "namespace": team.namespace}}
     bare_node(kube, "n1")
     team.submit("train")
+    policies.queue("old")
 
     got, wanted = {}, {}
     for least, call, status in MATRIX:
         method, path = call.format(**names).split()
-        body = job if path == "/api/v1/jobs" else {}
+        body = job if path in ("/api/v1/jobs", "/api/v1/previews/job") else QUEUE_BODIES.get(path, {})
         answer = browser.get(path) if method == "GET" else browser.post(path, body, "application/json")
         got[call] = outcome(answer, path)
         refusal = "log in" if role == "nobody" and call != "GET /login/spent/" else 403
@@ -108,6 +130,7 @@ def test_each_role_can_do_what_the_matrix_says_and_nothing_more(role, login, tea
             assert answer.json()["error"], call
     assert got == wanted
     assert kube.get(NODES, "n1").spec.unschedulable == (role in ("operator", "superuser"))
+    assert [each.name for each in kube.list(GPU_QUEUES)] == ["new" if role in ("operator", "superuser") else "old"]
     assert [each.name for each in team.jobs()] == [
         "other" if role in ("submitter", "operator", "superuser") else "train"
     ]

@@ -6,8 +6,11 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests import rig
 from tests.builders import PATIENT, Team
+from tests.console.policies import policies
 from tests.pages.visitor import Visitor
 from tests.running import Console
+
+__all__ = ["policies"]
 
 QUIET = ("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic")
 
@@ -25,7 +28,9 @@ def browser():
 @pytest.fixture(scope="module")
 def console(plane, tmp_path_factory):
     state = tmp_path_factory.mktemp("pages") / "state"
-    with Console(state, "--kubeconfig", plane.kubeconfig, installation_id=rig.INSTALLATION_ID, **PATIENT) as running:
+    with Console(
+        state, "--kubeconfig", plane.kubeconfig, installation_id=rig.INSTALLATION_ID, preview_seconds=40, **PATIENT
+    ) as running:
         yield running
 
 

@@ -11,7 +11,7 @@ from tests.waiting import until
 
 
 def test_an_operator_submits_a_gang_cordons_a_node_and_sees_another_die_with_no_reload(browser, tmp_path):
-    with Console(tmp_path / "state", "--fleet", "home", suspect_after=8, dead_after=16) as console:
+    with Console(tmp_path / "state", "--fleet", "home", suspect_after=8, dead_after=16, preview_seconds=40) as console:
         link = console.output.split()[-1]
         operator = Visitor(browser, console.url)
         fleet = operator.open(link)
@@ -25,6 +25,7 @@ def test_an_operator_submits_a_gang_cordons_a_node_and_sees_another_die_with_no_
         admin.get_by_label("Name", exact=True).fill("train-a")
         admin.get_by_label("Image").fill("trainer:1")
         admin.get_by_label("Workers").fill("5")
+        expect(admin.locator("#preview")).to_contain_text("Within shelf, 3.13 GB/s")
         admin.get_by_role("button", name="Submit", exact=True).click()
 
         expect(row(admin, "default/train-a")).to_contain_text("running on shelf")

@@ -1,0 +1,21 @@
+"""GpuQueues and GpuTopologies are cluster-wide, so they go when their test ends."""
+
+import pytest
+
+from controllers.policies import GPU_QUEUES, GPU_TOPOLOGIES
+
+
+class Policies:
+    def __init__(self, kube):
+        self._kube = kube
+
+    def queue(self, name, **spec):
+        return self._kube.create(GPU_QUEUES, {"metadata": {"name": name}, "spec": spec})
+
+
+@pytest.fixture
+def policies(kube):
+    yield Policies(kube)
+    for resource in (GPU_QUEUES, GPU_TOPOLOGIES):
+        for each in kube.list(resource):
+            kube.delete(resource, each)
