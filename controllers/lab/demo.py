@@ -41,9 +41,9 @@ KINDS = (
     ("distill", "vision", (2, 4), 4, 2),
     ("detect", "vision", (1,), 4, 2),
     ("asr", "speech", (1, 2), 8, 2),
-    ("eval", "speech", (1,), 2, 2),
-    ("notebook", "research", (1,), 1, 2),
-    ("embed", "vision", (1,), 0, 2),
+    ("eval", "speech", (1,), 2, 1),
+    ("notebook", "research", (1,), 1, 1),
+    ("embed", "vision", (1,), 0, 1),
 )
 URGENT = ("hotfix", "research", (3, 4), 8, 0)
 
@@ -58,8 +58,8 @@ class Demo:
     def tick(self) -> None:
         jobs = self._client.list(GPU_JOBS, selectors={"labelSelector": OURS})
         active = [job for job in jobs if not job.status.finished]
-        if sum(not job.status.admitted for job in active) < WANTED_WAITING:
-            for _ in range(max(1, FIRST_WAVE - len(active))):
+        if (lacking := WANTED_WAITING - sum(not job.status.admitted for job in active)) > 0:
+            for _ in range(max(lacking, FIRST_WAVE - len(active))):
                 self.submit(self._random.choices(KINDS, [kind[-1] for kind in KINDS])[0])
         if time.monotonic() >= self._next_urgent:
             self._next_urgent = time.monotonic() + URGENT_SECONDS

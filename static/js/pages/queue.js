@@ -12,7 +12,7 @@ import { chip, gang } from "../queue/gang.js";
 import { headroom } from "../queue/headroom.js";
 import { holding, quota, quotaScale, whoMay } from "../queue/quota.js";
 import { LongTable } from "../table.js";
-import { byName, number, shortName } from "../words.js";
+import { byName, number } from "../words.js";
 
 const [WAITING_SHOWN, ADMITTED_SHOWN, FLIGHTS_AT_ONCE] = [6, 24, 6];
 // Admission often takes less than a frame. A gang stands in its lane this long, so that the eye can follow it out.
@@ -110,7 +110,10 @@ function launch(key, nodeNames, outward) {
     element(key)?.getBoundingClientRect(),
     around([...new Set(nodeNames)].map((n) => map.boxOf(n))),
   ];
-  if (block && fleet) fly(shortName(key), map.jobs.style(key), ...(outward ? [block, fleet] : [fleet, block]));
+  if (!block || !fleet) return;
+  // Only the block's head flies: all of it would hide the lane.
+  const head = new DOMRect(block.left, block.top, Math.min(block.width, 190), Math.min(block.height, 36));
+  fly(jobs.rows.get(key).name, map.jobs.style(key), ...(outward ? [head, fleet] : [fleet, head]));
 }
 
 function draw() {
@@ -131,7 +134,7 @@ function draw() {
   for (const [key, from] of returning) launch(key, from, false);
 
   const totals = Object.entries(summary.rows.get("jobs") ?? {}).filter(([, jobCount]) => jobCount);
-  const counted = totals.map(([state, jobCount]) => `${number(jobCount)} ${state}`).join(" · ");
+  const counted = totals.map(([state, jobCount]) => `${number(jobCount)}\u00a0${state}`).join(" · ");
   patch(byId("totals"), counted && [counted, " ", h("span.basis", basis())]);
   table.show(matchingJobs(jobs.rows), jobs.rows.size ? "No job matches the search." : "No jobs to list.");
 }

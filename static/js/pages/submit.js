@@ -31,7 +31,7 @@ function describe({ preview, problems, unknown }) {
     );
   const { starts, position, victims, where, nodes, ring } = preview;
   if (!starts) return verdict(position ? ["Would wait", "warn"] : ["Cannot run", "bad"], facts(waitFacts(preview)));
-  const losses = victims.map((victim) => h("span", jobLink(victim.id), h("small.quiet", ` ${fate(victim)}`)));
+  const losses = victims.map((victim) => [jobLink(victim.id), h("small.quiet", fate(victim))]);
   return verdict(
     victims.length ? [`Would preempt ${count(victims.length, "gang")}`, "warn"] : ["Would start now", "good"],
     facts([
