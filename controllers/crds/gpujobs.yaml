@@ -282,6 +282,7 @@ spec:
                           bytesPerSecond: {type: number}
                           assumed: {type: boolean}
                       admittedAt: *time
+                      queue: {type: string}
                       clearedAt: *time
                       startedAt: *time
                       endedAt: *time

@@ -12,7 +12,7 @@ from controllers.groups.objects import FullPod
 from controllers.groups.types import GpuGroup
 from controllers.jobs.status import Ending, Reason, starting_since
 from controllers.jobs.types import Phase, epoch_of, rank_of
-from controllers.jobs.workers import LivenessOf, _failure, _interrupted, obstacle
+from controllers.jobs.workers import LivenessOf, failure_of, obstacle, was_interrupted
 from controllers.kube import names
 from controllers.kube.clock import parse_stamp, stamp
 from controllers.kube.objects import NodeTerm, Pod, Requirement, condition
@@ -36,13 +36,13 @@ def ranks_of(group: GpuGroup, released: Sequence[Pod]) -> Ranks:
     pods = [pod for pod in released if epoch_of(pod) == status.epoch and rank_of(pod) in every]
     latest = {rank_of(pod): pod for pod in sorted(pods, key=lambda pod: (not pod.finished, _released_at(pod)))}
     succeeded = {rank for rank in status.succeeded_ranks if rank not in latest}
-    succeeded |= {rank for rank, pod in latest.items() if pod.status.phase == "Succeeded" and not _interrupted(pod)}
+    succeeded |= {rank for rank, pod in latest.items() if pod.status.phase == "Succeeded" and not was_interrupted(pod)}
     return Ranks(
         latest,
         {rank: pod for rank, pod in latest.items() if not pod.finished},
         frozenset(succeeded),
         [rank for rank in every if rank not in latest and rank not in succeeded],
-        [pod for pod in pods if _interrupted(pod)],
+        [pod for pod in pods if was_interrupted(pod)],
     )
 
 
@@ -101,7 +101,7 @@ def loss(group: GpuGroup, ranks: Ranks, seats: dict[int, FullPod], liveness: Liv
 
 
 def failures(ranks: Ranks) -> list[Ending]:
-    return [_failure(rank, pod) for rank, pod in sorted(ranks.latest.items()) if pod.status.phase == "Failed"]
+    return [failure_of(rank, pod) for rank, pod in sorted(ranks.latest.items()) if pod.status.phase == "Failed"]
 
 
 def lateness(group: GpuGroup, ranks: Ranks, now: float, config: Config) -> tuple[Ending | None, list[float]]:

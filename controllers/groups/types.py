@@ -57,7 +57,7 @@ class GpuGroup(Queued, frozen=True):
 
     @property
     def queue(self) -> str:
-        return self.spec.queue or DEFAULT_QUEUE
+        return self.admitted_queue or self.spec.queue or DEFAULT_QUEUE
 
 
 ID_PREFIX = "group:"  # no GpuJob's name has a colon

@@ -91,7 +91,7 @@ def admitted(
         start_time=old.start_time or stamp(now),
         retry_at=None,
         avoid_nodes=avoided(old, now),
-        attempts=(*old.attempts, Attempt(old.epoch + 1, where, ring, stamp(now)))[-ATTEMPTS_KEPT:],
+        attempts=(*old.attempts, Attempt(old.epoch + 1, where, ring, stamp(now), job.queue))[-ATTEMPTS_KEPT:],
         preemption=preemption,
         explanation=None,
     )

@@ -197,6 +197,7 @@ class Attempt(Shape, frozen=True):
     where: str = ""
     ring: Ring | None = None
     admitted_at: str | None = None
+    queue: str = ""
     cleared_at: str | None = None  # when its victims had gone
     started_at: str | None = None
     ended_at: str | None = None
@@ -243,6 +244,11 @@ class Queued(KubeObject, frozen=True):
     status: JobStatus = msgspec.field(default_factory=JobStatus)
 
     @property
+    def admitted_queue(self) -> str:
+        """Admitted work counts in the queue that admitted it, or an edit could take it round any queue's rules."""
+        return self.status.attempt.queue if self.status.admitted else ""
+
+    @property
     def over(self) -> bool:
         """Finished or cancelled."""
         return self.status.finished or bool(self.metadata.deletion_timestamp)
@@ -263,7 +269,7 @@ class GpuJob(Queued, frozen=True):
 
     @property
     def queue(self) -> str:
-        return self.spec.queue or DEFAULT_QUEUE
+        return self.admitted_queue or self.spec.queue or DEFAULT_QUEUE
 
 
 GPU_JOBS = Resource(names.API_VERSION, "gpujobs", "GpuJob", GpuJob)

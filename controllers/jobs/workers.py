@@ -27,7 +27,7 @@ def workers_of(job: GpuJob, pods: Iterable[Pod], departed: Iterable[Pod]) -> Wor
     ranks = range(len(job.status.nodes))
     current = {rank_of(pod): pod for pod in (*pods, *departed) if epoch_of(pod) == job.status.epoch}
     succeeded = {*job.status.succeeded_ranks}
-    succeeded |= {rank for rank, pod in current.items() if pod.status.phase == "Succeeded" and not _interrupted(pod)}
+    succeeded |= {rank for rank, pod in current.items() if pod.status.phase == "Succeeded" and not was_interrupted(pod)}
     return Workers(
         {rank: current[rank] for rank in ranks if rank in current and rank not in succeeded},
         frozenset(rank for rank in ranks if rank in succeeded),
@@ -51,7 +51,7 @@ def ending_of(job: GpuJob, workers: Workers, liveness: LivenessOf) -> Ending | N
         if state in (None, Liveness.DEAD):
             return Ending(Reason.NODE_LOST, f"{node} is Dead" if state else f"{node} has left the cluster")
     for rank, pod in workers.unfinished.items():
-        if _interrupted(pod):
+        if was_interrupted(pod):
             cause = condition(pod.status.conditions, "DisruptionTarget").reason
             return Ending(Reason.WORKER_LOST, f"worker {rank} was {f'evicted ({cause})' if cause else 'deleted'}")
     if vanished:
@@ -61,7 +61,7 @@ def ending_of(job: GpuJob, workers: Workers, liveness: LivenessOf) -> Ending | N
         if pod.status.phase == "Failed":
             if silent := next((node for node, state in states.items() if state is Liveness.SUSPECT), None):
                 return Ending(Reason.NODE_LOST, f"worker {rank} failed while {silent} was Suspect")
-            return _failure(rank, pod)
+            return failure_of(rank, pod)
     return None
 
 
@@ -73,7 +73,7 @@ def obstacle(pod: Pod) -> str:
     return ": ".join(filter(None, (waiting.reason, waiting.message)))
 
 
-def _interrupted(pod: Pod) -> bool:
+def was_interrupted(pod: Pod) -> bool:
     """Stopped from outside. A worker that saves its state and exits 0 on SIGTERM has not finished its work."""
     if condition(pod.status.conditions, "DisruptionTarget").status == "True":
         return True
@@ -82,7 +82,7 @@ def _interrupted(pod: Pod) -> bool:
     return deleted and (not pod.finished or bool(pod.metadata.deletion_grace_period_seconds))
 
 
-def _failure(rank: int, pod: Pod) -> Ending:
+def failure_of(rank: int, pod: Pod) -> Ending:
     node, status = pod.spec.node_name, pod.status
     if status.reason.startswith("OutOf") or status.reason in _KUBELET_REFUSALS:
         return Ending(Reason.REFUSED, f"{node} refused worker {rank}: {status.message or status.reason}", (node,))

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from controllers.cluster import Cluster
 from controllers.groups.types import Workload, group_id
@@ -61,11 +61,14 @@ class Tracker:
             with self._noting:
                 nodes, work = self._changed_nodes, self._changed_work | self._timed
                 self._changed_nodes, self._changed_work = set(), set()
+            queues = {queue.name: queue.spec for queue in self._cluster.queues.store.values()}
+            if queues != self._state.queues:
+                work |= self._state.running.keys()
             self._read_nodes(nodes)
+            self._state.queues = queues
             for identity in work:
                 self._read_work(identity, now)
             state = self._state.copy()
-            state.queues = {queue.name: queue.spec for queue in self._cluster.queues.store.values()}
             victims = self._victims()
             for identity in victims:
                 state.strike(identity)
@@ -137,6 +140,8 @@ class Tracker:
             if work.paused or work.gang.avoid:
                 self._timed.add(identity)
         elif not evicted:
+            if (highest := state.quota(work.queue).max_priority) is not None:  # a priority can be edited later
+                work = replace(work, priority=min(work.priority, highest))
             # A gang that is restarting, or is itself making room, is left alone.
             state.enrol(Running(work, status.nodes, admitted_at(workload), status.admitted and not status.preemption))
             if any(nodes := promised_nodes(workload, own)):

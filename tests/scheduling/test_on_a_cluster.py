@@ -162,6 +162,18 @@ def test_a_team_borrows_up_to_its_limit_and_gives_back_what_another_is_guarantee
     assert team.job("red-2").status.attempt.message.endswith("for the guarantee of blue")
 
 
+def test_editing_a_running_job_takes_it_round_neither_its_queues_limit_nor_its_highest_priority(cluster, team, declare):
+    declare(GPU_QUEUES, "red", limit=1, maxPriority=5)
+    declare(GPU_QUEUES, "blue", guaranteed=2)
+    cluster(machines(2))
+    job = team.start("edited", queue="red")
+    team.kube.patch(GPU_JOBS, job.key, {"spec": {"queue": "blue", "priority": 999}})
+    team.submit("second", queue="red")
+    team.waiting("second", "needs 1 GPU; the queue red holds 1 of its limit of 1")
+    team.submit("urgent", workers=2, priority=6)
+    team.when("edited", lambda status: status.attempts[0].reason == "Preempted")
+
+
 def test_at_the_limit_the_preemptor_has_no_pod_until_its_victim_has_gone(cluster, team, declare):
     declare(GPU_QUEUES, "default", limit=1)
     cluster(machines(2))
