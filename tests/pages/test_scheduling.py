@@ -53,7 +53,7 @@ def test_the_form_previews_as_one_types_asks_before_preempting_and_the_victim_fl
         form.get_by_label(label).fill(text)
     expect(preview).to_contain_text("Needs 2 GPUs, 0 free")
     form.get_by_label("Priority").fill("5")
-    expect(preview).to_contain_text(f"Victims{victim.key} 2 workers")
+    expect(preview).to_contain_text(f"Victims{victim.key}2 workers")
     expect(preview).to_contain_text("2 s for 50 GB modelled")
     expect(queue.locator(".chip", has_text="slow")).to_be_visible()
 

@@ -57,7 +57,7 @@ async function answer() {
 /** One question at a time. An answer about a form that has changed since is not shown. */
 async function ask() {
   if (asking) return;
-  const asked = edits;
+  const [asked, began] = [edits, performance.now()];
   asking = true;
   const content = document.hidden ? null : await answer();
   asking = false;
@@ -65,7 +65,8 @@ async function ask() {
     patch(panel, content);
     panel.ariaBusy = "false";
   }
-  askIn(asked === edits ? AGAIN_MS : 0);
+  // On a large cluster an answer costs the worker more, and an idle form asks less often.
+  askIn(asked === edits ? Math.max(AGAIN_MS, 20 * (performance.now() - began)) : 0);
 }
 
 function askIn(ms) {
