@@ -244,6 +244,7 @@ spec:
                       reason: {type: string}
                       message: {type: string}
                       lastTransitionTime: *time
+                evictionsInVain: {description: Times that it evicted others and then did not start., type: integer}
                 preemption:
                   description: Stands from admission until the victims have gone.
                   type: object

@@ -94,6 +94,7 @@ def admitted(
         attempts=(*old.attempts, Attempt(old.epoch + 1, where, ring, stamp(now), job.queue))[-ATTEMPTS_KEPT:],
         preemption=preemption,
         explanation=None,
+        evictions_in_vain=evictions_in_vain(job),
     )
     return with_condition(status, "Admitted", True, "Placed", f"placed on {where}", now)
 
@@ -101,7 +102,8 @@ def admitted(
 def running(status: JobStatus, now: float) -> JobStatus:
     attempt = replace(status.attempt, started_at=status.attempt.started_at or stamp(now))
     message = f"running on {attempt.where}"
-    return replace(status, phase=Phase.RUNNING, message=message, attempts=(*status.attempts[:-1], attempt))
+    attempts = (*status.attempts[:-1], attempt)
+    return replace(status, phase=Phase.RUNNING, message=message, attempts=attempts, evictions_in_vain=0)
 
 
 def ended(job: Workload, ending: Ending, now: float) -> JobStatus:
@@ -122,10 +124,15 @@ def ended(job: Workload, ending: Ending, now: float) -> JobStatus:
         phase=Phase.PENDING,
         message=message if reason is Reason.PREEMPTED else f"restarting: {message}",
         restarts=status.restarts + (reason is Reason.WORKER_FAILED),
+        evictions_in_vain=status.evictions_in_vain + (reason in _FALSE_STARTS and bool(status.attempt.cleared_at)),
         retry_at=stamp(now + _pause(status)) if reason in _FALSE_STARTS else None,
         avoid_nodes={**avoided(status, now), **dict.fromkeys(ending.avoid, stamp(now + AVOID_SECONDS))},
     )
     return with_condition(status, "Admitted", False, reason.value, message, now)
+
+
+def evictions_in_vain(job: Workload) -> int:
+    return job.status.evictions_in_vain if job.status.spec_hash == job.spec.fingerprint() else 0
 
 
 def avoided(status: JobStatus, now: float) -> dict[str, str]:

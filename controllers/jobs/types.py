@@ -223,6 +223,7 @@ class JobStatus(Shape, omit_defaults=False, frozen=True):
     avoid_nodes: dict[str, str] = {}
     attempts: tuple[Attempt, ...] = ()
     preemption: Preemption | None = None
+    evictions_in_vain: int = 0  # times that this spec has evicted others and then not started
     explanation: Explanation | None = None
 
     @property
@@ -246,7 +247,7 @@ class Queued(KubeObject, frozen=True):
     @property
     def admitted_queue(self) -> str:
         """Admitted work counts in the queue that admitted it, or an edit could take it round any queue's rules."""
-        return self.status.attempt.queue if self.status.admitted else ""
+        return self.status.attempt.queue if self.status.nodes else ""
 
     @property
     def over(self) -> bool:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 
 from controllers.cluster import Cluster
@@ -11,7 +10,7 @@ from controllers.jobs import status as steps
 from controllers.jobs.launch import AT_ONCE
 from controllers.jobs.types import Preemption, Victim
 from controllers.kube.client import Client
-from controllers.kube.errors import Conflict, NotFound
+from controllers.kube.errors import ApiError, Conflict, NotFound
 from controllers.kube.events import Recorder
 from controllers.kube.loop import Workers
 from controllers.scheduling.cycle import cycle
@@ -25,6 +24,7 @@ from controllers.scheduling.tracker import Snapshot, Tracker
 CYCLE = "cycle"
 IDLE_SECONDS = 1.0
 REST_SECONDS = 0.02
+REFUSED_SECONDS = 10.0
 
 
 class Admission:
@@ -33,6 +33,7 @@ class Admission:
     ) -> None:
         self._client, self._cluster, self._tracker, self._events = client, cluster, tracker, events
         self._memory = Memory()
+        self._refused: dict[str, float] = {}
         self._notices = Notices(client, cluster, tracker)
         self._queued = [
             each.store.index(lambda work: "yes" if work.queued else "") for each in (cluster.jobs, cluster.groups)
@@ -50,12 +51,15 @@ class Admission:
         now, began = time.time(), time.thread_time()
         snapshot = self._tracker.snapshot(now)
         snapshot.state.memory = self._memory
+        self._refused = {key: until for key, until in self._refused.items() if until > now}
+        if self._refused:
+            for work in [work for work in snapshot.state.waiting() if work.id in self._refused]:
+                snapshot.state.withdraw(work)
         decided = cycle(snapshot.state, now, self._cluster.config.ageing_seconds)
         self._memory = snapshot.state.memory
         with ThreadPoolExecutor(AT_ONCE) as pool:
-            admitted = list(pool.map(partial(self._admit, snapshot), [s for s in decided.starts if not s.victims]))
-        # A preemptor may have counted on what an earlier one's victims free, so they go in order or not at all.
-        if all(self._admit(snapshot, start) for start in decided.starts if start.victims) and all(admitted):
+            admitted = list(pool.map(partial(self._admit, snapshot), decided.starts))
+        if all(admitted):  # or else the state counts work that has not started
             self._notices.write(snapshot, decided, now)
         # The informers and the other loops share this process, and get at least half of it.
         time.sleep(max(REST_SECONDS, min(time.thread_time() - began, IDLE_SECONDS)))
@@ -76,10 +80,14 @@ class Admission:
             )
         modelled = ring(snapshot.state.fleet.layout, placement.nodes, start.work.gradient_bytes)
         status = steps.admitted(workload, placement.nodes, placement.where, time.time(), modelled, preemption)
-        with suppress(Conflict, NotFound):
+        record = partial(self._events.record, steps.resource_of(workload), workload)
+        try:
             self._cluster.remember(steps.write_status(self._client, workload, status))
-            self._events.record(
-                steps.resource_of(workload), workload, "Admitted", f"epoch {status.epoch} placed on {placement.where}"
-            )
-            return True
-        return False
+        except (Conflict, NotFound):
+            return False
+        except ApiError as error:  # such as a webhook of its namespace; its room goes to others for a while
+            self._refused[workload.id] = time.time() + REFUSED_SECONDS
+            record("NotAdmitted", f"its assignment cannot be stored: {error}", warning=True)
+            return False
+        record("Admitted", f"epoch {status.epoch} placed on {placement.where}")
+        return True

@@ -12,11 +12,12 @@ from controllers.scheduling.layout import GPU_ROW
 from controllers.scheduling.model import Running, Start, Work
 from controllers.scheduling.placement import place
 from controllers.scheduling.preemption import Known, preempt
-from controllers.scheduling.queues import Turns, refusal
+from controllers.scheduling.queues import Turns, is_express, refusal
 from controllers.scheduling.state import Memory, State
 from controllers.scheduling.topology import Ints
 
 MOST_HOLDS = 8
+MOST_PASSING = 3600.0  # seconds for which express work may take room that is held
 # A gang that has aged waits this share of its wait again, and at most so many seconds, before it is spread.
 PATIENCE, MOST_PATIENCE = 0.1, 3600.0
 
@@ -68,10 +69,20 @@ class _Cycle:
                 turns.again(turn)
         for start in self._round.starts:
             self._state.withdraw(start.work)
-        holders = frozenset(key for key, hold in self._round.holds.items() if self._keeps_idle(hold))
-        remembered = {key: at for key, at in self._state.memory.spread_at.items() if key in self._round.holds}
-        self._state.memory = Memory(holders, remembered | self._spread_at)
+        self._state.memory = self._memory()
         return self._round
+
+    def _memory(self) -> Memory:
+        """A gang stays first once GPUs stand idle for it, or once its held room has long gone to express work."""
+        old, holds, fleet = self._state.memory, self._round.holds, self._fleet
+        since = {key: old.held_since.get(key, self._now) for key in holds}
+        holders = frozenset(
+            key
+            for key, hold in holds.items()
+            if self._now - since[key] > MOST_PASSING
+            or any(fleet.free[GPU_ROW, fleet.layout.index[node]] > 0 for node in set(hold.nodes))
+        )
+        return Memory(holders, since, {key: at for key, at in old.spread_at.items() if key in holds} | self._spread_at)
 
     def _decide(self, work: Work) -> bool:
         """Whether the work starts, or will as soon as some pods have stopped."""
@@ -100,9 +111,12 @@ class _Cycle:
         if placement:
             return not self._is_patient(work) and self._start(Start(work, placement))
 
-        # 5. It takes the place of work that must give way to it.
-        if start := preempt(work, state, soon, excess, self._now, self._candidates):
-            return self._start(replace(start, evict_first=excess + stopping > 0))
+        # 5. It takes the place of work that must give way to it; but never for quota that earlier work waits for,
+        #    nor counting on the room of another preemptor's victims, until those have had their notice.
+        entitled = work.may_preempt and not (excess > 0 and self._held_quota[work.queue])
+        if entitled and (start := preempt(work, state, soon, excess, self._now, self._candidates)):
+            certain = state.unconfirmed.isdisjoint(start.placement.nodes)
+            return certain and self._start(replace(start, evict_first=excess + stopping > 0))
 
         # 6. It waits, and later work passes it. Once it has waited long enough, room is kept for it.
         if work.interrupted or self._now - work.created >= self._ageing:
@@ -124,6 +138,8 @@ class _Cycle:
     def _start(self, start: Start) -> bool:
         for victim in start.victims:
             self._state.evict(victim)
+        if start.victims:
+            self._state.unconfirmed |= {node for victim in start.victims for node in victim.nodes}
             self._releasing = True
         # Nothing is admitted and evicted in one cycle.
         self._state.start(Running(start.work, start.placement.nodes, self._now, preemptible=False))
@@ -133,9 +149,10 @@ class _Cycle:
         return True
 
     def _age(self, work: Work, *, over_limit: bool) -> None:
-        """Only the first in line for each kind of node, or each queue's limit: more would idle GPUs for little."""
+        """Only the first in each lane for each kind of node, or each queue's limit: more would idle GPUs for little."""
         role = work.gang.main
-        pool = work.queue if over_limit else (role.wants, role.tolerations)
+        lane = is_express(work, self._state, self._now, self._ageing)
+        pool = work.queue if over_limit else (role.wants, role.tolerations, lane)
         if pool in self._pools or len(self._pools) >= MOST_HOLDS:
             return
         if held := nodes_to_hold(work.gang, self._fleet, self._room):
@@ -146,8 +163,3 @@ class _Cycle:
         shift(self._room, self._fleet.claim(hold.work.gang, hold.nodes), -1)
         self._held_quota[hold.work.queue] += hold.work.gang.gpus
         self._round.holds[hold.work.id] = hold
-
-    def _keeps_idle(self, hold: Hold) -> bool:
-        """A gang for which GPUs stand idle stays first, or fair share could hand them to others after all."""
-        index = self._fleet.layout.index
-        return any(self._fleet.free[GPU_ROW, index[node]] > 0 for node in set(hold.nodes))

@@ -7,6 +7,7 @@ from itertools import islice
 
 from controllers.jobs.status import Reason
 from controllers.scheduling.cycle import Awaits, Hold, Round
+from controllers.scheduling.fleet import Fleet, shift
 from controllers.scheduling.holds import nodes_to_hold
 from controllers.scheduling.model import Gang, Waiting, Work
 from controllers.scheduling.placement import place
@@ -55,7 +56,7 @@ class Explainer:
         return self._reasons[key]
 
     def remedy(self, work: Work) -> str:
-        key = (likeness(work), self.why(work).reason)
+        key = (likeness(work), work.id in self._holds and work.id)
         if key not in self._remedies:
             self._remedies[key] = "; or ".join(islice(self._remedies_for(work), REMEDIES_SHOWN))
         return self._remedies[key]
@@ -124,7 +125,9 @@ class Explainer:
             yield from self._for_room(work)
 
     def _for_room(self, work: Work) -> Iterator[str]:
-        gang, fleet, state = work.gang, self._fleet, self._state
+        gang, fleet, state = work.gang, self._unheld(work), self._state
+        if not work.may_preempt:
+            yield "mend what has kept it from starting after it evicted others, since it may not preempt until then"
         if not fleet.open.all():
             opened = fleet.copy()
             opened.open[:] = True
@@ -134,19 +137,20 @@ class Explainer:
                     yield f"{'uncordon' if set(closed.values()) == {'cordoned'} else 'bring back'} {some(list(closed))}"
         if gang.required and place(replace(gang, required=False), fleet):
             yield "let it spread over domains"
-        held = nodes_to_hold(gang, fleet, fleet.free)
+        held = nodes_to_hold(gang, self._fleet, self._fleet.free)
         if held and (ending := sorted({key for node in set(held.nodes) for key in self._running_on.get(node, ())})):
             yield f"wait for {some(ending, 2)} on {held.where} to end"
         above = max((priority + 1 for queue, priority in state.tiers if queue == work.queue), default=work.priority)
         raised = replace(work, priority=above)
         if (
             above > work.priority
+            and work.may_preempt
             and not refusal(raised, state)
-            and (start := preempt(raised, state, fleet.free, 0, self._now, self._candidates))
+            and (start := preempt(raised, state, self._fleet.free, 0, self._now, self._candidates))
         ):
             needed = max(victim.work.priority for victim in start.victims) + 1
             yield f"raise its priority to {needed} and preempt {some([victim.work.id for victim in start.victims], 2)}"
-        if len(gang.roles) == 1 and (fewer := self._largest_that_fits(gang)):
+        if len(gang.roles) == 1 and (fewer := _largest_that_fits(gang, fleet)):
             yield f"ask for {count(fewer, 'worker')}"
 
     @cached_property
@@ -157,8 +161,16 @@ class Explainer:
                 by_node.setdefault(node, []).append(key)
         return by_node
 
-    def _largest_that_fits(self, gang: Gang) -> int:
-        fleet = self._fleet
-        slots = fleet.slots(fleet.free, gang.main, fleet.usable(gang, gang.main))
-        level = fleet.layout.levels(gang)[fleet.layout.depth(gang)]
-        return int(level.totals(slots).max() if gang.required else slots.sum())
+    def _unheld(self, work: Work) -> Fleet:
+        """The fleet without the room that is held for others."""
+        others = [hold for hold in self._holds.values() if hold.work is not work and hold.nodes]
+        fleet = self._fleet.copy() if others else self._fleet
+        for hold in others:
+            shift(fleet.free, fleet.claim(hold.work.gang, hold.nodes), -1)
+        return fleet
+
+
+def _largest_that_fits(gang: Gang, fleet: Fleet) -> int:
+    slots = fleet.slots(fleet.free, gang.main, fleet.usable(gang, gang.main))
+    level = fleet.layout.levels(gang)[fleet.layout.depth(gang)]
+    return int(level.totals(slots).max() if gang.required else slots.sum())

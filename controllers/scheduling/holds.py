@@ -4,9 +4,11 @@ Run times are unknown, so the nodes chosen are those with the least still to be 
 they are chosen again in the next cycle unless better ones have turned up.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
-from controllers.scheduling.fleet import Fleet
+from controllers.scheduling.fleet import Fleet, shift
 from controllers.scheduling.model import Gang, Placement
 from controllers.scheduling.placement import describe, place
 from controllers.scheduling.topology import Ints
@@ -18,9 +20,24 @@ def nodes_to_hold(gang: Gang, fleet: Fleet, room: Ints) -> Placement | None:
     Other schedulers' pods may never end and closed nodes may never open, so nothing is kept idle for their sake.
     """
     some_day = room + fleet.releasing + fleet.admitted
+    if len(gang.roles) == 1:
+        return _least_to_free(gang, fleet, room, some_day)
+    # The largest role has the nodes that are nearest to free, and the others go beside it.
+    rank, levels, depth = gang.roles.index(gang.main), fleet.layout.levels(gang), fleet.layout.depth(gang)
+    main, others = replace(gang, roles=(gang.main,)), replace(gang, roles=gang.roles[:rank] + gang.roles[rank + 1 :])
+    if held := _least_to_free(main, fleet, room, some_day):
+        left, domain_of = some_day.copy(), levels[depth].domain_of
+        shift(left, fleet.claim(main, held.nodes), -1)
+        within = domain_of == domain_of[fleet.layout.index[held.nodes[0]]] if gang.required else None
+        if rest := place(others, fleet, left, within):
+            before = sum(role.workers for role in gang.roles[:rank])
+            nodes = (*rest.nodes[:before], *held.nodes, *rest.nodes[before:])
+            return describe([fleet.layout.index[node] for node in nodes], levels, depth)
+    return place(gang, fleet, some_day)
+
+
+def _least_to_free(gang: Gang, fleet: Fleet, room: Ints, some_day: Ints) -> Placement | None:
     role = gang.main
-    if len(gang.roles) > 1:
-        return place(gang, fleet, some_day)
     slots = np.minimum(fleet.slots(some_day, role, fleet.usable(gang, role)), role.workers)
     if slots.sum() < role.workers:
         return None

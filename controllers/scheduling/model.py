@@ -83,6 +83,7 @@ class Work:
     requeueable: bool = True
     restarted: bool = False  # it has been admitted before
     interrupted: bool = False  # it lost a node or a pod, and has room held for it without waiting to age
+    may_preempt: bool = True
     deadline: float | None = None  # the most seconds that it may run
     paused: Waiting | None = None  # why it is not to be considered now
 

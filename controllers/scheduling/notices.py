@@ -9,7 +9,7 @@ from controllers.jobs import status as steps
 from controllers.jobs.types import Explanation
 from controllers.kube.client import Client
 from controllers.kube.clock import parse_stamp, stamp
-from controllers.kube.errors import Conflict, NotFound
+from controllers.kube.errors import ApiError
 from controllers.scheduling.cycle import Round
 from controllers.scheduling.explain import Explainer
 from controllers.scheduling.forecast import Estimate, Forecast
@@ -47,7 +47,7 @@ class Notices:
             status = steps.waiting(workload, why.reason, why.message, now, explanation)
             if status != workload.status:
                 written += 1
-                with suppress(Conflict, NotFound):
+                with suppress(ApiError):
                     self._cluster.remember(steps.write_status(self._client, workload, status))
             if written == WRITES_A_CYCLE or time.monotonic() > until:
                 return

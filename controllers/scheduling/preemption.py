@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from controllers.scheduling.fleet import shift
+from controllers.scheduling.fleet import Fleet, shift
 from controllers.scheduling.layout import Mask
-from controllers.scheduling.model import Running, Start, Work
+from controllers.scheduling.model import Gang, Role, Running, Start, Work
 from controllers.scheduling.placement import place
 from controllers.scheduling.queues import within_guarantee
 from controllers.scheduling.state import State
@@ -88,18 +88,25 @@ def _cheapest(
     work: Work, state: State, room: Ints, everyone: Candidates, admissible: Mask, budget: Budget
 ) -> _Plan | None:
     gang, fleet = work.gang, state.fleet
-    role, most = gang.main, room + everyone.freed(admissible, room.shape)
-    if len(gang.roles) > 1:
-        placement = place(gang, fleet, most)
-        if placement is None:
-            return None
-        lacking = -room
-        shift(lacking, claim := fleet.claim(gang, placement.nodes), 1)
-        needed = np.zeros_like(room)
-        shift(needed, claim, 1)
-        chosen = everyone.covering(np.where(needed > 0, lacking, 0), admissible, budget)
-        return None if chosen is None else _Plan(0, chosen, None)
+    if len(gang.roles) == 1:
+        return _cheapest_for(gang, gang.main, fleet, room, everyone, admissible, budget)
+    placement = place(gang, fleet, room + everyone.freed(admissible, room.shape))
+    if placement is None:
+        return None
+    # Room for one role is often room for all. Failing that, clear the nodes that it would get with everybody gone.
+    tried = (_cheapest_for(gang, role, fleet, room, everyone, admissible, budget) for role in gang.roles)
+    plans = [p for p in tried if p and place(gang, fleet, room + everyone.freed(p.chosen, room.shape), p.within)]
+    needed = np.zeros_like(room)
+    shift(needed, fleet.claim(gang, placement.nodes), 1)
+    if (chosen := everyone.covering(np.where(needed > 0, needed - room, 0), admissible, budget)) is not None:
+        plans.append(_Plan(everyone.size(chosen), chosen, None))
+    return min(plans, key=lambda plan: plan.cost, default=None)
 
+
+def _cheapest_for(
+    gang: Gang, role: Role, fleet: Fleet, room: Ints, everyone: Candidates, admissible: Mask, budget: Budget
+) -> _Plan | None:
+    most = room + everyone.freed(admissible, room.shape)
     usable, need = fleet.usable(gang, role), fleet.layout.vector(role.request)
     level = fleet.layout.levels(gang)[fleet.layout.depth(gang)]
     slots = fleet.slots(most, role, usable)
@@ -111,8 +118,8 @@ def _cheapest(
     nearest = fitting[np.lexsort((everyone.mean_cost(level, admissible)[fitting], -present[fitting]))]
     plans: list[_Plan] = []
     for domain in nearest if gang.required else nearest[:DOMAINS_SEARCHED]:
-        inside = usable & (level.domain_of == domain)
-        if (chosen := everyone.cheapest(room, need, role.workers, inside, admissible, budget)) is not None:
+        inside = level.domain_of == domain
+        if (chosen := everyone.cheapest(room, need, role.workers, usable & inside, admissible, budget)) is not None:
             plans.append(_Plan(everyone.size(chosen), chosen, inside))
         if len(plans) == DOMAINS_SEARCHED:
             break

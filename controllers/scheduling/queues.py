@@ -1,6 +1,7 @@
 """Who may use a queue, and whose turn it is."""
 
 import heapq
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -80,6 +81,7 @@ class Turns:
     def __init__(self, state: State, now: float, ageing: float) -> None:
         self._state, self._now, self._ageing = state, now, ageing
         self._heaps: dict[str, list[Turn]] = {}
+        self._sizes: dict[str, Counter[int]] = {}  # of the work in each heap
         for line in state.lines.values():
             self._push(line, 0)
 
@@ -87,6 +89,7 @@ class Turns:
         while self._heaps:
             queue = min(self._heaps, key=self._rank) if len(self._heaps) > 1 else next(iter(self._heaps))
             turn = heapq.heappop(self._heaps[queue])
+            self._sizes[queue][turn.work.gang.gpus] -= 1
             if not self._heaps[queue]:
                 del self._heaps[queue]
             yield turn
@@ -97,6 +100,7 @@ class Turns:
 
     def _push(self, line: list[Work], place: int) -> None:
         work = line[place]
+        self._sizes.setdefault(work.queue, Counter())[work.gang.gpus] += 1
         heapq.heappush(
             self._heaps.setdefault(work.queue, []),
             Turn(standing(work, self._state, self._now, self._ageing), line, place),
@@ -107,4 +111,7 @@ class Turns:
         turn, quota = self._heaps[queue][0], self._state.quota(queue)
         priority, unheld, *age = turn.standing
         borrowed = max(0, self._state.usage[queue] - quota.guaranteed) / max(1, quota.weight)
-        return not within_guarantee(turn.work, self._state), priority, unheld, borrowed, *age
+        # A head that is too large for the guarantee must not cost the work behind it its turn.
+        unused = quota.guaranteed - self._state.usage[queue]
+        owed = unused > 0 and any(left and 0 < size <= unused for size, left in self._sizes[queue].items())
+        return not within_guarantee(turn.work, self._state), not owed, priority, unheld, borrowed, *age

@@ -28,6 +28,11 @@ def never_fits(gang: Gang, fleet: Fleet) -> Waiting | None:
             return Waiting(
                 "TooLarge", f"can never fit: needs {_needs(role)}{scope} room for {int(most) * (role.gpus or 1):,}"
             )
+    if len(gang.roles) > 1:
+        suit_any = np.logical_or.reduce([layout.suits(gang, role) for role in gang.roles])
+        if gang.gpus > (most := layout.allocatable[GPU_ROW, suit_any].sum()):
+            needs = count(gang.gpus, "GPU")
+            return Waiting("TooLarge", f"can never fit: needs {needs}, and the nodes that suit it have {most:,}")
     return None
 
 

@@ -18,7 +18,8 @@ NO_LIMITS = QueueSpec()
 class Memory:
     """What one cycle tells the next. Losing it to a restart only makes a gang wait a little longer."""
 
-    holders: frozenset[str] = frozenset()  # work for which GPUs stand idle
+    holders: frozenset[str] = frozenset()  # work whose held room even express work may not have
+    held_since: Mapping[str, float] = field(default_factory=dict)
     spread_at: Mapping[str, float] = field(default_factory=dict)  # when each gang stops waiting for one domain
 
 
@@ -28,7 +29,8 @@ def arrival(work: Work) -> tuple[float, str]:
 
 def likeness(work: Work) -> Hashable:
     """Work that is alike in this meets the same fate, so a cycle tries only the oldest that is left."""
-    return work.queue, work.namespace, work.priority, work.gang, work.restarted, work.interrupted, work.paused
+    past = work.restarted, work.interrupted, work.may_preempt, work.paused
+    return work.queue, work.namespace, work.priority, work.gang, past
 
 
 class State:
@@ -42,6 +44,7 @@ class State:
         self.usage: Counter[str] = Counter()  # GPUs by queue
         self.sizes: dict[str, Counter[int]] = {}  # the same, by the GPUs of the gangs that hold them
         self.stopping: Counter[str] = Counter()  # GPUs by queue, of pods that are about to go
+        self.unconfirmed: frozenset[str] = frozenset()  # the nodes of victims that may yet be spared
         self.memory = Memory()
 
     def copy(self) -> "State":
@@ -114,6 +117,7 @@ class State:
         self.fleet.free += self.fleet.releasing
         self.fleet.releasing[:] = 0
         self.stopping.clear()
+        self.unconfirmed = frozenset()
 
     def _count(self, work: Work, gpus: int) -> None:
         self.usage[work.queue] += gpus

@@ -1,7 +1,6 @@
 """The scheduler's state, kept up with the informers. Only what has changed since the last snapshot is read again."""
 
 import threading
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -70,12 +69,13 @@ class Tracker:
                 self._read_work(identity, now)
             state = self._state.copy()
             victims = self._victims()
+            state.unconfirmed = frozenset(node for identity in victims for node in state.running[identity].nodes)
             for identity in victims:
                 state.strike(identity)
             for identity, nodes_by_rank in self._promised.items():
                 if running := state.running.get(identity):
                     shift(state.fleet.free, state.fleet.claim(running.work.gang, nodes_by_rank), -1)
-            self._count_leaving(state, self._leaving(victims, now))
+            self._count_leaving(state, victims, now)
             return Snapshot(state, self._workloads.copy())
 
     def history(self) -> dict[str, list[float]]:
@@ -115,12 +115,8 @@ class Tracker:
         self._timed.discard(identity)
 
         workload = cluster.workload(identity)
-        if identity in cluster.jobs.unreadable:
-            return
         own = cluster.pods_of(workload) if workload else []
-        evicted = (
-            workload is not None and not workload.status.admitted and workload.status.attempt.reason == Reason.PREEMPTED
-        )
+        evicted = workload is not None and _is_giving_up_its_room(workload)
         kept = set() if workload is None or workload.over or evicted else {pod.metadata.uid for pod in own}
         # The job controller is about to delete the pods of a job that is gone; nobody will those of a group.
         candidates = own if evicted else cluster.pods_by_job[identity]
@@ -135,6 +131,8 @@ class Tracker:
             return
         self._workloads[identity] = workload
         if workload.queued:
+            if identity in cluster.jobs.unreadable:  # what we have is an older version
+                return
             state.submit(work)
             self._waiting[identity] = work
             if work.paused or work.gang.avoid:
@@ -161,30 +159,30 @@ class Tracker:
             victim.id for victim in named if victim.id in self._state.running and victim.is_(self._workloads[victim.id])
         }
 
-    def _leaving(self, victims: set[str], now: float) -> list[Pod]:
-        """The pods whose room will soon be free for others."""
-        cluster = self._cluster
-        leaving = {pod.key: pod for identity in victims for pod in cluster.pods_of(self._workloads[identity])}
-        for identity, pods in self._doomed.items():
-            # Somebody has already been promised a victim's room, however long its notice is.
-            patience = float("inf") if identity in self._workloads else RELEASE_SECONDS
-            leaving |= {pod.key: pod for pod in pods if is_expected_to_stop(pod, now, patience)}
-        for pod in self._terminating["yes"]:
-            # What a restarting gang lets go of, it is about to take again.
-            if (job_key(pod) or group_id(pod)) not in self._state.running and is_expected_to_stop(pod, now):
-                leaving[pod.key] = pod
-        return [pod for pod in leaving.values() if holds(pod)]
+    def _count_leaving(self, state: State, victims: set[str], now: float) -> None:
+        """Stopping pods count against their queue until they are overdue. Others wait for their room a minute at most.
 
-    def _count_leaving(self, state: State, pods: list[Pod]) -> None:
-        layout = state.fleet.layout
-        stopping: Counter[str] = Counter()
-        for pod in pods:
-            if (node := layout.index.get(pod.spec.node_name)) is not None:
-                request = pod_request(pod.spec)
+        The exception is a victim's room, which somebody has been promised however long the notice is.
+        """
+        cluster, layout = self._cluster, state.fleet.layout
+        leaving = {pod.key: (pod, True) for pod in self._terminating["yes"]}
+        for identity, pods in self._doomed.items():
+            evicted = (
+                identity in self._workloads and self._workloads[identity].status.attempt.reason == Reason.PREEMPTED
+            )
+            leaving |= {pod.key: (pod, not evicted) for pod in pods}
+        leaving |= {pod.key: (pod, False) for identity in victims for pod in cluster.pods_of(self._workloads[identity])}
+        for pod, hurried in leaving.values():
+            owner, node = job_key(pod) or group_id(pod), layout.index.get(pod.spec.node_name)
+            # What a restarting gang lets go of, it is about to take again.
+            retaken = owner in state.running and pod not in self._doomed.get(owner, ())
+            if node is None or retaken or not holds(pod) or not is_expected_to_stop(pod, now, float("inf")):
+                continue
+            request = pod_request(pod.spec)
+            if owner:
+                state.stopping[pod.metadata.labels.get(names.QUEUE, "")] += request.get(names.GPU, 0)
+            if not hurried or is_expected_to_stop(pod, now):
                 state.fleet.releasing[:, node] += layout.column({**request, "pods": 1})
-                if job_key(pod) or group_id(pod):
-                    stopping[pod.metadata.labels.get(names.QUEUE, "")] += request.get(names.GPU, 0)
-        state.stopping = stopping
 
     def _note(self, nodes: Iterable[str], work: Iterable[str]) -> None:
         with self._noting:
@@ -206,6 +204,13 @@ class Tracker:
         elif old and not new:
             self._nth.pop(old.id, None)
         self._note([], [each.id for each in (old, new) if each])
+
+
+def _is_giving_up_its_room(workload: Workload) -> bool:
+    """A gang that restarts keeps its nodes meanwhile, unless it was preempted or has been edited into another shape."""
+    status = workload.status
+    preempted = not status.admitted and status.attempt.reason == Reason.PREEMPTED
+    return preempted or (bool(status.nodes) and status.spec_hash != workload.spec.fingerprint())
 
 
 def promised_nodes(workload: Workload, pods: Iterable[Pod]) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from controllers.inventory.hardware import Unit
 from controllers.inventory.usage import NodeUsage
 from controllers.jobs.pods import worker_request, worker_tolerations
 from controllers.jobs.safety import problems
-from controllers.jobs.status import Reason, avoided
+from controllers.jobs.status import Reason, avoided, evictions_in_vain
 from controllers.jobs.types import GpuJob, Topology
 from controllers.kube import names
 from controllers.kube.clock import parse_stamp
@@ -13,6 +13,8 @@ from controllers.kube.quantity import add, amount, amounts
 from controllers.liveness.heartbeat import Liveness
 from controllers.scheduling.model import Gang, Role, Room, Waiting, Wants, Work, role
 
+# Once may be bad luck. After that, a job with a misspelt image would go on evicting others for ever.
+MOST_EVICTIONS_IN_VAIN = 2
 # Kubernetes mirrors a cordon or a silence in these, a moment later. The node is closed for that already.
 _MIRRORED_TAINTS = (
     "node.kubernetes.io/unschedulable",
@@ -51,6 +53,7 @@ def work_of(workload: Workload, now: float, nth: int = 0) -> Work | None:
         requeueable=isinstance(workload, GpuJob) or workload.spec.requeueable,
         restarted=status.epoch > 0,
         interrupted=status.attempt.reason in (Reason.NODE_LOST, Reason.WORKER_LOST),
+        may_preempt=status.evictions_in_vain < MOST_EVICTIONS_IN_VAIN or not evictions_in_vain(workload),
         deadline=deadline,
         paused=paused,
     )

@@ -3,8 +3,9 @@
 import pytest
 
 from controllers.config import AGEING_SECONDS
+from controllers.kube import names
 from controllers.scheduling.cycle import cycle
-from controllers.scheduling.model import Waiting
+from controllers.scheduling.model import Gang, Waiting, Work, role
 from controllers.scheduling.simulation import simulate
 from tests.builders import NOW, rack, room, work
 from tests.scheduling.scene import AGED, Scene
@@ -114,3 +115,29 @@ def test_a_gang_spreads_at_once_if_stopping_pods_would_not_free_one_domain():
 def test_paused_work_is_passed_over():
     paused = work("first", waited=1, paused=Waiting("Refused", "later"))
     assert Scene(rack("a", 1)).decide(paused, work("second")) == {"first": "later", "second": ("a1",)}
+
+
+def test_express_work_does_not_have_a_gangs_held_room_for_more_than_an_hour():
+    scene = Scene(rack("a", 6, 8))
+    for n in range(1, 6):
+        scene.run(work(f"long-{n}", gpus=8), f"a{n}")
+    for n in range(8):
+        scene.run(work(f"first-{n}"), "a6", since=12 * n)
+    large, stream = work("large", gpus=8, waited=2 * AGED), [work(f"s{n:04}", waited=AGED) for n in range(1000)]
+
+    def end(each):
+        return None if each.work.id.startswith("long") else each.since + 100
+
+    run = simulate(scene.state, NOW, lambda state, now: cycle(state, now).starts, end, [large, *stream])
+    assert 3600 < next(m.at for m in run if any(start.work is large for start in m.starts)) - NOW < 3800
+
+
+def test_a_gang_that_lost_a_node_has_room_held_at_once():
+    scene = Scene(rack("a", 2)).run(work("x"), "a2")
+    assert "held for gang" in scene.decide(work("gang", 2, waited=1, interrupted=True), work("lone"))["lone"]
+
+
+def test_a_gang_with_a_launcher_holds_the_node_with_the_least_left_to_free():
+    scene = Scene(rack("a", 2, 8)).run(work("x", gpus=8), "a1").run(work("y"), "a2")
+    mpi = Work("mpi", Gang((role(1, {}), role(1, {names.GPU: 8}))), NOW - AGED)
+    assert "held for mpi" in scene.decide(mpi, work("small"))["small"]

@@ -62,3 +62,9 @@ def test_with_nothing_to_rest_on_there_is_no_estimate():
     scene.decide(work("j"))
     estimate = forecast(scene, {"default": [10], "red": [999]}).of("j")
     assert (estimate.at, estimate.basis[:30]) == (None, "nothing says when x will end: ")
+
+
+def test_no_remedy_counts_on_room_that_is_held_for_another():
+    scene = Scene(rack("a", 4)).run(work("x", 2, priority=9), "a3", "a4")
+    scene.decide(work("large", 4, waited=10_000))
+    assert "ask for" not in scene.remedy(work("j", 3))

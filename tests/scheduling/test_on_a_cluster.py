@@ -1,7 +1,10 @@
 """Queues, topology and preemption on the real control plane."""
 
+import time
+
 import pytest
 
+from controllers.jobs import status as steps
 from controllers.jobs.types import GPU_JOBS
 from controllers.kube import names
 from controllers.kube.clock import parse_stamp
@@ -172,6 +175,29 @@ def test_editing_a_running_job_takes_it_round_neither_its_queues_limit_nor_its_h
     team.waiting("second", "needs 1 GPU; the queue red holds 1 of its limit of 1")
     team.submit("urgent", workers=2, priority=6)
     team.when("edited", lambda status: status.attempts[0].reason == "Preempted")
+
+
+def test_a_job_that_is_edited_or_cancelled_counts_for_what_its_stopping_pods_hold(cluster, team, kube):
+    tracker = cluster(machines(4)).tracker
+    edited, cancelled = (team.start(name, **SLOW) for name in ("edited", "cancelled"))
+    kube.patch(GPU_JOBS, edited.key, {"spec": {"workers": 3}})
+    kube.delete(GPU_JOBS, cancelled)
+    until(lambda: all(team.pods(job)[0].metadata.deletion_timestamp for job in (edited, cancelled)))
+    team.settle()
+    state = tracker.snapshot(time.time() + 200).state  # longer than anybody waits for their room
+    assert (state.usage["default"], state.stopping["default"], state.fleet.releasing.any()) == (0, 2, False)
+
+
+def test_a_job_whose_assignment_is_refused_holds_up_nobody(cluster, team, monkeypatch):
+    def write(client, job, status, real=steps.write_status):
+        if job.name == "denied":
+            raise ApiError(403, {"message": "a webhook says no"})
+        return real(client, job, status)
+
+    monkeypatch.setattr(steps, "write_status", write)
+    cluster(machines(1))
+    team.submit("denied", priority=1)
+    assert team.start("next").status.nodes == ("a1",)
 
 
 def test_at_the_limit_the_preemptor_has_no_pod_until_its_victim_has_gone(cluster, team, declare):

@@ -118,3 +118,31 @@ def test_a_launcher_with_workers_preempts_too():
         scene.run(work(f"x{n}", gpus=2), f"a{n}")
     roles = (role(1, {"cpu": 1000}), role(2, {names.GPU: 2}))
     assert len(scene.evicted_by(Work("mpi", Gang(roles), NOW, priority=1))) == 2
+
+
+def test_a_launcher_does_not_make_a_gang_evict_more_than_its_workers_need():
+    scene = Scene(rack("a", 4, 8)).run(work("wide", 3, 8), "a1", "a2", "a3").run(work("tiny"), "a4")
+    mpi = Work("mpi", Gang((role(1, {}), role(1, {names.GPU: 8}))), NOW, priority=1)
+    assert scene.evicted_by(mpi) == ["tiny"]
+
+
+def test_nobody_is_evicted_for_quota_that_is_only_held():
+    scene = Scene(rack("a", 4, 8), default={"limit": 24}, red={"guaranteed": 16})
+    scene.run(work("low", gpus=8, priority=-1), "a1").run(work("theirs", 3, 5, queue="red"), "a2", "a3", "a4")
+    scene.decide(work("large", 2, 8, waited=10_000), work("small"))
+    assert scene.round.starts == []
+
+
+def test_a_second_preemptor_does_not_count_on_a_victim_that_may_yet_be_spared():
+    scene = Scene(rack("a", 1, 8)).run(work("x", gpus=6, priority=-1), "a1").run(work("y", gpus=2), "a1")
+    scene.decide(urgent(gpus=4, waited=1), work("second", gpus=4, priority=10))
+    assert scene.victims == {"urgent": ["x"]}
+    scene.state.unconfirmed = frozenset()
+    scene.decide()
+    assert scene.victims == {"second": ["y"]}
+
+
+def test_work_that_has_evicted_in_vain_waits_and_is_told_why():
+    scene = Scene(rack("a", 1)).run(work("x"), "a1")
+    assert scene.remedy(urgent(may_preempt=False)).startswith("mend what has kept it from starting")
+    assert scene.round.starts == []

@@ -72,3 +72,8 @@ def test_a_queue_refuses_with_the_cause_and_the_refused_block_nobody(refused, me
     allowed = Work("ok", gang(2, tolerations=usual), created=scene.now, queue="red", priority=10)
     assert scene.decide(refused, allowed) == {"j": message, "ok": ("a1", "a2")}
     assert "j" not in scene.explainer.positions
+
+
+def test_a_head_that_can_never_fit_does_not_cost_its_queue_the_guarantee():
+    scene = Scene(rack("a", 1), red={"guaranteed": 1}, blue={})
+    assert shares(scene, work("huge", 9, queue="red", waited=5), *flood("red"), *flood("blue", waited=9)) == {"red": 1}

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from controllers.jobs.status import Ending, Reason, ended
 from controllers.kube import names
+from controllers.kube.clock import stamp
 from controllers.kube.objects import Taint
 from controllers.scheduling.eviction import lacks_only_room
 from controllers.scheduling.tracker import is_expected_to_stop, promised_nodes
@@ -59,3 +60,15 @@ def test_victims_are_given_notice_only_if_kube_scheduler_blames_a_full_node(mess
     refused = worker(gang, 1, "Pending", bound=False, conditions=[{"type": "PodScheduled", "message": message}])
     assert lacks_only_room([worker(gang, 0), refused], 2) == proven
     assert not lacks_only_room([worker(gang, 0)], 2)
+
+
+def test_after_evicting_twice_in_vain_a_job_may_not_preempt_until_its_spec_changes():
+    current, allowed = job(), []
+    for _ in range(2):
+        current = admitted(current, "a1")
+        cleared = replace(current.status, attempts=(replace(current.status.attempt, cleared_at=stamp(NOW)),))
+        status = ended(replace(current, status=cleared), Ending(Reason.START_TIMEOUT, "no such image"), NOW)
+        current = replace(current, status=replace(status, nodes=()))
+        allowed.append(work_of(current, NOW).may_preempt)
+    mended = replace(current, spec=replace(current.spec, image="right:1"))
+    assert [*allowed, work_of(mended, NOW).may_preempt] == [True, False, True]
