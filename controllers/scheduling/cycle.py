@@ -12,7 +12,7 @@ from controllers.scheduling.layout import GPU_ROW
 from controllers.scheduling.model import Running, Start, Work
 from controllers.scheduling.placement import place
 from controllers.scheduling.preemption import Known, preempt
-from controllers.scheduling.queues import Turns, is_express, refusal
+from controllers.scheduling.queues import Turns, is_express, refusal, within_guarantee
 from controllers.scheduling.state import Memory, State
 from controllers.scheduling.topology import Ints
 
@@ -115,13 +115,33 @@ class _Cycle:
         #    nor counting on the room of another preemptor's victims, until those have had their notice.
         entitled = work.may_preempt and not (excess > 0 and self._held_quota[work.queue])
         if entitled and (start := preempt(work, state, soon, excess, self._now, self._candidates)):
-            certain = state.unconfirmed.isdisjoint(start.placement.nodes)
+            certain = state.unconfirmed.isdisjoint(start.placement.nodes) and not self._would_be_reclaimed(start)
             return certain and self._start(replace(start, evict_first=excess + stopping > 0))
 
         # 6. It waits, and later work passes it. Once it has waited long enough, room is kept for it.
         if work.interrupted or self._now - work.created >= self._ageing:
             self._age(work, over_limit=excess > 0)
         return False
+
+    def _would_be_reclaimed(self, start: Start) -> bool:
+        """Whether it evicts its own queue's work to become a borrower, on nodes for which another queue is owed.
+
+        That queue would take them at once, and its own work could then do the same: the evictions would never end.
+        """
+        state, queue = self._state, start.work.queue
+        freed = sum(victim.work.gang.gpus for victim in start.victims if victim.work.queue == queue)
+        after = state.usage[queue] - freed + start.work.gang.gpus
+        if not freed or not state.usage[queue] <= state.quota(queue).guaranteed < after:
+            return False
+        nodes = [self._fleet.layout.index[node] for node in start.placement.nodes]
+        heads = (line[0] for line in state.lines.values() if line[-1].id not in state.running)
+        owed = (work for work in heads if work.queue != queue and within_guarantee(work, state))
+        return any(
+            self._fleet.usable(work.gang, work.gang.main)[nodes].any()
+            and nodes_to_hold(work.gang, self._fleet, self._fleet.free)
+            for work in owed
+            if not work.paused and not refusal(work, state)
+        )
 
     def _is_patient(self, work: Work) -> bool:
         waited = self._now - work.created

@@ -42,8 +42,10 @@ class Evictor:
         cluster.pods.store.listen(self._pod_changed)
 
     def resync(self) -> None:
-        for workload in (*self._cluster.jobs.store.values(), *self._cluster.groups.store.values()):
-            self._consider(workload)
+        for job in self._cluster.jobs.store.values():
+            self._consider(job)
+        for group in self._cluster.groups.store.values():
+            self._consider(group)
 
     def reconcile(self, identity: str) -> float | None:
         cluster, now = self._cluster, time.time()

@@ -7,11 +7,13 @@ from itertools import islice
 
 from controllers.scheduling.cycle import cycle
 from controllers.scheduling.model import Running
+from controllers.scheduling.queues import standing
 from controllers.scheduling.simulation import simulate
 from controllers.scheduling.state import State
 from controllers.words import count, some
 
 MOMENTS = 200
+SHAPES = 32  # each is tried at every moment
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,9 @@ class Forecast:
         self._by_deadline: set[str] = set()
         deadlines: list[str] = []
         queues: dict[str, None] = {}
+        first = sorted(state.lines, key=lambda key: standing(state.lines[key][0], state, now, ageing))[:SHAPES]
+        state.lines = {key: state.lines[key] for key in first}
+        self._followed = {work.id for work in state.waiting()}
         run = simulate(state, now, lambda state, at: cycle(state, at, ageing).starts, self._end_of)
         for moment in islice(run, moments):
             for work in (running.work for running in moment.ended):
@@ -53,6 +58,8 @@ class Forecast:
             self._otherwise = "the end of running jobs alone would not let it start"
 
     def of(self, identity: str) -> Estimate:
+        if identity not in self._followed:
+            return Estimate(None, "it is too far back in line")
         return self._estimates.get(identity) or Estimate(None, self._otherwise)
 
     def _end_of(self, running: Running) -> float | None:

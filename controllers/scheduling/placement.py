@@ -67,7 +67,7 @@ def _best_node(role: Role, fleet: Fleet, room: Ints, nodes: Ints, levels: Sequen
     GPUs without them are stranded: free, and of no use to anybody.
     """
     need = fleet.layout.vector(role.request) * role.workers
-    rows = [GPU_ROW, *(row for row in need.nonzero()[0] if row != GPU_ROW)]
+    rows = np.union1d([GPU_ROW], need.nonzero()[0])  # GPUs come first
     left = (room[rows][:, nodes] - need[rows, None]) / np.maximum(fleet.layout.allocatable[rows][:, nodes], 1)
     scarcest = left[1:].min(axis=0)
     balanced = scarcest >= left[0] / 2

@@ -34,15 +34,17 @@ def preempt(work: Work, state: State, room: Ints, excess: int, now: float, known
     `known` saves work between calls, and is good for as long as nothing starts or ends.
     """
     reclaiming, known = within_guarantee(work, state), {} if known is None else known
+    borrowed = {queue: used - state.quota(queue).guaranteed for queue, used in state.usage.items()}
     if (key := (work.queue, work.priority, reclaiming)) not in known:
         allowed = list(_allowed(work, state, reclaiming))
         known[key] = (
-            (Candidates(allowed, state.claims, now), _gentlest_first(allowed, work, reclaiming)) if allowed else None
+            (Candidates(allowed, state.claims, now), _gentlest_first(allowed, work, reclaiming, borrowed))
+            if allowed
+            else None
         )
     if (found := known[key]) is None:
         return None
     everyone, tiers = found
-    borrowed = {queue: used - state.quota(queue).guaranteed for queue, used in state.usage.items()}
     budget = Budget(borrowed, reclaiming, work.queue, at_least=excess)
 
     def plan(tier: int) -> _Plan | None:
@@ -70,15 +72,19 @@ def _allowed(work: Work, state: State, reclaiming: bool) -> Iterator[Running]:
             yield from (each for each in tier.values() if each.preemptible and each.work.gang.gpus)
 
 
-def _gentlest_first(allowed: list[Running], work: Work, reclaiming: bool) -> list[Mask]:
+def _gentlest_first(allowed: list[Running], work: Work, reclaiming: bool, borrowed: dict[str, int]) -> list[Mask]:
     """A higher priority is touched only if lower ones will not do. Bare pods are lost for good, and come last.
 
     A queue within its guarantee takes from borrowers before it takes from itself: its own victim would only reclaim.
+    And it takes gangs that are wholly borrowed before one that reaches into its queue's guarantee.
     """
-    ranks = [
-        (not each.work.requeueable, reclaiming and each.work.queue == work.queue, each.work.priority)
-        for each in allowed
-    ]
+
+    def rank(victim: Work) -> tuple[bool, bool, bool, int]:
+        own = victim.queue == work.queue
+        straddles = not own and victim.gang.gpus > borrowed[victim.queue]
+        return not victim.requeueable, reclaiming and own, straddles, victim.priority
+
+    ranks = [rank(each.work) for each in allowed]
     order = {rank: number for number, rank in enumerate(sorted(set(ranks)))}
     numbers = np.array([order[rank] for rank in ranks])
     return [numbers <= number for number in order.values()]

@@ -52,7 +52,11 @@ def shortfall(gang: Gang, fleet: Fleet) -> Waiting:
         head = f"needs {_needs(role)} in one domain; {level.names[domain]} has"
     usable = int(slots[role][nodes].sum()) * (role.gpus or 1)
     free = int(np.maximum(fleet.free[GPU_ROW], 0)[nodes & fleet.usable(gang, role)].sum())
-    head += f" {free:,} free but only {usable:,} usable" if role.gpus and free > usable else f" {usable:,} free"
+    head += (
+        f" {free:,} free but {f'only {usable:,}' if usable else 'none'} usable"
+        if role.gpus and free > usable
+        else f" {usable:,} free"
+    )
     if slots[role][nodes].sum() >= role.workers:
         head += ", but no room for its other pods beside them"
     return Waiting("NoRoom", "; ".join([head, *_obstacles(gang, role, fleet, nodes)]))

@@ -89,8 +89,9 @@ class Candidates:
     def covering(self, lacking: Ints, admissible: Mask, budget: Budget) -> Mask | None:
         """Victims that free at least these amounts on these very nodes."""
         chosen: Mask = np.zeros_like(admissible)
-        chosen[self._gang[(lacking > 0).any(axis=0)[self._node]]] = True
-        chosen = self._with_quota(chosen & admissible, admissible, budget)
+        chosen[self._gang[lacking.max(axis=0)[self._node] > 0]] = True
+        chosen &= admissible
+        chosen = self._with_quota(chosen, admissible, budget)
         surplus = self.freed(chosen, lacking.shape) - lacking
         for number in self._dearest_first(chosen):
             nodes, amounts = self._entries(number)

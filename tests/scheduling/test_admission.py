@@ -55,7 +55,7 @@ def test_taints_cpu_memory_and_pod_slots_each_keep_a_worker_off_a_node(fleet, co
     assert team.start("first", **shape).status.nodes == ("a5",)
     team.submit("second", **shape)
     obstacles = "a2 is short of CPU; a3 is short of memory; a4 is short of pod slots"
-    team.waiting("second", f"needs 1 GPU, 3 free but only 0 usable; {obstacles}")
+    team.waiting("second", f"needs 1 GPU, 3 free but none usable; {obstacles}")
     tolerant = team.start("tolerant", tolerations=[{"key": "reserved", "operator": "Exists"}], **shape)
     assert tolerant.status.nodes == ("a1",)
 

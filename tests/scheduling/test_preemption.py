@@ -146,3 +146,18 @@ def test_work_that_has_evicted_in_vain_waits_and_is_told_why():
     scene = Scene(rack("a", 1)).run(work("x"), "a1")
     assert scene.remedy(urgent(may_preempt=False)).startswith("mend what has kept it from starting")
     assert scene.round.starts == []
+
+
+def test_a_wholly_borrowed_gang_is_reclaimed_before_one_that_reaches_into_a_guarantee():
+    scene = Scene(rack("a", 5), red={"guaranteed": 1}, blue={"guaranteed": 1})
+    scene.run(work("straddles", 2, queue="red"), "a1", "a2").run(work("borrowed", 3), "a3", "a4", "a5")
+    assert scene.evicted_by(work("mine", queue="blue")) == ["borrowed"]
+
+
+def test_two_queues_that_are_owed_the_same_node_do_not_evict_each_other_for_ever():
+    scene = Scene([room("a1", gpus=8, has={"pods": 1})], red={"guaranteed": 4}, blue={"guaranteed": 4})
+    scene.run(work("small", queue="blue"), "a1")
+    scene.decide(
+        work("owed", queue="red"), *(work(queue, gpus=8, queue=queue, priority=1) for queue in ("red", "blue"))
+    )
+    assert scene.round.starts == []
