@@ -56,14 +56,16 @@ class Runtime:
         self._missed_work = True
         self._was_frozen = False
         self._overseer = Ticker("overseer", 0.1, self._oversee)
+        self._catching_up = Ticker("tracker", 0.3, self.tracker.catch_up)
 
     def start(self) -> None:
         parts: list[Part] = [self.cluster, self.groups.sources, self._events, *(loop.workers for loop in self.loops)]
-        for part in (*parts, self.elector, self._overseer):
+        for part in (*parts, self.elector, self._overseer, self._catching_up):
             part.start()
 
     def stop(self) -> None:
         self._overseer.stop()
+        self._catching_up.stop()
         for loop in self.loops:
             loop.workers.stop()
         # Giving the Lease up lets the next leader in at once, so the writes under way must land first.

@@ -15,9 +15,11 @@ from controllers.scheduling.preemption import Known, preempt
 from controllers.scheduling.queues import refusal, standing
 from controllers.scheduling.shortfall import never_fits, shortfall
 from controllers.scheduling.state import State, likeness
+from controllers.scheduling.topology import Ints
 from controllers.words import count, duration, some
 
 REMEDIES_SHOWN = 3
+VICTIMS_NAMED_FOR = 10  # places from the head of a queue
 _FOR_REFUSALS = {
     "NoSuchQueue": "name another queue, or have an operator create this one",
     "NotAllowed": "change the job, name another queue, or have an operator change this one",
@@ -33,6 +35,7 @@ class Explainer:
         self._reasons: dict[Hashable, Waiting] = {}
         self._remedies: dict[Hashable, str] = {}
         self._candidates: Known = {}
+        self._rooms: dict[str, list[tuple[int, Ints]]] = {}
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -125,7 +128,7 @@ class Explainer:
             yield from self._for_room(work)
 
     def _for_room(self, work: Work) -> Iterator[str]:
-        gang, fleet, state = work.gang, self._unheld(work), self._state
+        gang, fleet = work.gang, self._unheld(work)
         if not work.may_preempt:
             yield "mend what has kept it from starting after it evicted others, since it may not preempt until then"
         if not fleet.open.all():
@@ -140,18 +143,34 @@ class Explainer:
         held = nodes_to_hold(gang, self._fleet, self._fleet.free)
         if held and (ending := sorted({key for node in set(held.nodes) for key in self._running_on.get(node, ())})):
             yield f"wait for {some(ending, 2)} on {held.where} to end"
-        above = max((priority + 1 for queue, priority in state.tiers if queue == work.queue), default=work.priority)
-        raised = replace(work, priority=above)
-        if (
-            above > work.priority
-            and work.may_preempt
-            and not refusal(raised, state)
-            and (start := preempt(raised, state, self._fleet.free, 0, self._now, self._candidates))
-        ):
-            needed = max(victim.work.priority for victim in start.victims) + 1
-            yield f"raise its priority to {needed} and preempt {some([victim.work.id for victim in start.victims], 2)}"
+        if work.may_preempt:
+            yield from self._by_priority(work)
         if len(gang.roles) == 1 and (fewer := _largest_that_fits(gang, fleet)):
             yield f"ask for {count(fewer, 'worker')}"
+
+    def _by_priority(self, work: Work) -> Iterator[str]:
+        """The lowest priority at which its own queue's work would make room. Finding the victims costs far more."""
+        for priority, room in self._rooms_by_priority(work.queue):
+            raised = replace(work, priority=priority)
+            if priority > work.priority and not refusal(raised, self._state) and place(work.gang, self._fleet, room):
+                named = self.positions.get(work.id, 0) <= VICTIMS_NAMED_FOR
+                start = named and preempt(raised, self._state, self._fleet.free, 0, self._now, self._candidates)
+                victims = some([victim.work.id for victim in start.victims], 2) if start else "lower ones"
+                yield f"raise its priority to {priority} and preempt {victims}"
+                return
+
+    def _rooms_by_priority(self, queue: str) -> list[tuple[int, Ints]]:
+        """For ever higher priorities, the room that there would be without the queue's work below each."""
+        if queue not in self._rooms:
+            state, room, rooms = self._state, self._fleet.free, []
+            for priority in sorted(priority for name, priority in state.tiers if name == queue):
+                room = room.copy()
+                for identity, running in state.tiers[queue, priority].items():
+                    if running.preemptible:
+                        shift(room, state.claims[identity], 1)
+                rooms.append((priority + 1, room))
+            self._rooms[queue] = rooms
+        return self._rooms[queue]
 
     @cached_property
     def _running_on(self) -> dict[str, list[str]]:

@@ -1,6 +1,7 @@
 """The scheduler's state, kept up with the informers. Only what has changed since the last snapshot is read again."""
 
 import threading
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -57,16 +58,7 @@ class Tracker:
     def snapshot(self, now: float) -> Snapshot:
         # Under the pods' lock none is bound between two counts, to be counted twice or not at all.
         with self._reading, self._cluster.pods.store.lock:
-            with self._noting:
-                nodes, work = self._changed_nodes, self._changed_work | self._timed
-                self._changed_nodes, self._changed_work = set(), set()
-            queues = {queue.name: queue.spec for queue in self._cluster.queues.store.values()}
-            if queues != self._state.queues:
-                work |= self._state.running.keys()
-            self._read_nodes(nodes)
-            self._state.queues = queues
-            for identity in work:
-                self._read_work(identity, now)
+            self._read_changes(now)
             state = self._state.copy()
             victims = self._victims()
             state.unconfirmed = frozenset(node for identity in victims for node in state.running[identity].nodes)
@@ -78,6 +70,11 @@ class Tracker:
             self._count_leaving(state, victims, now)
             return Snapshot(state, self._workloads.copy())
 
+    def catch_up(self) -> None:
+        """Call this now and then, so that changes do not pile up in front of the next decision."""
+        with self._reading, self._cluster.pods.store.lock:
+            self._read_changes(time.time())
+
     def history(self) -> dict[str, list[float]]:
         """The run times of the work that has succeeded and is still in the cluster, by queue."""
         runs: dict[str, list[float]] = {}
@@ -85,6 +82,18 @@ class Tracker:
             for queue, seconds in sorted(self._runs.values()):
                 runs.setdefault(queue, []).append(seconds)
         return runs
+
+    def _read_changes(self, now: float) -> None:
+        with self._noting:
+            nodes, work = self._changed_nodes, self._changed_work | self._timed
+            self._changed_nodes, self._changed_work = set(), set()
+        queues = {queue.name: queue.spec for queue in self._cluster.queues.store.values()}
+        if queues != self._state.queues:
+            work |= self._state.running.keys()
+        self._read_nodes(nodes)
+        self._state.queues = queues
+        for identity in work:
+            self._read_work(identity, now)
 
     def _read_nodes(self, changed: Iterable[str]) -> None:
         cluster, topology = self._cluster, chosen_topology(self._cluster.topologies.store.values())

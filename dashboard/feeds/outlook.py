@@ -1,7 +1,4 @@
-"""The cluster as the scheduler sees it: the `queues` and `headroom` feeds, and each node's domain.
-
-Every worker reads its tracker here, leader or not, since one that is never read keeps the ids of deleted jobs.
-"""
+"""The cluster as the scheduler sees it: the `queues` and `headroom` feeds, and each node's domain."""
 
 import time
 from dataclasses import asdict

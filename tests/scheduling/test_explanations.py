@@ -68,3 +68,9 @@ def test_no_remedy_counts_on_room_that_is_held_for_another():
     scene = Scene(rack("a", 4)).run(work("x", 2, priority=9), "a3", "a4")
     scene.decide(work("large", 4, waited=10_000))
     assert "ask for" not in scene.remedy(work("j", 3))
+
+
+def test_far_back_in_line_the_priority_that_would_do_is_still_given():
+    scene = Scene(rack("a", 2)).run(work("x", priority=3), "a1").run(work("y", priority=7), "a2")
+    scene.decide(*(work(f"ahead-{n}", waited=9) for n in range(10)))
+    assert scene.remedy(work("j", 2)).endswith("raise its priority to 8 and preempt lower ones")
