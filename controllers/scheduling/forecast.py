@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from controllers.scheduling.cycle import cycle
-from controllers.scheduling.model import Running
+from controllers.scheduling.model import Running, Work
 from controllers.scheduling.queues import standing
 from controllers.scheduling.simulation import simulate
 from controllers.scheduling.state import State
@@ -35,7 +35,6 @@ class Forecast:
         queues: dict[str, None] = {}
         first = sorted(state.lines, key=lambda key: standing(state.lines[key][0], state, now, ageing))[:SHAPES]
         state.lines = {key: state.lines[key] for key in first}
-        self._followed = {work.id for work in state.waiting()}
         run = simulate(state, now, lambda state, at: cycle(state, at, ageing).starts, self._end_of)
         for moment in islice(run, moments):
             for work in (running.work for running in moment.ended):
@@ -47,20 +46,21 @@ class Forecast:
                 self._estimates.setdefault(start.work.id, Estimate(moment.at, self._basis(deadlines, list(queues))))
             if not state.lines:
                 break
-        endless = sorted(key for key, running in state.running.items() if self._end_of(running) is None)
-        if len(endless) < len(state.running):
-            self._otherwise = f"it would start after more than {moments} others have ended"
-        elif endless:
-            self._otherwise = (
-                f"nothing says when {some(endless, 2)} will end: no deadline, and no finished job ran as long"
-            )
-        else:
-            self._otherwise = "the end of running jobs alone would not let it start"
+        for line in state.lines.values():
+            unknown = Estimate(None, self._why_not(line[0], state, moments))
+            self._estimates = {work.id: unknown for work in line} | self._estimates
 
     def of(self, identity: str) -> Estimate:
-        if identity not in self._followed:
-            return Estimate(None, "it is too far back in line")
-        return self._estimates.get(identity) or Estimate(None, self._otherwise)
+        return self._estimates.get(identity) or Estimate(None, "it is too far back in line")
+
+    def _why_not(self, work: Work, state: State, moments: int) -> str:
+        if any(self._end_of(running) is not None for running in state.running.values()):
+            return f"it would start after more than {moments} others have ended"
+        layout = state.fleet.layout
+        usable = {layout.names[node] for node in state.fleet.usable(work.gang, work.gang.main).nonzero()[0]}
+        if endless := sorted(key for key, running in state.running.items() if not usable.isdisjoint(running.nodes)):
+            return f"nothing says when {some(endless, 2)} will end: no deadline, and no finished job ran as long"
+        return "no running job that is known to end would make room for it"
 
     def _end_of(self, running: Running) -> float | None:
         """The median of the finished runs that lasted longer than this one has so far; at the latest, its deadline."""

@@ -47,7 +47,8 @@ def shortfall(gang: Gang, fleet: Fleet) -> Waiting:
     if gang.required:
         # The domain that is nearest to fitting, among those that ever could.
         level = layout.levels(gang)[layout.depth(gang)]
-        domain = np.where(level.totals(capacity) >= role.workers, level.totals(slots[role]), -1).argmax()
+        spare = level.totals(np.maximum(fleet.free[GPU_ROW], 0) * fleet.usable(gang, role))
+        domain = np.lexsort((-spare, -level.totals(slots[role]), level.totals(capacity) < role.workers))[0]
         nodes &= level.domain_of == domain
         head = f"needs {_needs(role)} in one domain; {level.names[domain]} has"
     usable = int(slots[role][nodes].sum()) * (role.gpus or 1)

@@ -119,13 +119,13 @@ def test_150_changes_to_a_display_that_is_not_reading_end_in_the_true_state(cons
     bare_node(kube, "busy")
     with display(console, "nodes?key=busy") as asleep, display(console, "nodes?key=busy") as awake:
         asleep.until(lambda: True)
-        for domain in map(str, range(150)):
-            kube.patch(NODES, "busy", {"metadata": {"labels": {"gpucloud.dev/domain": domain}}})
-            awake.until(lambda domain=domain: awake.rows.get("busy", {}).get("domain") == domain)
+        for arch in map(str, range(150)):
+            kube.patch(NODES, "busy", {"status": {"nodeInfo": {"architecture": arch}}}, "status")
+            awake.until(lambda arch=arch: awake.rows.get("busy", {}).get("arch") == arch)
         asleep.until(lambda: asleep.freshness["problem"].startswith("paused"), acknowledge=False)
         asleep.acknowledge()
         asleep.until(lambda: asleep.count("snapshot") == 2, acknowledge=False)
-    assert asleep.rows["busy"]["domain"] == "149"
+    assert asleep.rows["busy"]["arch"] == "149"
     assert (asleep.count("delta"), awake.count("snapshot")) == (100, 1)
 
 

@@ -58,8 +58,8 @@ def test_without_a_deadline_it_rests_on_the_finished_jobs_that_ran_longer():
 
 
 def test_with_nothing_to_rest_on_there_is_no_estimate():
-    scene = Scene(rack("a", 1)).run(work("x"), "a1", since=50)
-    scene.decide(work("j"))
+    scene = Scene([*rack("a", 1), room("b1", closed="cordoned")]).run(work("x"), "a1", since=50)
+    scene.run(work("elsewhere"), "b1", since=50).decide(work("j"))
     estimate = forecast(scene, {"default": [10], "red": [999]}).of("j")
     assert (estimate.at, estimate.basis[:30]) == (None, "nothing says when x will end: ")
 
