@@ -28,6 +28,7 @@ from controllers.kube.resources import NODES
 from controllers.lab.controlplane import ControlPlane
 from controllers.lab.errors import StartError
 from controllers.lab.fleets import Fleet, parse_fleet
+from controllers.lab.kubelets import lease_seconds
 from controllers.lab.machines import start_machines, stored_fleet
 from controllers.lab.ports import LOOPBACK, free_port, is_free, is_listening
 from controllers.lab.processes import Service, Supervisor
@@ -171,9 +172,9 @@ def _lab(directory: Path, supervisor: Supervisor, fleet: Fleet | None) -> tuple[
     directory.mkdir(exist_ok=True)
     plane = ControlPlane(directory, supervisor)
     _say("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler")
-    plane.start()
-    install(plane.client, settings.INSTALLATION_ID)
     fleet = fleet or stored_fleet(directory)
+    plane.start(max(50, lease_seconds(len(fleet.machines))))
+    install(plane.client, settings.INSTALLATION_ID)
     _say(f"Starting {count(len(fleet.machines), 'simulated machine')}")
     start_machines(plane, supervisor, fleet)
     return plane.client, str(plane.bin / "kubectl")

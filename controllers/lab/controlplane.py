@@ -32,10 +32,11 @@ class ControlPlane:
         self._write_kubeconfig()
         self.client = Client.connect(str(self.kubeconfig))
 
-    def start(self) -> None:
+    def start(self, node_grace_seconds: int = 50) -> None:
+        """The controller manager marks a node unreachable after that much silence; 50 s is its default."""
         self._supervisor.start(self._etcd())
         self._supervisor.start(self._api_server())
-        self._supervisor.start(self._controller_manager(), self._scheduler())
+        self._supervisor.start(self._controller_manager(node_grace_seconds), self._scheduler())
 
     def _url(self, port: str) -> str:
         return f"https://{LOOPBACK}:{self.ports[port]}"
@@ -101,10 +102,11 @@ class ControlPlane:
         ]
         return Service("kube-apiserver", argv, lambda: self._answers("/readyz"), stop_seconds=3)
 
-    def _controller_manager(self) -> Service:
+    def _controller_manager(self, node_grace_seconds: int) -> Service:
         argv = [
             f"{self.bin}/kube-controller-manager",
             f"--kubeconfig={self.kubeconfig}",
+            f"--node-monitor-grace-period={node_grace_seconds}s",
             f"--root-ca-file={self.authority.certificate}",
             f"--service-account-private-key-file={self.authority.key('service-accounts')}",
             f"--flex-volume-plugin-dir={self.directory}/volume-plugins",  # it creates this, by default under /usr

@@ -20,7 +20,15 @@ SILENT = "lab.gpucloud.dev/silent"  # on a node, "true" plays a machine that is 
 # A real kubelet's Lease lasts 40 s. Small fleets beat faster, so that a silence is soon there to see.
 SMALL_FLEET, SMALL_LEASE_SECONDS, LEASE_SECONDS = 100, 10, 40
 RENEWALS_A_LEASE = 4
+# One process renews them all, so large fleets beat slower.
+REAL_PACE_FLEET, RENEWALS_A_SECOND = 1250, 50
 SIGTERM_EXIT = 143
+
+
+def lease_seconds(nodes: int) -> int:
+    if nodes <= SMALL_FLEET:
+        return SMALL_LEASE_SECONDS
+    return LEASE_SECONDS if nodes <= REAL_PACE_FLEET else nodes * RENEWALS_A_LEASE // RENEWALS_A_SECOND
 
 
 class Kubelets:
@@ -59,8 +67,9 @@ class Kubelets:
         if node is None:
             self._beating.discard(name)
             return None
-        small = len(self.nodes.store) <= SMALL_FLEET
-        seconds = self._lease_seconds or (SMALL_LEASE_SECONDS if small else LEASE_SECONDS)
+        if not self.nodes.synced:  # the size of the fleet is not known yet
+            return 0.1
+        seconds = self._lease_seconds or lease_seconds(len(self.nodes.store))
         with suppress(KubeError):  # like a kubelet, try again at the next beat
             self._renew(node, seconds)
             if node.ready == "Unknown":  # the controller manager's verdict on our silence

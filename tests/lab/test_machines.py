@@ -14,7 +14,7 @@ from controllers.kube.clock import stamp
 from controllers.kube.resources import NODES, PODS
 from controllers.lab import demo, network
 from controllers.lab.fleets import Machine, parse_fleet
-from controllers.lab.kubelets import SILENT
+from controllers.lab.kubelets import SILENT, lease_seconds
 from controllers.lab.logs import log_lines
 from controllers.lab.machines import wire
 from controllers.lab.ports import lasting_ports
@@ -127,3 +127,7 @@ def test_the_labs_topology_is_created_once_follows_the_fleet_and_gives_way_to_it
     assert [run("demo"), run("empty"), run("home")] == [[], [], ["0.125GB/s"]]
     kube.patch(GPU_TOPOLOGIES, network.NAME, {"spec": {"bandwidth": "10Gbps"}})
     assert [run("home"), run("2x8"), run("home")] == [["10Gbps"]] * 3
+
+
+def test_large_fleets_beat_slower_so_that_one_process_can_keep_up():
+    assert [lease_seconds(nodes) for nodes in (8, 1213, 2500, 10_000)] == [10, 40, 200, 800]
