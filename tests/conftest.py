@@ -10,6 +10,7 @@ from controllers.config import Config
 from controllers.kube.resources import NAMESPACES
 from controllers.runtime import Runtime
 from tests import rig
+from tests.proxy import Proxy
 from tests.waiting import until
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -71,3 +72,9 @@ def controllers(kube, fleet):
     yield start
     for runtime in started:
         runtime.stop()
+
+
+@pytest.fixture(scope="module")
+def proxy(plane):
+    with Proxy(plane.ports["api"]) as started:
+        yield started

@@ -15,6 +15,7 @@ from controllers.cli.output import printable
 from controllers.kube import names
 from controllers.kube.errors import KubeError
 from controllers.tabular import TableError
+from controllers.units import multiplier
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -124,7 +125,7 @@ def _size(text: str) -> int:
     if not match:
         raise ArgumentTypeError(f"{text!r} is not a size in bytes, such as 14GB or 512Mi")
     number, prefix, binary = match.groups()
-    unit: int = (1024 if binary else 1000) ** ("KMGT".index(prefix.upper()) + 1) if prefix else 1
+    unit = multiplier(prefix, bool(binary)) if prefix else 1
     return round(Decimal(number) * unit)
 
 

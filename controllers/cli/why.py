@@ -10,7 +10,7 @@ from controllers.actions.outcome import Refused
 from controllers.cli.fleet import connect
 from controllers.cli.jobs import job_key
 from controllers.cli.output import show
-from controllers.groups.types import GPU_GROUPS, ID_PREFIX, GpuGroup, Workload
+from controllers.groups.types import GPU_GROUPS, ID_PREFIX, GpuGroup, Workload, is_requeueable
 from controllers.jobs.types import GPU_JOBS, Explanation, JobCondition, Ring
 from controllers.kube import names
 from controllers.kube.client import Client
@@ -57,7 +57,7 @@ def facts_of(workload: Workload) -> dict[str, Any]:
     return {
         "job": workload.id,
         "source": workload.spec.source if isinstance(workload, GpuGroup) else None,
-        "requeueable": not isinstance(workload, GpuGroup) or workload.spec.requeueable,
+        "requeueable": is_requeueable(workload),
         "queue": workload.queue,
         "phase": status.phase.value,
         "admitted": status.admitted,

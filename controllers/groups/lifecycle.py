@@ -119,8 +119,7 @@ def _wait(group: GpuGroup, seen: Observed, own: list[Pod], now: float) -> Plan:
     if running := [pod for pod in old if not pod.metadata.deletion_timestamp]:
         # The Job controller deletes a suspended Job's pods, and unlike our deletions that spends no backoffLimit.
         return Plan() if job else Plan(delete=running)
-    nodes = jobs.Observed((), (), seen.liveness)
-    if status.nodes and (stopping := [pod for pod in old if jobs.may_still_run(pod, nodes, now)]):
+    if status.nodes and (stopping := [pod for pod in old if jobs.may_still_run(pod, seen.liveness, now)]):
         due = filter(None, (pod.metadata.deletion_timestamp for pod in stopping))
         return Plan(wake_at=[parse_stamp(at) + jobs.STUCK_SECONDS for at in due])
 

@@ -12,11 +12,10 @@ from controllers.groups.objects import FullPod
 from controllers.groups.types import GpuGroup
 from controllers.jobs.status import Ending, Reason, starting_since
 from controllers.jobs.types import Phase, epoch_of, rank_of
-from controllers.jobs.workers import LivenessOf, failure_of, obstacle, was_interrupted
+from controllers.jobs.workers import LivenessOf, failure_of, loss_of, obstacle, was_interrupted
 from controllers.kube import names
 from controllers.kube.clock import parse_stamp, stamp
-from controllers.kube.objects import NodeTerm, Pod, Requirement, condition
-from controllers.liveness.heartbeat import Liveness
+from controllers.kube.objects import NodeTerm, Pod, Requirement
 from controllers.words import some
 
 
@@ -89,14 +88,12 @@ def release(group: GpuGroup, rank: int, pod: FullPod, now: float) -> dict[str, A
 
 def loss(group: GpuGroup, ranks: Ranks, seats: dict[int, FullPod], liveness: LivenessOf) -> Ending | None:
     """What has broken the gang from outside. A pod that fails by itself is for its owner to replace."""
-    for rank, node in enumerate(group.status.nodes):
-        if (rank not in ranks.succeeded or rank in seats) and (state := liveness(node)) in (None, Liveness.DEAD):
-            return Ending(Reason.NODE_LOST, f"{node} is Dead" if state else f"{node} has left the cluster")
-    for pod in ranks.interrupted:
-        cause = condition(pod.status.conditions, "DisruptionTarget").reason
-        return Ending(Reason.WORKER_LOST, f"worker {rank_of(pod)} was {f'evicted ({cause})' if cause else 'deleted'}")
-    if group.status.pods_created and ranks.empty:
-        return Ending(Reason.WORKER_LOST, f"worker {ranks.empty[0]} was deleted")
+    status = group.status
+    needed = {
+        node: liveness(node) for rank, node in enumerate(status.nodes) if rank not in ranks.succeeded or rank in seats
+    }
+    if lost := loss_of(needed, ranks.interrupted, ranks.empty if status.pods_created else ()):
+        return lost
     return next((each for each in failures(ranks) if each.reason is Reason.REFUSED), None)
 
 

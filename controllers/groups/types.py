@@ -4,7 +4,7 @@ import hashlib
 
 import msgspec
 
-from controllers.jobs.types import DEFAULT_QUEUE, GpuJob, Queued, Topology
+from controllers.jobs.types import DEFAULT_QUEUE, GpuJob, Queued, Topology, job_key
 from controllers.kube import names
 from controllers.kube.objects import NodeTerm, Pod, Shape, Toleration
 from controllers.kube.resources import Resource
@@ -69,3 +69,12 @@ def group_id(pod: Pod) -> str:
     """The id of the group that has released this pod, or an empty string."""
     name = pod.metadata.annotations.get(names.GPU_GROUP)
     return f"{pod.metadata.namespace}/{ID_PREFIX}{name}" if name and names.GROUP_UID in pod.metadata.labels else ""
+
+
+def workload_id(pod: Pod) -> str:
+    """The id of the GpuJob or the group that the pod is part of, or an empty string."""
+    return job_key(pod) or group_id(pod)
+
+
+def is_requeueable(workload: Workload) -> bool:
+    return isinstance(workload, GpuJob) or workload.spec.requeueable

@@ -109,15 +109,15 @@ def _drain(job: GpuJob, seen: Observed, now: float, wake_at: list[float]) -> Pla
     # A pod from a later epoch than the job's means that our copy of the job is old.
     old = [pod for pod in seen.pods if epoch_of(pod) <= job.status.epoch]
     delete = _not_yet_deleted(old)
-    stopping = [pod for pod in old if may_still_run(pod, seen, now)]
+    stopping = [pod for pod in old if may_still_run(pod, seen.liveness, now)]
     if job.status.nodes and not delete and not stopping:
         return Plan(replace(job.status, nodes=()))
     stuck_at = [parse_stamp(at) + STUCK_SECONDS for pod in stopping if (at := pod.metadata.deletion_timestamp)]
     return Plan(job.status, delete=delete, wake_at=wake_at + stuck_at)
 
 
-def may_still_run(pod: Pod, seen: Observed, now: float) -> bool:
-    state = seen.liveness(pod.spec.node_name) if pod.spec.node_name else None
+def may_still_run(pod: Pod, liveness: LivenessOf, now: float) -> bool:
+    state = liveness(pod.spec.node_name) if pod.spec.node_name else None
     if pod.finished or state in (None, Liveness.DEAD):
         return False
     due = pod.metadata.deletion_timestamp

@@ -1,6 +1,6 @@
 """What the pods of an attempt say about it: whether it goes on, and if not, why."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from controllers.jobs.status import Ending, Reason
@@ -47,15 +47,8 @@ def ending_of(job: GpuJob, workers: Workers, liveness: LivenessOf) -> Ending | N
         return Ending(Reason.UNKNOWN, message)
 
     states = {node: liveness(node) for rank, node in enumerate(nodes) if rank not in workers.succeeded}
-    for node, state in states.items():
-        if state in (None, Liveness.DEAD):
-            return Ending(Reason.NODE_LOST, f"{node} is Dead" if state else f"{node} has left the cluster")
-    for rank, pod in workers.unfinished.items():
-        if was_interrupted(pod):
-            cause = condition(pod.status.conditions, "DisruptionTarget").reason
-            return Ending(Reason.WORKER_LOST, f"worker {rank} was {f'evicted ({cause})' if cause else 'deleted'}")
-    if vanished:
-        return Ending(Reason.WORKER_LOST, f"worker {vanished[0]} was deleted")
+    if lost := loss_of(states, workers.unfinished.values(), vanished):
+        return lost
 
     for rank, pod in workers.unfinished.items():
         if pod.status.phase == "Failed":
@@ -63,6 +56,17 @@ def ending_of(job: GpuJob, workers: Workers, liveness: LivenessOf) -> Ending | N
                 return Ending(Reason.NODE_LOST, f"worker {rank} failed while {silent} was Suspect")
             return failure_of(rank, pod)
     return None
+
+
+def loss_of(nodes: Mapping[str, Liveness | None], pods: Iterable[Pod], vanished: Sequence[int]) -> Ending | None:
+    """What has broken a gang from outside, given the nodes that it still needs and the ranks whose pods are gone."""
+    for node, state in nodes.items():
+        if state in (None, Liveness.DEAD):
+            return Ending(Reason.NODE_LOST, f"{node} is Dead" if state else f"{node} has left the cluster")
+    for pod in filter(was_interrupted, pods):
+        cause = condition(pod.status.conditions, "DisruptionTarget").reason
+        return Ending(Reason.WORKER_LOST, f"worker {rank_of(pod)} was {f'evicted ({cause})' if cause else 'deleted'}")
+    return Ending(Reason.WORKER_LOST, f"worker {vanished[0]} was deleted") if vanished else None
 
 
 def obstacle(pod: Pod) -> str:

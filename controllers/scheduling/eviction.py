@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from controllers.cluster import Cluster
-from controllers.groups.types import Workload, group_id
+from controllers.groups.types import Workload, is_requeueable, workload_id
 from controllers.inventory.requests import holds
 from controllers.jobs import status as steps
 from controllers.jobs.status import Ending, Reason
-from controllers.jobs.types import GpuJob, JobStatus, Preemption, epoch_of, job_key, rank_of
+from controllers.jobs.types import JobStatus, Preemption, epoch_of, rank_of
 from controllers.jobs.workers import obstacle
 from controllers.kube.client import Client
 from controllers.kube.clock import parse_stamp, stamp
@@ -94,7 +94,7 @@ class Evictor:
             else f"the guarantee of {preemptor.queue}"
         )
         message = f"preempted by {preemptor.id}, for {why}"
-        if not isinstance(victim, GpuJob) and not victim.spec.requeueable:
+        if not is_requeueable(victim):
             message += "; bare pods cannot be requeued"
         self._write(victim, steps.ended(victim, Ending(Reason.PREEMPTED, message), now))
         self._events.record(steps.resource_of(victim), victim, Reason.PREEMPTED.value, message, warning=True)
@@ -115,5 +115,5 @@ class Evictor:
         self._consider(new)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if new and (identity := job_key(new) or group_id(new)):
+        if new and (identity := workload_id(new)):
             self._consider(self._cluster.workload(identity))

@@ -6,14 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from controllers.cluster import Cluster
-from controllers.groups.types import Workload, group_id
+from controllers.groups.types import Workload, workload_id
 from controllers.inventory.requests import holds, pod_request
 from controllers.jobs.status import Reason
-from controllers.jobs.types import Phase, epoch_of, job_key, rank_of
+from controllers.jobs.types import Phase, epoch_of, rank_of
 from controllers.kube import names
 from controllers.kube.clock import parse_stamp
 from controllers.kube.objects import Node, Pod
-from controllers.policies import TopologySpec
 from controllers.scheduling.fleet import Fleet, shift
 from controllers.scheduling.model import Room, Running, Work
 from controllers.scheduling.state import State
@@ -37,7 +36,6 @@ class Tracker:
         self._changed_nodes: set[str] = set()
         self._changed_work: set[str] = set()
         self._rooms: dict[str, Room] = {}
-        self._topology = TopologySpec()
         self._state = State(Fleet([]))  # in which `free` leaves out only what bound pods hold
         self._workloads: dict[str, Workload] = {}
         self._waiting: dict[str, Work] = {}
@@ -97,7 +95,7 @@ class Tracker:
 
     def _read_nodes(self, changed: Iterable[str]) -> None:
         cluster, topology = self._cluster, chosen_topology(self._cluster.topologies.store.values())
-        same_layout = topology == self._topology
+        same_layout = topology == self._state.fleet.layout.topology
         for name in changed:
             if usage := cluster.ledger.get(name):
                 room = self._rooms[name] = room_of(usage, cluster.monitor.verdict(name).state)
@@ -107,7 +105,7 @@ class Tracker:
             elif self._rooms.pop(name, None):
                 same_layout = False
         if not same_layout:
-            old, self._topology = self._state, topology
+            old = self._state
             self._state = State(Fleet(list(self._rooms.values()), topology))
             self._state.lines = old.lines
             for running in old.running.values():
@@ -182,7 +180,7 @@ class Tracker:
             leaving |= {pod.key: (pod, not evicted) for pod in pods}
         leaving |= {pod.key: (pod, False) for identity in victims for pod in cluster.pods_of(self._workloads[identity])}
         for pod, hurried in leaving.values():
-            owner, node = job_key(pod) or group_id(pod), layout.index.get(pod.spec.node_name)
+            owner, node = workload_id(pod), layout.index.get(pod.spec.node_name)
             # What a restarting gang lets go of, it is about to take again.
             retaken = owner in state.running and pod not in self._doomed.get(owner, ())
             if node is None or retaken or not holds(pod) or not is_expected_to_stop(pod, now, float("inf")):
@@ -203,7 +201,7 @@ class Tracker:
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         pods = [pod for pod in (old, new) if pod]
-        self._note([pod.spec.node_name for pod in pods], [job_key(pod) or group_id(pod) for pod in pods])
+        self._note([pod.spec.node_name for pod in pods], [workload_id(pod) for pod in pods])
 
     def _work_changed(self, old: Workload | None, new: Workload | None) -> None:
         if new and not old:

@@ -1,6 +1,6 @@
 """Kubernetes's objects in the scheduler's terms."""
 
-from controllers.groups.types import Workload
+from controllers.groups.types import Workload, is_requeueable
 from controllers.inventory.hardware import Unit
 from controllers.inventory.usage import NodeUsage
 from controllers.jobs.pods import worker_request, worker_tolerations
@@ -50,7 +50,7 @@ def work_of(workload: Workload, now: float, nth: int = 0) -> Work | None:
         workload.metadata.namespace,
         spec.priority,
         spec.gradient_bytes,
-        requeueable=isinstance(workload, GpuJob) or workload.spec.requeueable,
+        requeueable=is_requeueable(workload),
         restarted=status.epoch > 0,
         interrupted=status.attempt.reason in (Reason.NODE_LOST, Reason.WORKER_LOST),
         may_preempt=status.evictions_in_vain < MOST_EVICTIONS_IN_VAIN or not evictions_in_vain(workload),

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from controllers.actions.nodes import cordon_state
-from controllers.groups.types import group_id
+from controllers.groups.types import workload_id
 from controllers.inventory.usage import NodeUsage
-from controllers.jobs.types import DEFAULT_QUEUE, job_key
+from controllers.jobs.types import DEFAULT_QUEUE
 from controllers.kube import names
 from controllers.kube.objects import Pod
 from controllers.liveness.detector import Verdict
@@ -19,7 +19,7 @@ Row = dict[str, Any]
 def node_row(usage: NodeUsage, verdict: Verdict, domain: str) -> Row:
     node, row, cordon = usage.node, usage.row(), cordon_state(usage.node)
     for entry, holder in zip(row["holders"], usage.holders, strict=True):
-        entry["job"] = job_key(holder.pod) or group_id(holder.pod) or None
+        entry["job"] = workload_id(holder.pod) or None
         entry["stopping"] = holder.pod.metadata.deletion_timestamp is not None
     info = node.status.node_info
     return {
@@ -89,7 +89,7 @@ def map_row(usage: NodeUsage, verdict: Verdict, domain: str) -> Row:
 
 def _owner(pod: Pod) -> tuple[str, str]:
     """A GpuJob or a group with its queue, or else the pod itself with none."""
-    job = job_key(pod) or group_id(pod)
+    job = workload_id(pod)
     return (job, pod.metadata.labels.get(names.QUEUE, DEFAULT_QUEUE)) if job else (pod.key, "")
 
 

@@ -76,3 +76,8 @@ def live(fleet, controllers, bus, hub, monkeypatch):
     yield start
     for publisher in publishers:
         publisher.stop()
+
+
+@pytest.fixture
+def submitter(login, team):
+    return login("submitter", team.namespace)

@@ -12,11 +12,6 @@ YAML = "apiVersion: gpucloud.dev/v1\nkind: GpuJob\nmetadata: {name: train}\nspec
 
 
 @pytest.fixture
-def submitter(login, team):
-    return login("submitter", team.namespace)
-
-
-@pytest.fixture
 def form(team):
     return {"name": "train", "namespace": team.namespace, "image": "t:1", "workers": 1, "gpus": 1}
 

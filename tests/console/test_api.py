@@ -11,11 +11,6 @@ from tests.proxy import Proxy, kubeconfig_through
 pytestmark = pytest.mark.django_db
 
 
-@pytest.fixture
-def submitter(login, team):
-    return login("submitter", team.namespace)
-
-
 def test_a_job_that_names_no_namespace_goes_to_its_submitters(submitter, team):
     answer = post(submitter, "jobs", manifest())
     assert (answer.status_code, answer.json()["target"]) == (201, team.key("train"))

@@ -11,11 +11,6 @@ SUBMIT = "/admin/dashboard/gpujob/add/"
 
 
 @pytest.fixture
-def submitter(login, team):
-    return login("submitter", team.namespace)
-
-
-@pytest.fixture
 def form(team):
     return {"name": "urgent", "namespace": team.namespace, "image": "t:1", "workers": 1, "gpus": 1, "priority": 5}
 

@@ -11,15 +11,9 @@ import redis
 from controllers.kube.resources import NODES
 from tests import rig
 from tests.console.support import bare_node, display
-from tests.proxy import Proxy, kubeconfig_through
+from tests.proxy import kubeconfig_through
 from tests.running import Console
 from tests.waiting import until
-
-
-@pytest.fixture(scope="module")
-def proxy(plane):
-    with Proxy(plane.ports["api"]) as started:
-        yield started
 
 
 @pytest.fixture(scope="module")

@@ -11,14 +11,8 @@ from controllers.kube.resources import NODES
 from tests import rig
 from tests.builders import PATIENT, machines
 from tests.pages.visitor import never_reloaded, row
-from tests.proxy import Proxy, kubeconfig_through
+from tests.proxy import kubeconfig_through
 from tests.running import Console
-
-
-@pytest.fixture(scope="module")
-def proxy(plane):
-    with Proxy(plane.ports["api"]) as started:
-        yield started
 
 
 @pytest.fixture(scope="module")
