@@ -56,7 +56,14 @@ def launch(
             raise Barred(f"its workers could not reach the artifact store, since {PREFIX}JOB_URL is not set")
         if job.spec.workers > 1:
             _create_service(client, job)
-        create(ranks[0])  # most refusals hold for every rank, and this finds them with one request
+        try:
+            create(ranks[0])  # most refusals hold for every rank, and this finds them with one request
+        except ApiError as error:
+            # LimitRanges are read only now, so that jobs which none affects do not pay for a request.
+            if error.code != 422 or not (limit := cpu_limit(client, job)):
+                raise
+            found = found._replace(cpu_limit=limit)
+            create(ranks[0])
         with ThreadPoolExecutor(AT_ONCE) as pool:
             list(pool.map(create, ranks[1:]))
     except Barred as error:

@@ -15,6 +15,7 @@ from controllers.kube.objects import Toleration
 from controllers.kube.quantity import Quantity, amount
 
 MASTER_PORT = 29500
+TORCHRUN_SHUTDOWN_SECONDS = 30  # from SIGTERM until it kills its processes, unless it is told otherwise
 CLAIM, CHANNEL_CLAIM = "gpus", "imex-channel"
 TOKEN_KEY = "token"
 SHARING = f"{names.GROUP}/sharing"  # a pod's label, since its request does not say whether it is for a card
@@ -210,9 +211,9 @@ def _environment(job: GpuJob, rank: int, url: str | None, imported: tuple[EnvVar
         "PET_NNODES": spec.workers,
         "PET_NPROC_PER_NODE": spec.gpus or 1,
         "PET_NODE_RANK": rank,
-        # Or else torchrun kills its processes 30 s after SIGTERM, whatever time the pod has.
-        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": spec.checkpoint_grace_seconds,
     }
+    if spec.checkpoint_grace_seconds != TORCHRUN_SHUTDOWN_SECONDS:
+        ours["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] = spec.checkpoint_grace_seconds
     if spec.workers > 1:
         ours["PET_MASTER_ADDR"] = f"{_hostname(job, 0)}.{service_name(job)}.{job.metadata.namespace}.svc"
         ours["PET_MASTER_PORT"] = MASTER_PORT

@@ -34,7 +34,7 @@ def surroundings(client: Client, job: GpuJob) -> Surroundings:
     variables: dict[str, EnvVar] = {}
     for number, source in enumerate(job.spec.env_from):
         variables |= {each.name: each for each in _variables(client, job, source, f"spec.envFrom[{number}]")}
-    return Surroundings(tuple(variables.values()), cpu_limit(client, job))
+    return Surroundings(tuple(variables.values()))
 
 
 def cpu_limit(client: Client, job: GpuJob) -> Quantity | None:
