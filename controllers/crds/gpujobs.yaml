@@ -370,6 +370,7 @@ spec:
                       endedAt: *time
                       reason: {type: string}
                       message: {type: string}
+                      summary: {description: Of a failed worker. The message without the last line of its log., type: string}
                       culprit:
                         description: Who stopped a gang that hung. With fromNode, it was the link from there.
                         type: object

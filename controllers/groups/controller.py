@@ -114,9 +114,9 @@ class GroupController:
         else:
             return
         warning = reason not in (Reason.SUCCEEDED, "Running")
-        self._events.record(GPU_GROUPS, group, reason, status.message, warning=warning)
+        self._events.record(GPU_GROUPS, group, reason, status.public_message, warning=warning)
         if job and not status.finished:
-            self._events.record(BATCH_JOBS, job, reason, status.message, warning=warning)
+            self._events.record(BATCH_JOBS, job, reason, status.public_message, warning=warning)
 
     def _patch(self, patches: Iterable[tuple[Pod, dict[str, Any]]]) -> None:
         def patch(pod: Pod, body: dict[str, Any]) -> None:
@@ -128,7 +128,7 @@ class GroupController:
                 future.result()
 
     def _delete(self, group: GpuGroup, pods: Sequence[Pod], now: float) -> None:
-        cause = group.status.attempt.message or "its gang was taken down"
+        cause = group.status.attempt.public_message or "its gang was taken down"
         takedown.delete(self._client, pods, cause, now)
         for pod in pods:
             message = cause if pod.owner or BARE in cause else f"{cause}; {BARE}"

@@ -179,8 +179,14 @@ class Attempt(Shape, frozen=True):
     started_at: str | None = None
     ended_at: str | None = None
     reason: str = ""
-    message: str = ""
+    message: str = ""  # that of a failed worker ends with the last line of its log
     culprit: Culprit | None = None
+    summary: str = ""  # of a failed worker: the message without that line
+
+    @property
+    def public_message(self) -> str:
+        """For those who may not read the job's logs. An earlier release wrote no summary, and its CRD drops ours."""
+        return self.summary or ("a worker failed" if self.reason == "WorkerFailed" else self.message)
 
 
 class JobStatus(Shape, omit_defaults=False, frozen=True):
@@ -218,6 +224,12 @@ class JobStatus(Shape, omit_defaults=False, frozen=True):
     @property
     def attempt(self) -> Attempt:
         return self.attempts[-1] if self.attempts else Attempt()
+
+    @property
+    def public_message(self) -> str:
+        """For those who may not read the job's logs. The message can repeat that of the last attempt."""
+        last = self.attempt
+        return self.message.replace(last.message, last.public_message) if last.message else self.message
 
 
 class Queued(KubeObject, frozen=True):
