@@ -9,6 +9,11 @@ def capital(text: str) -> str:
     return text if re.match(r"\S*[\d/]", text) else text[:1].upper() + text[1:]
 
 
+def job_name(identity: str) -> str:
+    """`namespace/name` as people know it. A GpuGroup goes by the name of the Job or the pods that it stands for."""
+    return re.sub(r"/group:(?:[a-z]+-)?", "/", identity)
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -2,11 +2,12 @@
 
 import { h } from "./dom.js";
 import { feed } from "./feed.js";
+import { jobName } from "./words.js";
 
 export const nodeUrl = (name) => `/nodes/${encodeURIComponent(name)}/`;
 export const jobUrl = (key) => `/jobs/${key.split("/").map(encodeURIComponent).join("/")}/`;
 export const nodeLink = (name) => h("a", { href: nodeUrl(name) }, name);
-export const jobLink = (key) => h("a", { href: jobUrl(key) }, key);
+export const jobLink = (key) => h("a", { href: jobUrl(key) }, jobName(key));
 export const pill = ([word, tone]) => h("span.pill", { class: tone }, word);
 export const nothing = (what, ...advice) => h("div.nothing", h("strong", what), h("p", advice));
 export const unknown = (source) => nothing("No data yet", source.problem || "Connecting");

@@ -7,7 +7,9 @@ export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "
 /** A first word with a digit or a slash is a name, such as h100-a1 or team/job, and keeps its case. */
 export const capital = (text) => (/^\S*[\d/]/.test(text) ? text : text.charAt(0).toUpperCase() + text.slice(1));
 export const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
-export const shortName = (key) => key.slice(key.indexOf("/") + 1);
+/** A GpuGroup goes by the name of the Job or the pods that it stands for. */
+export const jobName = (key) => key.replace(/\/group:(?:[a-z]+-)?/, "/");
+export const shortName = (key) => jobName(key).slice(key.indexOf("/") + 1);
 export const ownerOf = (holder) => holder.job ?? holder.vm?.replace("/", "/vm:") ?? holder.pod;
 export const byName = new Intl.Collator("en", { numeric: true }).compare;
 export const since = (stamp) => duration((now() - Date.parse(stamp)) / 1000);
