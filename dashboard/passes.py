@@ -36,12 +36,14 @@ def admit(job: GpuJob) -> str:
     epoch, uid = job.status.epoch, job.metadata.uid
     try:
         with locked():
+            if found := ownership.obstacle(job):
+                raise Barred(found.message)
             run, first = Run.objects.select_for_update().get_or_create(uid=uid, defaults={"job": job.key})
             if run.epoch > epoch:
                 raise Barred(f"the store has already seen epoch {run.epoch} of this job")
             run.epoch, run.workers, run.ended_at = epoch, job.spec.workers, None
             run.grace = timedelta(seconds=job.spec.checkpoint_grace_seconds)
-            ownership.hold_model(job, run)
+            run.model, run.checkpoint = job.spec.model, job.checkpoint_tag
             ownership.claim_checkpoint(job, run, first)
             run.save()
     finally:
