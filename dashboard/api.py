@@ -12,18 +12,23 @@ from ninja.security import HttpBearer, SessionAuth
 from controllers.actions import faults, jobs, repairs
 from controllers.actions.objects import Change
 from controllers.actions.outcome import Refused
+from controllers.actions.plans import Changed
+from controllers.actions.repair_effects import SWITCH
 from controllers.artifacts.blobs import Damaged, Full, Unavailable
 from controllers.artifacts.names import Invalid
 from controllers.jobs.safety import Problem
 from controllers.training.reports import Report
 from dashboard import actions, connections, evidence, history, sharing_api
 from dashboard.access import pass_of, token_of
+from dashboard.actions import ACTIONS, Action
 from dashboard.artifacts.api import router as artifacts
 from dashboard.errors import refusal
 from dashboard.feeds.bus import FEEDS
+from dashboard.once import once
 from dashboard.rewind import playback
-from dashboard.schemas import Exact, Result, Why
+from dashboard.schemas import Confirmation, Exact, Result, Why
 from dashboard.security.displays import display_of
+from dashboard.submissions import Submission
 
 LOG_BYTES = 2**20
 REFERENCE = "#/components/schemas/{name}"
@@ -72,11 +77,12 @@ class Api(NinjaAPI):
 
 
 api = Api(title="gpucloud", version="1", auth=[Bearer(), Session()], docs_url=None, urls_namespace="api")
+api.add_decorator(once, mode="view")
 api.add_router("", sharing_api.router)
 api.add_router("/artifacts", artifacts)
 
 
-class Cancellation(Why):
+class Cancellation(Confirmation):
     uid: str = Field(default="", description="Refuse if the job of that name is no longer this one.")
 
 
@@ -84,17 +90,17 @@ class Injection(Why):
     fault: str = Field(description="A name from /faults.")
 
 
-class NewQueue(Why):
+class NewQueue(Confirmation):
     name: str
     spec: dict[str, Any] = Field(default_factory=dict, description="That of a GpuQueue.")
 
 
-class QueueEdit(Why):
+class QueueEdit(Confirmation):
     spec: dict[str, Any] = Field(description="The whole spec: a field that is left out goes back to its default.")
     version: str = Field(min_length=1, description="From the queues feed. Refuse if the queue has changed since.")
 
 
-class QueueDeletion(Why):
+class QueueDeletion(Confirmation):
     version: str = Field(default="", description="Refuse if the queue has changed since.")
 
 
@@ -107,7 +113,8 @@ class QueueTrial(Exact):
 @api.exception_handler(Refused)
 def _refused(request: HttpRequest, error: Any) -> HttpResponse:
     fields = [{"field": each.field, "message": each.message} for each in error.problems if each.field]
-    return JsonResponse({"error": str(error), "fields": fields}, status=error.code)
+    now = {"preview": error.preview.row()} if isinstance(error, Changed) else {}
+    return JsonResponse({"error": str(error), "fields": fields, **now}, status=error.code)
 
 
 @api.exception_handler(ValidationError)
@@ -148,6 +155,14 @@ def _json(request: HttpRequest) -> Any:
         raise Refused(f"the body is not valid JSON: {error}") from None
 
 
+def _act(request: HttpRequest, action: Action, target: str, body: Confirmation) -> dict[str, Any]:
+    return asdict(actions.act(request, action, target, body.reason, body.digest))
+
+
+def _change(request: HttpRequest, wanted: Change, body: Confirmation) -> dict[str, Any]:
+    return _act(request, actions.change_of(wanted), wanted.name, body)
+
+
 @api.get("/feeds/{name}", summary="A feed's snapshot, now or `at` a time; with `key`, one row of it")
 def feed(request: HttpRequest, name: str, key: str = "", at: str = "") -> HttpResponse:
     if name not in FEEDS:
@@ -162,13 +177,13 @@ _MANIFEST = {"requestBody": {"required": True, "content": {"application/json": {
 
 
 @api.post("/jobs", response={201: Result}, summary="Submit a GpuJob manifest", openapi_extra=_MANIFEST)
-def submit(request: HttpRequest) -> Status[dict[str, Any]]:
-    return Status(201, asdict(actions.submit(request, _json(request))))
+def submit(request: HttpRequest, digest: str = "") -> Status[dict[str, Any]]:
+    return Status(201, asdict(Submission(request, _json(request)).submit(digest)))
 
 
 @api.post("/jobs/{namespace}/{name}/cancel", response=Result, summary="Stop a job and delete it")
 def cancel(request: HttpRequest, namespace: str, name: str, body: Cancellation = Cancellation()) -> dict[str, Any]:  # noqa: B008
-    return asdict(actions.cancel(request, f"{namespace}/{name}", body.reason, body.uid))
+    return _act(request, actions.cancellation(body.uid), f"{namespace}/{name}", body)
 
 
 @api.get("/jobs/{namespace}/{name}/logs", summary="The last lines of one worker's output")
@@ -184,13 +199,13 @@ def logs(
 
 
 @api.post("/nodes/{name}/cordon", response=Result, summary="Keep new work off a node")
-def cordon(request: HttpRequest, name: str, body: Why = Why()) -> dict[str, Any]:  # noqa: B008
-    return asdict(actions.cordon(request, name, body.reason))
+def cordon(request: HttpRequest, name: str, body: Confirmation = Confirmation()) -> dict[str, Any]:  # noqa: B008
+    return _act(request, ACTIONS["cordon"], name, body)
 
 
 @api.post("/nodes/{name}/uncordon", response=Result, summary="Let a node take work again")
-def uncordon(request: HttpRequest, name: str, body: Why = Why()) -> dict[str, Any]:  # noqa: B008
-    return asdict(actions.uncordon(request, name, body.reason))
+def uncordon(request: HttpRequest, name: str, body: Confirmation = Confirmation()) -> dict[str, Any]:  # noqa: B008
+    return _act(request, ACTIONS["uncordon"], name, body)
 
 
 @api.get("/nodes/{name}/history", summary="A node's Events and what people did to it, newest first")
@@ -199,8 +214,8 @@ def node_history(request: HttpRequest, name: str) -> dict[str, Any]:
 
 
 @api.post("/nodes/{name}/drain", response=Result, summary="Cordon a node and evict its pods")
-def drain(request: HttpRequest, name: str, body: Why = Why()) -> dict[str, Any]:  # noqa: B008
-    return asdict(actions.drain(request, name, body.reason))
+def drain(request: HttpRequest, name: str, body: Confirmation = Confirmation()) -> dict[str, Any]:  # noqa: B008
+    return _act(request, ACTIONS["drain"], name, body)
 
 
 @api.get("/nodes/{name}/evidence", summary="The faults and repairs of a machine, or of one of its devices, as a file")
@@ -239,41 +254,46 @@ def order(
     request: HttpRequest,
     name: str,
     verb: Literal["retry", "release", "cancel"],
-    body: Why = Why(),  # noqa: B008
+    body: Confirmation = Confirmation(),  # noqa: B008
 ) -> dict[str, Any]:
-    return asdict(actions.order(verb, request, name, body.reason))
+    return _act(request, ACTIONS[f"{verb}-repair"], name, body)
 
 
 @api.post("/automation/{verb}", response=Result, summary="Pause or resume all automatic repair")
-def automation(request: HttpRequest, verb: Literal["pause", "resume"], body: Why = Why()) -> dict[str, Any]:  # noqa: B008
-    return asdict(actions.set_paused(request, verb == "pause", body.reason))
+def automation(
+    request: HttpRequest,
+    verb: Literal["pause", "resume"],
+    body: Confirmation = Confirmation(),  # noqa: B008
+) -> dict[str, Any]:
+    return _act(request, ACTIONS[verb], SWITCH, body)
 
 
 @api.post("/queues", response={201: Result}, summary="Create a queue")
 def create_queue(request: HttpRequest, body: NewQueue) -> Status[dict[str, Any]]:
-    return Status(201, asdict(actions.change_object(request, Change(body.name, body.spec), body.reason)))
+    return Status(201, _change(request, Change(body.name, body.spec), body))
 
 
 @api.post("/queues/{name}", response=Result, summary="Replace a queue's settings")
 def edit_queue(request: HttpRequest, name: str, body: QueueEdit) -> dict[str, Any]:
-    return asdict(actions.change_object(request, Change(name, body.spec, body.version), body.reason))
+    return _change(request, Change(name, body.spec, body.version), body)
 
 
 @api.post("/queues/{name}/delete", response=Result, summary="Delete a queue")
 def delete_queue(request: HttpRequest, name: str, body: QueueDeletion = QueueDeletion()) -> dict[str, Any]:  # noqa: B008
-    return asdict(actions.change_object(request, Change(name, None, body.version), body.reason))
+    return _change(request, Change(name, None, body.version), body)
 
 
 @api.post("/previews/job", summary="What would become of a GpuJob manifest", openapi_extra=_MANIFEST)
 def preview_job(request: HttpRequest) -> dict[str, Any]:
-    return actions.preview_job(request, _json(request))
+    return Submission(request, _json(request)).preview()
 
 
 @api.post("/previews/queue", summary="What creating, editing or deleting a queue would touch")
-def preview_queue(request: HttpRequest, body: QueueTrial) -> dict[str, list[str]]:
-    return {"effects": actions.preview_object(request, Change(body.name, body.spec, body.version))}
+def preview_queue(request: HttpRequest, body: QueueTrial) -> dict[str, Any]:
+    action = actions.change_of(Change(body.name, body.spec, body.version))
+    return actions.plan(request, action, body.name).preview.row()
 
 
 @api.get("/previews/{action}", summary="What an action would touch")
-def preview(request: HttpRequest, action: Previewed, target: str) -> dict[str, list[str]]:
-    return {"effects": actions.preview(request, action, [target])}
+def preview(request: HttpRequest, action: Previewed, target: str) -> dict[str, Any]:
+    return actions.preview(request, ACTIONS[action], target).row()

@@ -175,6 +175,20 @@ class AuditEntry(models.Model):
         return f"{self.who}: {self.action} {self.target}"
 
 
+class Receipt(models.Model):
+    """A request that is to act once, however often it is sent."""
+
+    key = models.CharField(max_length=64, primary_key=True)  # a digest of the sender, their key and the request
+    at = models.DateTimeField(auto_now_add=True, db_index=True)
+    answer = models.JSONField(null=True)  # none while it is being served
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.key
+
+
 class TelemetryFrame(models.Model):
     """The readings of a shard of the nodes and jobs at one time."""
 

@@ -18,6 +18,10 @@ class Why(Exact):
     reason: str = Field(default="", max_length=REASON_LENGTH)
 
 
+class Confirmation(Why):
+    digest: str = Field(default="", max_length=64, description="From the preview. Refuse if the effects have changed.")
+
+
 class Result(Schema):
     target: str
     message: str

@@ -1,6 +1,6 @@
 """Submitting and cancelling GpuJobs, and reading their logs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from controllers.actions.complaints import complaints, typed
 from controllers.actions.manifest import MAX_BYTES, check_size, encoded
 from controllers.actions.outcome import Outcome, Refused
+from controllers.actions.plans import Effect, Naming, Plan, carry_out, note, subjects
 from controllers.groups.types import ID_PREFIX
 from controllers.inventory.podsets import PodSet
 from controllers.jobs.containers import CONTAINER, phase_of
@@ -21,6 +22,7 @@ from controllers.kube.client import Client
 from controllers.kube.errors import ApiError, Conflict, NotFound
 from controllers.kube.resources import PODS
 from controllers.scheduling.podsets import pod_set_after_admission
+from controllers.words import count, some
 
 NOT_INSTALLED = "this cluster has no GpuJob resource yet: run `gpucloud up --kubeconfig FILE --install` once"
 _KEPT_METADATA = ("name", "generateName", "namespace", "labels", "annotations")
@@ -69,19 +71,59 @@ def rehearse(client: Client, body: dict[str, Any]) -> GpuJob:
 
 
 def submit(client: Client, body: dict[str, Any]) -> Outcome:
-    """Create the job that `prepare` returned, or nothing."""
-    rehearse(client, body)
-    job = _create(client, body)
-    return Outcome(job.key, f"{job.key} is submitted", None, describe(job))
+    return carry_out(lambda: plan_submission(client, body))
+
+
+def plan_submission(
+    client: Client, body: dict[str, Any], consequences: Callable[[GpuJob], Iterable[Effect]] = lambda _: ()
+) -> Plan:
+    """Create the job that `prepare` returned, or nothing. `consequences` are what the controllers would then do."""
+    trial, metadata = rehearse(client, body), body["metadata"]
+
+    def foresee() -> Iterator[Effect]:
+        key = f"{metadata['namespace']}/{metadata.get('name') or metadata['generateName']}"
+        yield Effect("submit", key, f"Submits {key}.")
+        yield from consequences(trial)
+
+    def act(_reason: str, _by: str) -> Outcome:
+        job = _create(client, body)
+        return Outcome(job.key, f"{job.key} is submitted", None, describe(job))
+
+    return Plan(foresee, act)
 
 
 def cancel(client: Client, key: str, uid: str = "") -> Outcome:
+    return carry_out(lambda: plan_cancellation(client, key, uid))
+
+
+def plan_cancellation(client: Client, key: str, uid: str = "") -> Plan:
     """Delete the job; its workers get SIGTERM and their grace period. With `uid`, only that very job."""
     job = find(client, key)
     if uid and uid != job.metadata.uid:
         raise Refused(f"{key} has been replaced by another job of the same name", 409)
-    client.delete(GPU_JOBS, job)
-    return Outcome(key, f"{key} is {'deleted' if job.status.finished else 'cancelled'}", describe(job), None)
+
+    def foresee() -> Iterator[Effect]:
+        same = {"uid": job.metadata.uid}
+        if job.metadata.deletion_timestamp:
+            yield note(Naming("Already being deleted: "), key)
+        elif job.status.finished or job.status.admitted:
+            if not job.status.finished:
+                yield Effect("stop", key, _stopping, {"workers": job.spec.workers}, {"nodes": job.status.nodes})
+            yield Effect("delete", key, Naming("Deletes ", ", logs included."), same)
+        else:
+            yield Effect("dequeue", key, Naming("Takes ", " out of the queue."), same)
+
+    def act(_reason: str, _by: str) -> Outcome:
+        client.delete(GPU_JOBS, job)
+        return Outcome(key, f"{key} is {'deleted' if job.status.finished else 'cancelled'}", describe(job), None)
+
+    return Plan(foresee, act)
+
+
+def _stopping(effects: Sequence[Effect]) -> str:
+    workers = count(sum(each.facts["workers"] for each in effects), "worker")
+    nodes = some(sorted({node for each in effects for node in each.figures["nodes"]}))
+    return f"Stops {workers} of {subjects(effects)} on {nodes}. Work since the last checkpoint is lost."
 
 
 def logs(client: Client, key: str, rank: int, *, tail: int | None = None, follow: bool = False) -> Iterable[bytes]:

@@ -1,15 +1,16 @@
 """Cordoning by people. `spec.unschedulable` is theirs, and no automation sets it."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
+from controllers.actions import node_effects
 from controllers.actions.manifest import encoded
 from controllers.actions.outcome import Outcome, Refused
+from controllers.actions.plans import Effect, Naming, Plan, carry_out, note
+from controllers.actions.scene import Scene
 from controllers.jobs.safety import Problem
 from controllers.kube import names
-from controllers.kube.client import Body, Client
-from controllers.kube.errors import NotFound
+from controllers.kube.client import Client
 from controllers.kube.objects import Node
 from controllers.kube.resources import NODES
 
@@ -17,28 +18,64 @@ REASON_LENGTH = 500
 
 
 def cordon(client: Client, name: str, reason: str, by: str) -> Outcome:
-    """Keep new pods off a node. What runs there goes on running."""
-
-    def change(node: Node) -> Body | None:
-        if node.spec.unschedulable and not reason:
-            return None  # the earlier reason stands
-        notes = {names.CORDON_REASON: reason or None, names.CORDONED_BY: by or None}
-        return {"metadata": {"annotations": notes}, "spec": {"unschedulable": True}}
-
-    before, after = _update(client, name, reason, change)
-    return Outcome(name, f"{name} {'was already' if before['cordoned'] else 'is'} cordoned", before, after)
+    return carry_out(lambda: plan_cordon(Scene(client), name), reason, by)
 
 
 def uncordon(client: Client, name: str, reason: str, by: str) -> Outcome:
-    """`reason` and `by` leave no trace on the node; they are for the console's audit."""
+    return carry_out(lambda: plan_uncordon(Scene(client), name), reason, by)
 
-    def change(node: Node) -> Body | None:
-        notes = dict.fromkeys((names.CORDON_REASON, names.CORDONED_BY))
-        patch = {"metadata": {"annotations": notes}, "spec": {"unschedulable": None}}
-        return patch if node.spec.unschedulable else None
 
-    before, after = _update(client, name, reason, change)
-    return Outcome(name, f"{name} {'is uncordoned' if before['cordoned'] else 'was not cordoned'}", before, after)
+def plan_cordon(scene: Scene, name: str) -> Plan:
+    """Keep new pods off a node. What runs there goes on running."""
+    node = find(scene.client, name)
+
+    def foresee() -> Iterator[Effect]:
+        sight, state = scene.sight(name), cordon_state(node)
+        yield node_effects.new_reason(name, state) if state["cordoned"] else node_effects.cordoning(node, sight)
+        yield from node_effects.what_stays(name, sight)
+
+    return Plan(foresee, lambda reason, by: write_cordon(scene.client, node, reason, by))
+
+
+def write_cordon(client: Client, node: Node, reason: str, by: str) -> Outcome:
+    check_reason(reason)
+    already = node.spec.unschedulable
+    after = node if already and not reason else _write(client, node, True, reason, by)  # the earlier reason stands
+    message = f"{node.name} {'was already' if already else 'is'} cordoned"
+    return Outcome(node.name, message, cordon_state(node), cordon_state(after))
+
+
+def plan_uncordon(scene: Scene, name: str) -> Plan:
+    node = find(scene.client, name)
+    before = cordon_state(node)
+
+    def foresee() -> Iterator[Effect]:
+        if not before["cordoned"]:
+            holder = node_effects.holder_of(node)
+            yield note(node_effects.still_held(holder) if holder else Naming("Not cordoned: "), name)
+            return
+        yield node_effects.uncordoning(scene, node)
+        if any(each.spec.drain_only and each.spec.node == name for each in scene.open_repairs):
+            yield Effect("end-drain", name, Naming("Ends the drain of "))
+        if before["reason"]:
+            facts = {"by": before["by"], "reason": before["reason"]}
+            yield Effect("drop-reason", name, node_effects.earlier_reasons, facts)
+        yield from node_effects.doubts(scene.sight(name))
+
+    def act(reason: str, _by: str) -> Outcome:
+        """The reason leaves no trace on the node; it is for the console's audit."""
+        check_reason(reason)
+        after = _write(scene.client, node, False, "", "") if before["cordoned"] else node
+        message = f"{name} {'is uncordoned' if before['cordoned'] else 'was not cordoned'}"
+        return Outcome(name, message, before, cordon_state(after))
+
+    return Plan(foresee, act)
+
+
+def find(client: Client, name: str) -> Node:
+    if names.is_object_name(name) and (node := client.find(NODES, name)):
+        return node
+    raise Refused(f"there is no node called {name}", 404)
 
 
 def cordon_state(node: Node) -> dict[str, Any]:
@@ -56,12 +93,7 @@ def check_reason(reason: str) -> None:
     encoded(reason, "the reason")
 
 
-def _update(
-    client: Client, name: str, reason: str, change: Callable[[Node], Body | None]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    check_reason(reason)
-    if names.is_object_name(name):
-        with suppress(NotFound):
-            before, after = client.update(NODES, name, change)
-            return cordon_state(before), cordon_state(after)
-    raise Refused(f"there is no node called {name}", 404)
+def _write(client: Client, node: Node, cordoned: bool, reason: str, by: str) -> Node:
+    notes = {names.CORDON_REASON: reason or None, names.CORDONED_BY: by or None}
+    metadata = {"annotations": notes, "resourceVersion": node.metadata.resource_version}
+    return client.patch(NODES, node.name, {"metadata": metadata, "spec": {"unschedulable": cordoned or None}})

@@ -1,5 +1,6 @@
 """Creating, editing and deleting what operators configure: queues, providers, pools, sites and quotas."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import msgspec
 from controllers.actions.complaints import complaints, typed
 from controllers.actions.manifest import check_size, encoded
 from controllers.actions.outcome import Outcome, Refused
+from controllers.actions.plans import Effect, Plan, note
 from controllers.capacity.types import POOLS, PROVIDERS
 from controllers.jobs.safety import Problem
 from controllers.kube import names
@@ -34,6 +36,7 @@ class Kind:
 QUEUE = Kind(GPU_QUEUES, "queue")
 PROVIDER, POOL = Kind(PROVIDERS, "provider"), Kind(POOLS, "pool", 52)
 SITE, QUOTA = Kind(SITES, "site"), Kind(SHARED_QUOTAS, "quota")
+_VERBS = {"create": ("Creates", "created"), "edit": ("Changes", "changed"), "delete": ("Deletes", "deleted")}
 
 
 @dataclass(frozen=True)
@@ -48,33 +51,60 @@ class Change:
         return "delete" if self.spec is None else "edit" if self.version else "create"
 
 
-def change(client: Client, wanted: Change, *, dry_run: bool = False) -> Outcome:
-    """Make the change, unless somebody has changed the object since it was shown."""
+def plan(client: Client, wanted: Change, consequences: Callable[[Client, Outcome], Iterable[Effect]]) -> Plan:
+    """Make the change, unless somebody has changed the object since it was shown.
+
+    `consequences` gets the outcome of a dry run, and says what the controllers would make of it.
+    """
     name, kind = wanted.name, wanted.kind
     body = None if wanted.spec is None else _checked(kind, wanted.spec)
     if wanted.verb == "create" and not (names.is_object_name(name) and len(name) <= kind.name_length):
         rule = f"must be at most {kind.name_length} lower-case letters, digits, '-' and '.'"
         raise Refused([Problem("name", f"{rule}, with a letter or digit at each end")])
     before = None if wanted.verb == "create" else find(client, kind, name)
-    outdated = Refused(f"somebody has changed the {kind.noun} {name} since it was shown; look at it again", 409)
     if before and wanted.version not in ("", version_of(before)):
-        raise outdated
+        raise _outdated(wanted)
+
+    def foresee() -> Iterator[Effect]:
+        try:
+            trial = _change(client, wanted, before, body, dry_run=True)
+        except Conflict:
+            raise _outdated(wanted) from None
+        old, new = (each and each["spec"] for each in (trial.before, trial.after))
+        if old == new:
+            yield note("No setting changes.")
+        elif new is None and before and before.metadata.deletion_timestamp:
+            yield note(f"The {kind.noun} {name} is already being deleted.")
+        else:
+            yield Effect(wanted.verb, name, f"{_VERBS[wanted.verb][0]} the {kind.noun} {name}.", {"spec": new})
+            yield from consequences(client, trial)
+
+    return Plan(foresee, lambda _reason, _by: _change(client, wanted, before, body, dry_run=False))
+
+
+def _change(client: Client, wanted: Change, before: Any, body: dict[str, Any] | None, *, dry_run: bool) -> Outcome:
+    name, kind = wanted.name, wanted.kind
     try:
         after = _write(client, kind.resource, name, before, body, dry_run)
     except Conflict:
-        taken = Refused([Problem("name", f"there is already a {kind.noun} {name}")], 409)
-        raise (outdated if before else taken) from None
+        if before:  # perhaps only its status is newer, which planning again will tell
+            raise
+        raise Refused([Problem("name", f"there is already a {kind.noun} {name}")], 409) from None
     except NotFound:
         advice = "run `gpucloud up --kubeconfig FILE --install` once"
-        raise (
-            outdated if before else Refused(f"this cluster has no {kind.resource.kind} resource yet: {advice}", 409)
-        ) from None
+        missing = Refused(f"this cluster has no {kind.resource.kind} resource yet: {advice}", 409)
+        raise (_outdated(wanted) if before else missing) from None
     except ApiError as error:
         if error.code not in (400, 422):
             raise
         raise Refused(complaints(error, kind.resource.kind) or str(error)) from None
-    done = {"create": "created", "edit": "changed", "delete": "deleted"}[wanted.verb]
+    done = "being deleted" if body is None and before.metadata.finalizers else _VERBS[wanted.verb][1]
     return Outcome(name, f"the {kind.noun} {name} is {done}", _describe(before), _describe(after))
+
+
+def _outdated(wanted: Change) -> Refused:
+    what = f"the {wanted.kind.noun} {wanted.name}"
+    return Refused(f"somebody has changed {what} since it was shown; look at it again", 409)
 
 
 def find(client: Client, kind: Kind, name: str) -> Any:

@@ -2,32 +2,34 @@
 
 import secrets
 import time
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import msgspec
 
-from controllers.actions import nodes
+from controllers.actions import node_effects, nodes, repair_effects
 from controllers.actions.outcome import Outcome, Refused
+from controllers.actions.plans import Effect, Naming, Plan, carry_out, note
+from controllers.actions.repair_effects import SWITCH
+from controllers.actions.scene import Scene
 from controllers.groups.types import GPU_GROUPS, ID_PREFIX, Workload, is_requeueable, workload_id
 from controllers.health import switch
 from controllers.health.types import FAULT_LOGS, NODE_REPAIRS, NodeRepair, Order, Phase, RepairSpec, Verb
 from controllers.inventory.usage import vm_of
 from controllers.jobs.types import GPU_JOBS
 from controllers.kube import installation, names
-from controllers.kube.client import Body, Client
+from controllers.kube.client import Client
 from controllers.kube.clock import stamp
 from controllers.kube.errors import ApiError, NotFound
-from controllers.kube.objects import ConfigMap, Pod
+from controllers.kube.objects import Node, Pod
 from controllers.kube.resources import CONFIG_MAPS, NODES, PODS
 from controllers.migration.fates import Figures, in_a_drain
 from controllers.migration.rules import Rules, read_rules
 from controllers.migration.types import VMS
 from controllers.repair.drain import evict, in_the_way
-from controllers.words import count
+from controllers.words import capital, count, job_name
 
 NOT_INSTALLED = "gpucloud is not installed in this cluster, or is older than this command; run `up` with --install"
 _PROMISES = {
@@ -56,18 +58,24 @@ class Hit:
         if not self.gang:
             what = f"evicts {self.id}" + ("" if self.returns else ", which nobody will create again")
         elif not self.returns:
-            what = f"evicts {count(self.pods, 'pod')} of {self.id}, which nobody will create again"
+            what = f"evicts {count(self.pods, 'pod')} of {job_name(self.id)}, which nobody will create again"
         else:
             whole = f"all {self.workers:,} workers" if self.workers > 1 else "it"
-            what = f"evicts {count(self.pods, 'pod')} of {self.id}, which restarts {whole}"
+            what = f"evicts {count(self.pods, 'pod')} of {job_name(self.id)}, which restarts {whole}"
         return what + (f"; for now {self.blocked}" if self.blocked else "")
+
+    def effect(self, node: str, among_many: bool) -> Effect:
+        words = capital(f"on {node}, {self.sentence}." if among_many else f"{self.sentence}.")
+        facts = {"node": node, "pods": self.pods, "workers": self.workers, "returns": self.returns}
+        return Effect("evict", self.id, words, {**facts, "blocked": bool(self.blocked)})
 
 
 def preview_drain(client: Client, name: str, figures: Mapping[str, Figures] | None = None) -> list[Hit]:
     """Gangs first. Nothing is changed: the evictions are dry runs. `figures` are those known of VMs."""
-    _must_exist(client, name)
+    _drainable(client, name)
     pods = client.list(PODS, selectors={"fieldSelector": f"spec.nodeName={name}"})
-    return hits_of(client, in_the_way(pods, time.time()), figures)
+    staying = [pod for pod in pods if not pod.metadata.deletion_timestamp]
+    return hits_of(client, in_the_way(staying, time.time()), figures)
 
 
 def hits_of(client: Client, evicted: Iterable[Pod], figures: Mapping[str, Figures] | None = None) -> list[Hit]:
@@ -98,17 +106,39 @@ def _fate(client: Client, pod: Pod, rules: Rules, figures: Mapping[str, Figures]
 
 
 def drain(client: Client, name: str, reason: str, by: str) -> Outcome:
+    return carry_out(lambda: plan_drain(Scene(client), name), reason, by)
+
+
+def plan_drain(scene: Scene, name: str, figures: Mapping[str, Figures] | None = None) -> Plan:
     """Cordon a node as its operator, and have the leader evict its pods. Uncordoning it ends the drain."""
-    _must_exist(client, name)
-    under_way = [each for each in repairs(client, name) if each.spec.drain_only and not each.finished]
-    cordoned = nodes.cordon(client, name, reason, by)
-    if under_way:
-        return Outcome(name, f"{name} is already being drained", cordoned.before, cordoned.after)
-    spec = RepairSpec(name, reason or "Drain", drain_only=True, requested_by=by)
-    metadata = {"name": f"{name[:230].rstrip('.-')}-drain-{secrets.token_hex(3)}"}
-    created = client.create(NODE_REPAIRS, {"metadata": metadata, "spec": spec})
-    after = {**(cordoned.after or {}), "repair": created.name}
-    return Outcome(name, f"{name} is cordoned and is being drained", cordoned.before, after)
+    client, node = scene.client, _drainable(scene.client, name)
+    under_way = any(each.spec.drain_only and not each.finished for each in repairs(client, name))
+
+    def foresee() -> Iterator[Effect]:
+        sight, state = scene.sight(name), nodes.cordon_state(node)
+        if state["cordoned"]:
+            yield node_effects.new_reason(name, state)
+        else:
+            yield Effect("cordon", name, repair_effects.cordons)
+        if under_way:
+            yield note(Naming("Already being drained: "), name)
+        else:
+            yield Effect("drain", name, Naming("Drains "))
+        hits = preview_drain(client, name, figures)
+        yield from (hit.effect(name, scene.targets > 1) for hit in hits)
+        yield note(repair_effects.grace, name, hits=len(hits), dead=sight.dead)
+
+    def act(reason: str, by: str) -> Outcome:
+        cordoned = nodes.write_cordon(client, node, reason, by)
+        if under_way:
+            return Outcome(name, f"{name} is already being drained", cordoned.before, cordoned.after)
+        spec = RepairSpec(name, reason or "Drain", drain_only=True, requested_by=by)
+        metadata = {"name": f"{name[:230].rstrip('.-')}-drain-{secrets.token_hex(3)}"}
+        created = client.create(NODE_REPAIRS, {"metadata": metadata, "spec": spec})
+        after = {**(cordoned.after or {}), "repair": created.name}
+        return Outcome(name, f"{name} is cordoned and is being drained", cordoned.before, after)
+
+    return Plan(foresee, act)
 
 
 def orders_for(repair: NodeRepair) -> list[Verb]:
@@ -118,39 +148,50 @@ def orders_for(repair: NodeRepair) -> list[Verb]:
 
 
 def order(client: Client, name: str, verb: Verb, reason: str, by: str) -> Outcome:
-    """`name` is a NodeRepair's."""
-    nodes.check_reason(reason)
+    return carry_out(lambda: plan_order(verb, Scene(client), name), reason, by)
 
-    def change(repair: NodeRepair) -> Body:
-        if repair.finished:
-            raise Refused(f"{name} has already ended as {repair.phase}", 409)
-        if verb not in orders_for(repair):
-            raise Refused(f"{name} is {repair.phase}, and not Quarantined", 409)
+
+def plan_order(verb: Verb, scene: Scene, name: str) -> Plan:
+    """`name` is a NodeRepair's."""
+    repair = scene.client.find(NODE_REPAIRS, name) if names.is_object_name(name) else None
+    if repair is None:
+        raise Refused(f"there is no repair called {name}", 404)
+    if repair.finished:
+        raise Refused(f"{name} has already ended as {repair.phase}", 409)
+    if verb not in orders_for(repair):
+        raise Refused(f"{name} is {repair.phase}, and not Quarantined", 409)
+
+    def act(reason: str, by: str) -> Outcome:
+        nodes.check_reason(reason)
         number = max(repair.status.obeyed, repair.spec.order.number if repair.spec.order else 0) + 1
         # Whole, since a merge would keep the words of the last order.
-        return {"spec": {"order": msgspec.structs.asdict(Order(verb, number, by, reason))}}
+        spec = {"order": msgspec.structs.asdict(Order(verb, number, by, reason))}
+        unchanged = {"resourceVersion": repair.metadata.resource_version}
+        scene.client.patch(NODE_REPAIRS, name, {"metadata": unchanged, "spec": spec})
+        message = f"the repair of {repair.spec.node} {_PROMISES[verb]}"
+        return Outcome(name, message, {"phase": repair.phase.value}, {"order": verb.value, "reason": reason})
 
-    if names.is_object_name(name):
-        with suppress(NotFound):
-            before, _ = client.update(NODE_REPAIRS, name, change)
-            message = f"the repair of {before.spec.node} {_PROMISES[verb]}"
-            return Outcome(name, message, {"phase": before.phase.value}, {"order": verb.value, "reason": reason})
-    raise Refused(f"there is no repair called {name}", 404)
+    return Plan(lambda: repair_effects.of_order(scene, repair, verb), act)
 
 
 def set_paused(client: Client, paused: bool, reason: str, by: str) -> Outcome:
-    nodes.check_reason(reason)
-    note = f"by {by or 'somebody'}" + (f": {reason}" if reason else "")
+    return carry_out(lambda: plan_switch(paused, Scene(client)), reason, by)
 
-    def change(_: ConfigMap) -> Body:
-        return {"data": {switch.PAUSED: note if paused else None}}
 
-    try:
-        before, after = client.update(CONFIG_MAPS, installation.RECORD, change)
-    except NotFound:
-        raise Refused(NOT_INSTALLED, 409) from None
-    message = "automatic repair is paused" if paused else "automatic repair is running"
-    return Outcome("automation", message, {"paused": switch.paused(before)}, {"paused": switch.paused(after)})
+def plan_switch(paused: bool, scene: Scene, _target: str = SWITCH) -> Plan:
+    if (record := scene.client.find(CONFIG_MAPS, installation.RECORD)) is None:
+        raise Refused(NOT_INSTALLED, 409)
+    before = switch.paused(record)
+
+    def act(reason: str, by: str) -> Outcome:
+        nodes.check_reason(reason)
+        data = {switch.PAUSED: f"by {by or 'somebody'}" + (f": {reason}" if reason else "") if paused else None}
+        unchanged = {"resourceVersion": record.metadata.resource_version}
+        after = scene.client.patch(CONFIG_MAPS, record.key, {"metadata": unchanged, "data": data})
+        message = "automatic repair is paused" if paused else "automatic repair is running"
+        return Outcome(SWITCH, message, {"paused": before}, {"paused": switch.paused(after)})
+
+    return Plan(lambda: (repair_effects.of_pause if paused else repair_effects.of_resume)(scene, before), act)
 
 
 def repairs(client: Client, node: str = "") -> list[NodeRepair]:
@@ -216,9 +257,10 @@ def _in_full(item: msgspec.Struct) -> dict[str, Any]:
     return {field.encode_name: getattr(item, field.name) for field in msgspec.structs.fields(item)}
 
 
-def _must_exist(client: Client, name: str) -> None:
-    if name == names.VIRTUAL_NODE or not (names.is_object_name(name) and client.find(NODES, name)):
+def _drainable(client: Client, name: str) -> Node:
+    if name == names.VIRTUAL_NODE:
         raise Refused(f"there is no node called {name}", 404)
+    return nodes.find(client, name)
 
 
 def _workload(client: Client, pod: Pod) -> Workload | None:

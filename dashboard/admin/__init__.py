@@ -1,5 +1,6 @@
 """Django's admin, open to every user who is logged in; each part checks the role for itself."""
 
+from collections.abc import Callable
 from typing import Any
 
 from django.contrib import admin
@@ -14,6 +15,7 @@ from dashboard.admin.displays import DisplayAdmin
 from dashboard.admin.objects import PoolAdmin, ProviderAdmin, QueueAdmin, QuotaAdmin, SiteAdmin
 from dashboard.admin.people import AuditAdmin, TokenAdmin, UserAdmin
 from dashboard.admin.submit import JobAdmin
+from dashboard.once import new_key, once
 
 
 class Site(admin.AdminSite):
@@ -25,6 +27,12 @@ class Site(admin.AdminSite):
         # These two look any model up in SQL, where nodes and jobs have no table.
         unused = ("view_on_site", "autocomplete")
         return [route for route in super().get_urls() if getattr(route, "name", "") not in unused]
+
+    def admin_view(self, view: Callable[..., Any], cacheable: bool = False) -> Any:
+        return super().admin_view(once(view), cacheable)
+
+    def each_context(self, request: HttpRequest) -> dict[str, Any]:
+        return {**super().each_context(request), "once": new_key()}
 
     def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[Any]:
         """In the order in which they are registered."""

@@ -1,7 +1,6 @@
 """The admin of what lives in the cluster. Its lists are live tables, and every action first shows its effects."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
@@ -10,10 +9,12 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import URLPattern, path
 
-from controllers.actions.outcome import Outcome, Refused
+from controllers.actions.outcome import Refused
+from controllers.actions.plans import Plan
 from controllers.words import count, some
 from dashboard import actions
 from dashboard.access import rights_of
+from dashboard.actions import ACTIONS, Action
 from dashboard.forms import ReasonForm
 
 if TYPE_CHECKING:
@@ -21,18 +22,20 @@ if TYPE_CHECKING:
 else:
     ModelAdmin = admin.ModelAdmin
 
-Act = Callable[[HttpRequest, str, str], Outcome]
 MESSAGES_SHOWN = 5
 
 
 class ClusterAdmin(ModelAdmin):
     list_template: str
-    acts: dict[str, Act]
+    acts: dict[str, Action]
     verbs: dict[str, str] = {}  # where an action's name does not read well in a title
-    preview_suffix = ""
 
     def may_act(self, request: HttpRequest) -> bool:
         return rights_of(request.user).operates
+
+    def wanted(self, action: str, selected: list[str]) -> dict[str, Action]:
+        """By target."""
+        return dict.fromkeys(selected, self.acts[action])
 
     def has_module_permission(self, request: HttpRequest) -> bool:
         return True
@@ -58,36 +61,40 @@ class ClusterAdmin(ModelAdmin):
         if action not in self.acts or not selected:
             messages.warning(request, f"Select at least one {self.opts.verbose_name} and an action.")
             return redirect(request.get_full_path())
+        wanted, digest = self.wanted(action, selected), request.POST.get("digest", "")
         form = ReasonForm(request.POST if "reason" in request.POST else None)
-        if form.is_valid():
-            self._carry_out(request, self.acts[action], selected, form.cleaned_data["reason"])
-            return redirect(request.get_full_path())
-        keys = [each.partition(" ")[0] for each in selected]
-        verb = self.verbs.get(action, action.capitalize())
-        title = f"{verb} {keys[0] if len(keys) == 1 else count(len(keys), str(self.opts.verbose_name))}"
+        if form.is_valid() and not digest:
+            return self._carry_out(request, wanted, {}, form.cleaned_data["reason"])
         try:
-            effects = actions.preview(request, action + self.preview_suffix, keys)
+            batch = actions.plan_many(request, wanted)
         except Refused as refused:
             messages.error(request, f"Nothing was done: {refused}.")
             return redirect(request.get_full_path())
-        return self._render(
-            request, "admin/confirm.html", title, form=form, action=action, selected=selected, effects=effects
-        )
+        changed = digest not in ("", batch.preview.digest)
+        if form.is_valid() and not changed:
+            return self._carry_out(request, wanted, batch.plans, form.cleaned_data["reason"])
+        verb = self.verbs.get(action, action.capitalize())
+        title = f"{verb} {next(iter(wanted)) if len(wanted) == 1 else count(len(wanted), str(self.opts.verbose_name))}"
+        shown = {"preview": batch.preview, "effects": batch.preview.sentences, "changed": changed}
+        return self._render(request, "admin/confirm.html", title, form=form, action=action, selected=selected, **shown)
 
-    def _carry_out(self, request: HttpRequest, act: Act, selected: list[str], reason: str) -> None:
+    def _carry_out(
+        self, request: HttpRequest, wanted: Mapping[str, Action], plans: Mapping[str, Plan], reason: str
+    ) -> HttpResponse:
         done, failed = [], []
-        for number, target in enumerate(selected, 1):
+        for number, (target, action) in enumerate(wanted.items(), 1):
             try:
-                done.append(act(request, target, reason).message)
+                done.append(actions.act(request, action, target, reason, made=plans.get(target)).message)
             except Refused as refused:
-                failed.append(f"{target.partition(' ')[0]}: {refused}")
-                if refused.code == actions.NO_ANSWER and (rest := selected[number:]):
-                    failed.append(f"{count(len(rest), str(self.opts.verbose_name))} not tried")
+                failed.append(f"{target}: {refused}")
+                if refused.code == actions.NO_ANSWER and (rest := len(wanted) - number):
+                    failed.append(f"{count(rest, str(self.opts.verbose_name))} not tried")
                     break
         if done:
             messages.success(request, f"{some(done, MESSAGES_SHOWN)}.")
         if failed:
             messages.error(request, f"{some(failed, MESSAGES_SHOWN)}.")
+        return redirect(request.get_full_path())
 
     def _route(self, route: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
         return path(route, self.admin_site.admin_view(view), name=f"dashboard_{self.opts.model_name}_{name}")
@@ -99,7 +106,7 @@ class ClusterAdmin(ModelAdmin):
 
 class NodeAdmin(ClusterAdmin):
     list_template = "admin/nodes.html"
-    acts = {"cordon": actions.cordon, "uncordon": actions.uncordon, "drain": actions.drain}
+    acts = {verb: ACTIONS[verb] for verb in ("cordon", "uncordon", "drain")}
 
 
 class ClaimAdmin(ClusterAdmin):
@@ -109,12 +116,10 @@ class ClaimAdmin(ClusterAdmin):
 
 class RepairAdmin(ClusterAdmin):
     list_template = "admin/repairs.html"
-    acts = {verb: partial(actions.order, verb) for verb in actions.ORDERS}
-    preview_suffix = "-repair"
+    acts = {verb: ACTIONS[f"{verb}-repair"] for verb in ("retry", "release", "cancel")}
 
 
 class VmAdmin(ClusterAdmin):
     list_template = "admin/vms.html"
-    acts = {verb: partial(actions.move, verb) for verb in actions.MOVES}
+    acts = {verb: ACTIONS[f"{verb}-vm"] for verb in ("migrate", "cancel")}
     verbs = {"cancel": "Cancel the migration of"}
-    preview_suffix = "-vm"

@@ -1,7 +1,5 @@
 """Queues, providers and the like. A change is made only once its effects have been shown, for those very settings."""
 
-import json
-
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
@@ -10,6 +8,7 @@ from django.urls import URLPattern, reverse
 
 from controllers.actions import objects
 from controllers.actions.outcome import Refused
+from controllers.actions.plans import Changed
 from controllers.words import capital
 from dashboard import actions
 from dashboard.admin.cluster import ClusterAdmin
@@ -54,20 +53,26 @@ class ObjectAdmin(ClusterAdmin):
                 messages.error(request, f"{refused}.")
                 return redirect(back)
 
-        effects, shown, why = None, "", ReasonForm(initial={"reason": request.POST.get("reason", "")})
+        preview, why = None, ReasonForm(initial={"reason": request.POST.get("reason", "")})
         if form.is_valid():
             wanted = form.change()
-            shown = json.dumps([wanted.name, wanted.spec])
+            action = actions.change_of(wanted)
             try:
-                if request.POST.get("shown") == shown and (why := ReasonForm(request.POST)).is_valid():
-                    outcome = actions.change_object(request, wanted, why.cleaned_data["reason"])
+                made = actions.plan(request, action, wanted.name)
+                preview = made.preview
+                if request.POST.get("shown") == preview.digest and (why := ReasonForm(request.POST)).is_valid():
+                    outcome = actions.act(request, action, wanted.name, why.cleaned_data["reason"], made=made)
                     messages.success(request, f"{capital(outcome.message)}.")
                     return redirect(back)
-                effects = actions.preview_object(request, wanted)
+            except Changed as changed:
+                preview = changed.preview
             except Refused as refused:
+                preview = None
                 form.blame(refused)
+        shown = {"preview": preview, "effects": preview and preview.sentences, "shown": preview and preview.digest}
+        stale = request.POST.get("shown") not in (None, shown["shown"])
         return self._render(
-            request, "admin/object.html", title, back=back, form=form, name=name, effects=effects, shown=shown, why=why
+            request, "admin/object.html", title, back=back, form=form, name=name, why=why, changed=stale, **shown
         )
 
 

@@ -10,26 +10,28 @@ from django.shortcuts import redirect
 from django.urls import URLPattern, reverse
 
 from controllers.actions.outcome import Outcome, Refused
+from controllers.actions.plans import Changed, Preview, refusal
 from controllers.kube import names
 from dashboard import actions, connections
 from dashboard.access import rights_of
+from dashboard.actions import ACTIONS, Action
 from dashboard.admin.cluster import ClusterAdmin
 from dashboard.forms import JobForm, ManifestForm
+from dashboard.previews import PREEMPT, UNFORESEEN
+from dashboard.submissions import Submission
 
 UNSEEN = "unseen"  # in place of the victims that were accepted, when nobody could say who they would be
 # Neither bears on placement, so the preview does not wait for them to be typed.
 STAND_INS = {"name": "job-to-be-named", "image": "image"}
 
 
-def _cancel(request: HttpRequest, selected: str, reason: str) -> Outcome:
-    # The list sends each job's UID after its key, so that a later job of the same name is not cancelled unseen.
-    key, _, uid = selected.partition(" ")
-    return actions.cancel(request, key, reason, uid)
-
-
 class JobAdmin(ClusterAdmin):
     list_template = "admin/jobs.html"
-    acts = {"cancel": _cancel}
+    acts = {"cancel": ACTIONS["cancel"]}
+
+    def wanted(self, action: str, selected: list[str]) -> dict[str, Action]:
+        # The list sends each job's UID after its key, so that a later job of the same name is not cancelled unseen.
+        return {key: actions.cancellation(uid) for key, _, uid in (each.partition(" ") for each in selected)}
 
     def may_act(self, request: HttpRequest) -> bool:
         return rights_of(request.user).submits
@@ -47,11 +49,11 @@ class JobAdmin(ClusterAdmin):
         form, question = _form(request, request.POST if request.method == "POST" else None), None
         if form.is_valid():
             try:
-                document = form.document()
-                if not (question := _question(request, document)):
-                    outcome = actions.submit(request, document)
-                    messages.success(request, f"{outcome.message}.")
-                    return redirect(f"{reverse('queue')}?{urlencode({'job': outcome.target})}")
+                outcome = _submit(request, Submission(request, form.document()))
+                messages.success(request, f"{outcome.message}.")
+                return redirect(f"{reverse('queue')}?{urlencode({'job': outcome.target})}")
+            except Changed as changed:
+                question = _question(changed.preview)
             except Refused as refused:
                 form.blame(refused)
         pasted = isinstance(form, ManifestForm)
@@ -69,7 +71,7 @@ class JobAdmin(ClusterAdmin):
         form = _form(request, data)
         if form.is_valid():
             try:
-                return JsonResponse({"preview": actions.preview_job(request, form.document())})
+                return JsonResponse({"preview": Submission(request, form.document()).preview()})
             except Refused as refused:
                 if refused.code == actions.NO_ANSWER:
                     return JsonResponse({"unknown": str(refused)})
@@ -86,14 +88,22 @@ def _form(request: HttpRequest, data: QueryDict | None) -> JobForm | ManifestFor
     return form
 
 
-def _question(request: HttpRequest, document: Any) -> dict[str, Any] | None:
-    """What the user has to agree to first, if anything."""
-    accepted = set(request.POST.get("accepted", "").split())
+def _submit(request: HttpRequest, submission: Submission) -> Outcome:
+    """Raises Changed if there is something that the user has to agree to first."""
     try:
-        victims = actions.preview_job(request, document)["victims"]
+        made = submission.plan()
     except Refused as refused:
-        # The submission meets any other refusal too, and records it.
-        unsure = refused.code == actions.NO_ANSWER and UNSEEN not in accepted
-        return {"problem": str(refused), "answer": UNSEEN} if unsure else None
-    named = [victim["id"] for victim in victims]
-    return None if accepted.issuperset(named) else {"victims": victims, "answer": " ".join(named)}
+        made = refusal(submission.key, refused)  # submitting it records the refusal
+    harms = [each for each in made.preview.effects if each.kind in (PREEMPT, UNFORESEEN)]
+    # A form may name the victims that it accepts, in place of the digest.
+    named = set(request.POST.get("accepted", "").split())
+    accepted = named.issuperset(each.subject if each.kind == PREEMPT else UNSEEN for each in harms)
+    if not accepted and request.POST.get("digest") != made.preview.digest:
+        raise Changed(made.preview)
+    return submission.submit(made=made)
+
+
+def _question(preview: Preview) -> dict[str, Any]:
+    victims = [each for each in preview.details if each["kind"] == PREEMPT]
+    problem = next((each.figures["cause"] for each in preview.effects if each.kind == UNFORESEEN), "")
+    return {"victims": victims, "problem": problem, "digest": preview.digest}

@@ -11,7 +11,7 @@ from controllers.jobs.safety import Problem
 from controllers.migration import advice, model
 from controllers.units import parse_duration, parse_rate, parse_size
 from dashboard import actions
-from dashboard.schemas import Result, Why, figure
+from dashboard.schemas import Confirmation, Result, figure
 
 router = Router(tags=["virtual machines"])
 
@@ -22,9 +22,9 @@ def move(
     namespace: str,
     name: str,
     verb: Literal["migrate", "cancel"],
-    body: Why = Why(),  # noqa: B008
+    body: Confirmation = Confirmation(),  # noqa: B008
 ) -> dict[str, Any]:
-    return asdict(actions.move(verb, request, f"{namespace}/{name}", body.reason))
+    return asdict(actions.act(request, actions.ACTIONS[f"{verb}-vm"], f"{namespace}/{name}", body.reason, body.digest))
 
 
 @router.get("/explore/migration", summary="A modelled live migration, round by round")

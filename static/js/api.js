@@ -7,61 +7,72 @@ import { toast } from "./parts.js";
 import { past } from "./rewind/moment.js";
 
 const TYPING_MS = 200;
+export const CHANGED = "Nothing was done, because the effects have changed since they were shown. These are the new ones.";
+let opened = 0; // counts the openings of the dialog, so that an answer for an earlier one is known
 
-/** GET, or with a body POST. Throws an Error whose message is the cause. */
-export async function call(path, body) {
+/** GET, or with a body POST, which acts once for one `key`. Throws an Error with the cause, and any new `preview`. */
+export async function call(path, body, key) {
   if (body && past()) throw new Error("this page shows the past; go live to act");
   const token = document.querySelector("[name=csrfmiddlewaretoken]").value;
-  const post = { method: "POST", headers: { "Content-Type": "application/json", "X-CSRFToken": token } };
-  const answer = await fetch(`/api/v1/${path}`, body && { ...post, body: JSON.stringify(body) }).catch(() => {
+  const headers = { "Content-Type": "application/json", "X-CSRFToken": token, ...(key && { "Idempotency-Key": key }) };
+  const post = body && { method: "POST", headers, body: JSON.stringify(body) };
+  const answer = await fetch(`/api/v1/${path}`, post).catch(() => {
     throw new Error("cannot reach the console's server");
   });
   if (answer.status === 401) logIn();
   const data = await answer.json().catch(() => ({ error: answer.statusText }));
-  if (!answer.ok) throw new Error(data.error);
+  if (!answer.ok) throw Object.assign(new Error(data.error), { answered: "fields" in data, preview: data.preview });
   return data;
 }
 
-/** The dialog closes once `act` has succeeded, and otherwise stays for another try. */
+const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+/**
+ * The dialog closes once `act` has succeeded, and otherwise stays for another try. `act` gets a key for `call`, which
+ * stays the same while no answer comes. If the dialog has been closed meanwhile, the answer goes to a toast.
+ */
 export function onConfirm(dialog, button, act, fail) {
-  dialog.querySelector("form").onsubmit = (event) => {
+  const form = dialog.querySelector("form");
+  let key = newKey();
+  form.onsubmit = async function confirm(event) {
     if (event.submitter !== button) return;
     event.preventDefault();
     button.disabled = true;
-    act()
-      .then((outcome) => {
-        dialog.close();
-        toast(`${outcome.message}.`);
-      }, fail)
-      .finally(() => {
-        button.disabled = false;
-      });
+    const outcome = await act(key).catch((error) => error);
+    const [failed, ours] = [outcome instanceof Error, dialog.open && form.onsubmit === confirm];
+    if (outcome.answered) key = newKey();
+    if (ours) button.disabled = false;
+    if (ours && failed) return fail(outcome);
+    if (ours) dialog.close();
+    toast(`${outcome.message}.`, failed ? "error" : "success");
   };
 }
 
 /** Show what the action would touch, ask for a reason, and do it. Its result reaches the page through the feeds. */
 export async function confirmAction({ title, action, target, path, body = {} }) {
-  const [dialog, button] = [byId("dialog"), byId("dialog-confirm")];
+  const [dialog, button, turn] = [byId("dialog"), byId("dialog-confirm"), ++opened];
   const form = dialog.querySelector("form");
-  const fail = (error) => patch(byId("dialog-error"), error.message);
+  let digest = "";
+  function show(preview) {
+    const effects = preview.effects.map((effect) => h("li", effect));
+    patch(byId("dialog-effects"), effects, !preview.acts && h("li", h("b", "This would change nothing.")));
+    digest = preview.digest;
+    button.disabled = !preview.acts;
+  }
+  function fail(error) {
+    if (error.preview) show(error.preview);
+    patch(byId("dialog-error"), error.preview ? CHANGED : error.message);
+  }
   form.reset();
   patch(byId("dialog-title"), title);
   patch(button, title);
   patch(byId("dialog-effects"), h("li", "Checking what this would touch…"));
   patch(byId("dialog-error"));
   button.disabled = true;
-  onConfirm(dialog, button, () => call(path, { ...body, reason: form.elements.reason.value }), fail);
+  onConfirm(dialog, button, (key) => call(path, { ...body, reason: form.elements.reason.value, digest }, key), fail);
   dialog.showModal();
-  try {
-    const { effects } = await call(`previews/${action}?target=${encodeURIComponent(target)}`);
-    patch(
-      byId("dialog-effects"),
-      effects.map((effect) => h("li", effect)),
-    );
-    button.disabled = false;
-  } catch (error) {
-    fail(error);
-  }
+  const answer = await call(`previews/${action}?target=${encodeURIComponent(target)}`).catch((error) => error);
+  if (turn === opened) (answer instanceof Error ? fail : show)(answer);
 }
 
 /** Ask the explorer's form of the server, now and as it is typed. Returns a function that asks at once. */

@@ -37,8 +37,8 @@ export function basis() {
   return simulated < rows.get("nodes")?.total ? "partly simulated" : "simulated";
 }
 
-export function toast(text) {
-  const element = h("p.toast.success", text);
+export function toast(text, level = "success") {
+  const element = h(`p.toast.${level}`, text);
   document.getElementById("toasts").append(element);
   fade(element);
 }

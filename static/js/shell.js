@@ -7,6 +7,7 @@ import { now, onMoment, past, speed } from "./rewind/moment.js";
 import { capital, duration } from "./words.js";
 
 const LEADERLESS_MS = 10_000; // a failover takes less
+const RESEND_MS = 3000;
 const refresh = coalesced(draw);
 const summary = feed("summary").on(refresh);
 let ledAt = performance.now();
@@ -76,6 +77,17 @@ byId("theme").addEventListener("click", () => {
   root.dataset.theme = dark ? "light" : "dark";
   localStorage.setItem("theme", root.dataset.theme);
 });
+// A second click would abandon the first answer, which may hold a secret that is shown only once.
+for (const form of document.querySelectorAll("form:has([name=once])")) {
+  let sent = false;
+  form.addEventListener("submit", (event) => {
+    if (sent) event.preventDefault();
+    sent = true;
+    setTimeout(() => {
+      sent = false;
+    }, RESEND_MS);
+  });
+}
 for (const message of document.querySelectorAll(".toast.success")) fade(message);
 setInterval(refresh, 1000);
 onMoment(refresh);

@@ -101,7 +101,7 @@ def test_nodes_are_cordoned_and_uncordoned_in_bulk_after_a_preview(login, live, 
     assert effects(browser, NODE_LIST, "cordon", ["a1", "a2", "gone"]) == [
         "No new work will start on a1 and a2, which puts 14 free cards out of use.",
         f"Nothing is evicted: 1 pod of {team.key('train')} will keep running.",
-        "Not in the cluster: gone.",
+        "Will be refused: there is no node called gone.",
     ]
     assert cordoned(kube) == []
     assert act(browser, NODE_LIST, "cordon", ["a1", "gone", "a2"], "fans") == [
@@ -113,7 +113,7 @@ def test_nodes_are_cordoned_and_uncordoned_in_bulk_after_a_preview(login, live, 
     until(lambda: hub.rows("nodes")["a2"]["cordoned"])
     assert effects(browser, NODE_LIST, "uncordon", ["a2", "a3"]) == [
         "Waiting jobs may start on a2, which puts 8 free cards back in use.",
-        f"Cordoned by {browser.user.username}: fans",
+        f'The reason for the cordon was "fans" by {browser.user.username}.',
         "Not cordoned: a3.",
     ]
     act(browser, NODE_LIST, "uncordon", ["a1", "a2"])
@@ -129,8 +129,8 @@ def test_jobs_are_cancelled_in_bulk_after_a_preview(submitter, live, team):
     selected = [f"{job.key} {job.metadata.uid}" for job in jobs]
     assert effects(submitter, JOB_LIST, "cancel", selected) == [
         f"Stops 1 worker of {running} on a1. Work since the last checkpoint is lost.",
-        f"Takes {waiting} out of the queue.",
         f"Deletes {running}, logs included.",
+        f"Takes {waiting} out of the queue.",
     ]
     assert len(team.jobs()) == 2
     assert act(submitter, JOB_LIST, "cancel", [*selected, "kube-system/theirs"]) == [
@@ -150,6 +150,8 @@ def test_a_bulk_action_needs_a_reason_a_selection_and_a_known_action(login, flee
     assert cordoned(kube) == []
 
 
-def test_a_preview_from_a_stale_feed_says_so_and_calls_nothing_missing(login):
-    [line] = login("viewer").get("/api/v1/previews/cordon?target=n1").json()["effects"]
-    assert line.startswith("This may be out of date")
+def test_a_preview_needs_no_worker_and_says_when_its_figures_may_be_out_of_date(login, fleet, kube):
+    bare_node(kube, "n1")
+    preview = login("viewer").get("/api/v1/previews/cordon?target=n1").json()
+    assert preview["details"] == [{"kind": "cordon", "subject": "n1"}]
+    assert preview["effects"][-1].startswith("This may be out of date")

@@ -133,7 +133,7 @@ def test_operators_pause_retry_release_and_cancel_and_prometheus_hears_of_it(log
     declared = set(re.findall(r"# HELP (\w+)", operator.get("/metrics").text))
     assert set(re.findall(r"gpucloud_\w+", RULES.read_text())) <= declared
 
-    assert effects(operator, "retry-repair", "a2-1") == "Will be refused: a2-1 is Cordoned."
+    assert effects(operator, "retry-repair", "a2-1") == "Will be refused: a2-1 is Cordoned, and not Quarantined."
     assert post(operator, "repairs/a2-1/retry").status_code == 409
     assert post(operator, "repairs/a2-1/withdraw").status_code == 400
     assert post(operator, "repairs/a2-1/cancel").status_code == 200

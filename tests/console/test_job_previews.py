@@ -43,8 +43,9 @@ def test_the_form_preempts_only_the_victims_that_it_has_shown(submitter, live, t
     victim = team.start()
     for accepted in ("", "unseen", team.key("another")):
         question = submitter.post(SUBMIT, {**form, "accepted": accepted}).context["question"]
-        assert (question["answer"], team.job("urgent")) == (victim.key, None)
-    assert submitter.post(SUBMIT, {**form, "accepted": victim.key}).status_code == 302
+        assert ([each["subject"] for each in question["victims"]], team.job("urgent")) == ([victim.key], None)
+    assert submitter.post(SUBMIT, {**form, "digest": "another"}).context["question"] == question
+    assert submitter.post(SUBMIT, {**form, "digest": question["digest"]}).status_code == 302
     assert team.job("urgent").spec.priority == 5
 
 

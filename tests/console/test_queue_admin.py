@@ -102,6 +102,7 @@ def test_a_preview_names_who_would_start_be_preempted_or_be_shut_out(operator, p
         ]
 
     assert effects("vision", {"guaranteed": 3}) == [
+        "Changes the queue vision.",
         "Guarantee: from 0 GPUs to 3 GPUs.",
         f"Lets {waiter.key} start.",
         f"Preempts 2 workers of {borrower.key}.",

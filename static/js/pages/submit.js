@@ -44,6 +44,7 @@ function describe({ preview, problems, unknown }) {
 
 async function answer() {
   const body = new URLSearchParams(new FormData(form));
+  body.delete("once"); // that key is for submitting
   if (body.get("manifest")?.trim() === "") return h("p.quiet", "Paste a manifest to see what would become of it.");
   try {
     const response = await fetch(form.dataset.preview, { method: "POST", body });

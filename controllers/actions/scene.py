@@ -1,0 +1,33 @@
+"""What the plans of one request share, so that an action on many targets reads it once."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from controllers.health.types import NODE_REPAIRS, NodeRepair
+from controllers.kube.client import Client
+from controllers.kube.errors import NotFound
+
+
+@dataclass(frozen=True)
+class Sight:
+    """What a worker has seen of a node. It goes into a preview's words, and never decides what is done."""
+
+    dead: bool = False  # only the failure detector knows
+    free: Mapping[str, int] = field(default_factory=dict)  # by unit
+    holders: Mapping[str, str] = field(default_factory=dict)  # the job, VM or pod that each pod belongs to
+    problem: str = ""  # why this may be out of date
+
+
+@dataclass(frozen=True)
+class Scene:
+    client: Client
+    sight: Callable[[str], Sight] = lambda _node: Sight()
+    targets: int = 1
+
+    @cached_property
+    def open_repairs(self) -> list[NodeRepair]:
+        try:
+            return [each for each in self.client.list(NODE_REPAIRS) if not each.finished]
+        except NotFound:  # gpucloud is not installed, and nodes can be cordoned all the same
+            return []
