@@ -108,7 +108,7 @@ def plan_many(request: HttpRequest, wanted: Mapping[str, Action]) -> Batch:
 def _batch(wanted: Mapping[str, Action], permit: Callable[[Action, str], None]) -> Batch:
     plans: dict[str, Plan] = {}
     with cluster() as client:
-        scene, watched = _scene(client, len(wanted)), _is_watched(client)
+        scene, watched = _scene(client, tuple(wanted)), _is_watched(client)
         for target, action in wanted.items():
             try:
                 permit(action, target)
@@ -126,7 +126,7 @@ def _foreseen(action: Action, scene: Scene, target: str) -> Plan:
     return made
 
 
-def _scene(client: Client, targets: int = 1) -> Scene:
+def _scene(client: Client, targets: tuple[str, ...] = ()) -> Scene:
     return Scene(client, previews.sights(), targets)
 
 

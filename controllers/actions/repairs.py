@@ -125,7 +125,7 @@ def plan_drain(scene: Scene, name: str, figures: Mapping[str, Figures] | None = 
         else:
             yield Effect("drain", name, Naming("Drains "))
         hits = preview_drain(client, name, figures)
-        yield from (hit.effect(name, scene.targets > 1) for hit in hits)
+        yield from (hit.effect(name, len(scene.targets) > 1) for hit in hits)
         yield note(repair_effects.grace, name, hits=len(hits), dead=sight.dead)
 
     def act(reason: str, by: str) -> Outcome:

@@ -23,7 +23,7 @@ class Sight:
 class Scene:
     client: Client
     sight: Callable[[str], Sight] = lambda _node: Sight()
-    targets: int = 1
+    targets: tuple[str, ...] = ()  # all those of the request
 
     @cached_property
     def open_repairs(self) -> list[NodeRepair]:
