@@ -254,6 +254,7 @@ class Upload(models.Model):
     tag = models.CharField(max_length=TAG_LENGTH)
     digest = models.CharField(max_length=71)
     touched_at = models.DateTimeField()
+    has_manifest = models.BooleanField(db_default=True)  # until it has, only the manifest is kept
 
     class Meta:
         default_permissions = ()
@@ -261,6 +262,19 @@ class Upload(models.Model):
 
     def __str__(self) -> str:
         return f"{self.digest} for {self.tag}"
+
+
+class Sweep(models.Model):
+    """Blobs that a collection is deleting. No push may count on them meanwhile."""
+
+    digests = models.JSONField()  # by kind
+    began_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"the sweep of {self.began_at}"
 
 
 class StoreLock(models.Model):
