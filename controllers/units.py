@@ -1,8 +1,11 @@
-"""Figures with units, as people type them. Each parser raises ValueError for a bare or an ambiguous one."""
+"""Sizes, rates and times as people type them. Each parser raises ValueError with a sentence that names the cause."""
 
 import re
+from datetime import datetime
 
-_FIGURE = r"(-?(?:\d{1,18}(?:\.\d{0,9})?|\.\d{1,9})(?:[eE][-+]?\d{1,2})?)\s*"
+from controllers.kube.quantity import is_quantity
+
+_FIGURE = r"(-?(?:\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})(?:[eE][-+]?\d{1,2})?)\s*"
 _PREFIXED = re.compile(_FIGURE + r"(?:([kmgtpKMGTP])([iI]?))?\s*([A-Za-z/ ]*)")
 _BITS_A_SECOND = ("bps", "b/s", "bit/s", "bits/s", "bit", "b/sec")
 _BYTES_A_SECOND = ("B/s", "B/sec", "byte/s", "bytes/s")
@@ -35,17 +38,28 @@ def parse_rate(text: str) -> float:
     return _within(text, value / (8 if unit in _BITS_A_SECOND else 1), 1, MOST_RATE, like)
 
 
-def parse_size(text: str) -> int:
-    """`14 GB` or `16GiB` as bytes."""
+def parse_size(text: str, *, bare: bool = False) -> int:
+    """`14 GB` or `16GiB` as bytes. With `bare`, also `14G`, `14` and `0`, which mean what they do in Kubernetes."""
     like = "a size, such as 14GB or 16GiB"
     value, prefix, unit = _split(text, like)
     if unit == "b" and not prefix.islower():
         raise ValueError(f"{text!r} could be bits or bytes; give {like}")
-    if not unit and len(prefix) < 2:
-        raise ValueError(f"{text!r} {'could be decimal or binary' if prefix else 'has no unit'}; give {like}")
+    if not unit and len(prefix) < 2 and not (bare and prefix != "m"):
+        cause = {"": "has no unit", "m": "could be mega or milli"}.get(prefix, "could be decimal or binary")
+        raise ValueError(f"{text!r} {cause}; give {like}")
     if unit.lower() not in ("", "b", "byte", "bytes"):
         raise ValueError(f"{text!r} is not {like}")
-    return round(_within(text, value, 1, MOST_BYTES, like))
+    return 0 if bare and value == 0 else round(_within(text, value, 1, MOST_BYTES, like))
+
+
+def size_as_quantity(text: str) -> str:
+    """`14 GB` as Kubernetes wants it, `14G`. What is a quantity already stays as it is."""
+    if is_quantity(text):
+        return text
+    size = parse_size(text, bare=True)
+    figure, prefix, binary, _ = _parts(text, "a size")
+    short = figure + (prefix.upper() + "i" if binary else prefix.upper().replace("K", "k"))
+    return short if is_quantity(short) else str(size)
 
 
 def parse_duration(text: str) -> float:
@@ -61,15 +75,39 @@ def parse_duration(text: str) -> float:
     return _within(text, sum(float(number) * _TIMES[unit.lower()] for number, unit in parts), 1e-3, MOST_SECONDS, like)
 
 
+def parse_seconds(text: str) -> int:
+    """For a field whose name says that it is in seconds: `600` as well as `10m`."""
+    if re.fullmatch(r"[-+]?\d{1,18}(\.0*)?", text.strip()):
+        return int(text.partition(".")[0])
+    if (seconds := parse_duration(text)) % 1:
+        raise ValueError(f"{text!r} is not a whole number of seconds")
+    return int(seconds)
+
+
+def parse_moment(text: str) -> datetime:
+    """A date and time in ISO 8601, with or without its zone."""
+    try:
+        # An unescaped + in a query arrives as a space.
+        when = datetime.fromisoformat(text[:11].upper() + text[11:40].upper().replace(" ", "+"))
+        when.timestamp()  # the first and last days of the calendar have none
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text[:40]!r} is not a time, such as 2026-12-26T03:12:00Z") from None
+    return when
+
+
 def size_in_words(size: float) -> str:
     prefix = next((each for each in "PTGMk" if size >= multiplier(each, False)), "")
     return f"{size / multiplier(prefix, False) if prefix else size:.4g} {prefix}B"
 
 
-def _split(text: str, like: str) -> tuple[float, str, str]:
+def _parts(text: str, like: str) -> tuple[str, ...]:
     if len(text) > 80 or not (match := _PREFIXED.fullmatch(text.strip())):
         raise ValueError(f"{text[:80]!r} is not {like}")
-    number, prefix, binary, unit = match.groups("")
+    return match.groups("")
+
+
+def _split(text: str, like: str) -> tuple[float, str, str]:
+    number, prefix, binary, unit = _parts(text, like)
     return float(number) * (multiplier(prefix, bool(binary)) if prefix else 1), prefix + binary, unit.replace(" ", "")
 
 

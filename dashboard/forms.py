@@ -1,17 +1,19 @@
 """The admin's forms. They only build a manifest: what makes it valid is the action's business."""
 
-import re
 import shlex
 from typing import Any
 
 from django import forms
 
+from controllers.actions.complaints import typed
+from controllers.actions.jobs import prepare
 from controllers.actions.manifest import parse_manifest
 from controllers.actions.nodes import REASON_LENGTH
 from controllers.actions.outcome import Refused
-from controllers.jobs.types import GPU_JOBS, Demand
+from controllers.jobs.doubts import doubts
+from controllers.jobs.types import GPU_JOBS, Demand, GpuJob
 from controllers.kube import names
-from controllers.kube.quantity import amount
+from controllers.units import parse_seconds
 
 
 def _text(placeholder: str = "", *, required: bool = False, **options: Any) -> forms.CharField:
@@ -49,9 +51,23 @@ class SpecForm(forms.Form):
             self.add_error(field, problem.message if field else str(problem))
 
 
-def quantity(text: str) -> str:
-    """People write 14 GB where Kubernetes wants 14G."""
-    return re.sub(r" ?([kMGTPE]i?)B?$", r"\1", text)
+class SecondsField(forms.CharField):
+    def clean(self, value: Any) -> int | None:
+        try:
+            return parse_seconds(text) if (text := super().clean(value)) else None
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
+
+
+def _undoubted(document: Any) -> Any:
+    """A person at a form can mend a doubtful figure at once, so here it is refused. Other faults are the action's."""
+    try:
+        spec = typed(prepare(document, "default", ""), GpuJob).spec
+    except Refused:
+        return document
+    if found := doubts(spec):
+        raise Refused(found)
+    return document
 
 
 class JobForm(SpecForm):
@@ -82,8 +98,14 @@ class JobForm(SpecForm):
     queue = _text("default")
     priority = forms.IntegerField(required=False, help_text="Higher starts first, and may preempt.")
     max_restarts = forms.IntegerField(required=False, help_text="After a worker fails; 3 if empty.")
-    hang_seconds = forms.IntegerField(
-        required=False, label="Restart a hang after", help_text="Seconds with no progress; never if empty."
+    hang_seconds = SecondsField(
+        required=False, label="Restart a hang after", help_text="Time with no progress, such as 10m; never if empty."
+    )
+    checkpoint = _text("NAME/checkpoint", label="Checkpoint tag", help_text="Within the namespace.")
+    take_over = forms.ChoiceField(
+        choices=[("", "Leave it to that job"), ("yes", "Take it over, and resume from it")],
+        required=False,
+        label="If another job owns the checkpoint",
     )
     command = _text("torchrun train.py", help_text="Split as a shell would. Empty runs the image's own command.")
     cpu = _text("4", label="CPU for each worker")
@@ -97,34 +119,31 @@ class JobForm(SpecForm):
         except ValueError as error:
             raise forms.ValidationError(f"{error}.") from None
 
-    def clean_gradient_bytes(self) -> int | None:
-        try:
-            return amount("memory", text) if (text := quantity(self.cleaned_data["gradient_bytes"])) else None
-        except ValueError:
-            raise forms.ValidationError("must be a size such as 14GB or 512Mi") from None
-
     def document(self) -> Any:
         data = self.cleaned_data
+        checkpoint = {"tag": data["checkpoint"], "takeOver": bool(data["take_over"])}
         spec = {
             **{name: data[name] for name in ("image", "command", "workers", "gpus", "cpu", "memory", "queue")},
             "gpuModel": data["gpu_model"],
-            "gpuMemory": quantity(data["gpu_memory"]),
+            "gpuMemory": data["gpu_memory"],
             "sharing": data["sharing"],
             "deviceClass": data["device_class"],
             "gradientBytes": data["gradient_bytes"],
             "priority": data["priority"],
             "maxRestarts": data["max_restarts"],
             "hangSeconds": data["hang_seconds"],
+            "checkpoint": {field: value for field, value in checkpoint.items() if value},
             "env": [{"name": name, "value": value} for name, value in data["env"].items()],
             "nodeSelector": data["node_selector"],
             "topology": {"required": self.domain_label} if data["placement"] else None,
         }
-        return {
+        manifest = {
             "apiVersion": GPU_JOBS.api_version,
             "kind": GPU_JOBS.kind,
             "metadata": {"name": data["name"], "namespace": data["namespace"]},
             "spec": {field: value for field, value in spec.items() if value or value == 0},
         }
+        return _undoubted(manifest)
 
 
 class ManifestForm(forms.Form):
@@ -137,7 +156,7 @@ class ManifestForm(forms.Form):
     )
 
     def document(self) -> Any:
-        return parse_manifest(self.cleaned_data["manifest"])
+        return _undoubted(parse_manifest(self.cleaned_data["manifest"]))
 
     def blame(self, refused: Refused) -> None:
         for problem in refused.problems:

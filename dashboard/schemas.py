@@ -1,13 +1,15 @@
 """What the API's requests and answers have in common."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from ninja import Field, Schema
 
 from controllers.actions.nodes import REASON_LENGTH
 from controllers.actions.outcome import Refused
 from controllers.jobs.safety import Problem
+
+T = TypeVar("T")
 
 
 class Exact(Schema):
@@ -27,9 +29,10 @@ class Result(Schema):
     message: str
     before: dict[str, Any] | None
     after: dict[str, Any] | None
+    warnings: list[str] = []
 
 
-def figure(field: str, text: str, parse: Callable[[str], float]) -> float:
+def figure(field: str, text: str, parse: Callable[[str], T]) -> T:
     try:
         return parse(text)
     except ValueError as error:

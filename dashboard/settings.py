@@ -78,6 +78,7 @@ MIDDLEWARE = [
     "dashboard.access.LoginRequired",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
+    "dashboard.rewind.links.MomentInLink",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
 ROOT_URLCONF = "dashboard.urls"

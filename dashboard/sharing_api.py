@@ -11,9 +11,9 @@ from controllers.actions.sharing import by_replicas
 from controllers.jobs.safety import Problem
 from controllers.sharing import types
 from controllers.sharing.types import ClaimSpec, Mode, WhenBusy
+from controllers.units import size_as_quantity
 from dashboard import actions, cards
-from dashboard.forms import quantity
-from dashboard.schemas import Exact, Result, Why
+from dashboard.schemas import Exact, Result, Why, figure
 
 Whole = Annotated[int, Field(strict=True)]  # true, 4.0 and "4" are mistakes
 How = Literal["time-slicing", "mps", "mig", "undo"]
@@ -132,5 +132,6 @@ def _wanted(how: How, body: Exact) -> ClaimSpec | None:
     if how != "mig":
         return by_replicas(Mode.MPS if how == "mps" else Mode.TIME_SLICING, given["replicas"])
     if need := given.get("need"):
-        return ClaimSpec((), Mode.MIG, need=types.Need(quantity(need.memory.strip()), need.count))
+        memory = figure("need.memory", need.memory, size_as_quantity)
+        return ClaimSpec((), Mode.MIG, need=types.Need(memory, need.count))
     return ClaimSpec((), Mode.MIG, layout=tuple(types.CardGroup(tuple(g.cards), g.slices) for g in given["layout"]))

@@ -6,13 +6,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from controllers.actions.complaints import complaints, typed
-from controllers.actions.manifest import MAX_BYTES, check_size, encoded
+from controllers.actions.complaints import complaints, plainly, typed
+from controllers.actions.figures import with_figures_read
+from controllers.actions.manifest import MAX_BYTES, check_size, check_text, encoded
 from controllers.actions.outcome import Outcome, Refused
 from controllers.actions.plans import Effect, Naming, Plan, carry_out, note, subjects
 from controllers.groups.types import ID_PREFIX
 from controllers.inventory.podsets import PodSet
 from controllers.jobs.containers import CONTAINER, phase_of
+from controllers.jobs.doubts import warnings
 from controllers.jobs.launch import pod_problems, trial_pod
 from controllers.jobs.privileges import not_allowed
 from controllers.jobs.safety import Problem, problems
@@ -38,6 +40,7 @@ def prepare(manifest: Any, namespace: str, by: str) -> dict[str, Any]:
     check_size(manifest)
     if len(encoded(manifest, "the manifest")) > MAX_BYTES:
         raise Refused(f"the manifest is larger than {MAX_BYTES // 1024} KiB", 413)
+    check_text(manifest)
     for field, wanted in (("kind", GPU_JOBS.kind), ("apiVersion", GPU_JOBS.api_version)):
         if manifest.get(field) != wanted:
             raise Refused([Problem(field, f"must be {wanted}, not {manifest.get(field) or 'missing'}")])
@@ -56,8 +59,7 @@ def prepare(manifest: Any, namespace: str, by: str) -> dict[str, Any]:
     body = {**{field: value for field, value in manifest.items() if field != "status"}, "metadata": metadata}
     if isinstance(spec := body.get("spec"), dict):
         spec = {field: value for field, value in spec.items() if value is not None}  # `env:` with nothing under it
-        # A CRD has no type for "number or text", and `cpu: 0.5` is how people write it.
-        body["spec"] = spec | {key: str(spec[key]) for key in ("cpu", "cpuLimit") if isinstance(spec.get(key), float)}
+        body["spec"] = with_figures_read(spec)
     return body
 
 
@@ -87,7 +89,7 @@ def plan_submission(
 
     def act(_reason: str, _by: str) -> Outcome:
         job = _create(client, body)
-        return Outcome(job.key, f"{job.key} is submitted", None, describe(job))
+        return Outcome(job.key, f"{job.key} is submitted", None, describe(job), warnings(job.spec))
 
     return Plan(foresee, act)
 
@@ -196,5 +198,5 @@ def _checked_pod(client: Client, job: GpuJob) -> PodSet | None:
     except ApiError as error:
         # Anything else (a full quota, or no right to create pods oneself) is no fault of the manifest.
         if error.code == 422 and (found := pod_problems(error, job, pod)):
-            raise Refused(found) from None
+            raise Refused([plainly(each) for each in found]) from None
     return None

@@ -9,6 +9,7 @@ import msgspec
 import yaml
 
 from controllers.actions.outcome import Refused
+from controllers.jobs.safety import Problem
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
@@ -79,6 +80,19 @@ def encoded(value: Any, what: str) -> bytes:
         return msgspec.json.encode(value)
     except UnicodeEncodeError as error:
         raise Refused(f"{what} holds {error.object[error.start]!a}, which is not a character") from None
+
+
+def check_text(value: Any, path: str = "") -> None:
+    """The API server stores a NUL, and no process can be given one. Call `check_size` first."""
+    if isinstance(value, dict):
+        for key, each in value.items():
+            check_text(key, path)
+            check_text(each, f"{path}.{key}".lstrip("."))
+    elif isinstance(value, list):
+        for index, each in enumerate(value):
+            check_text(each, f"{path}[{index}]")
+    elif isinstance(value, str) and "\0" in value:
+        raise Refused([Problem(path, "must not hold a NUL character")])
 
 
 def check_size(document: Any) -> None:

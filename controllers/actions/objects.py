@@ -1,24 +1,27 @@
 """Creating, editing and deleting what operators configure: queues, providers, pools, sites and quotas."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 import msgspec
 
 from controllers.actions.complaints import complaints, typed
-from controllers.actions.manifest import check_size, encoded
+from controllers.actions.manifest import check_size, check_text, encoded
 from controllers.actions.outcome import Outcome, Refused
 from controllers.actions.plans import Effect, Plan, note
 from controllers.capacity.types import POOLS, PROVIDERS
 from controllers.jobs.safety import Problem
 from controllers.kube import names
 from controllers.kube.client import Client
-from controllers.kube.errors import ApiError, Conflict, NotFound
+from controllers.kube.errors import ApiError, Conflict, KubeError, NotFound
 from controllers.kube.objects import KubeObject
-from controllers.kube.resources import Resource
+from controllers.kube.resources import NAMESPACES, Resource
 from controllers.policies import GPU_QUEUES
 from controllers.usage.types import SHARED_QUOTAS, SITES
+from controllers.words import capital
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,7 @@ def plan(client: Client, wanted: Change, consequences: Callable[[Client, Outcome
         except Conflict:
             raise _outdated(wanted) from None
         old, new = (each and each["spec"] for each in (trial.before, trial.after))
+        yield from (note(f"{capital(warning)}.") for warning in trial.warnings)
         if old == new:
             yield note("No setting changes.")
         elif new is None and before and before.metadata.deletion_timestamp:
@@ -99,7 +103,8 @@ def _change(client: Client, wanted: Change, before: Any, body: dict[str, Any] | 
             raise
         raise Refused(complaints(error, kind.resource.kind) or str(error)) from None
     done = "being deleted" if body is None and before.metadata.finalizers else _VERBS[wanted.verb][1]
-    return Outcome(name, f"the {kind.noun} {name} is {done}", _describe(before), _describe(after))
+    warnings = _unknown_namespaces(client, (body or {}).get("namespaces", ()))
+    return Outcome(name, f"the {kind.noun} {name} is {done}", _describe(before), _describe(after), warnings)
 
 
 def _outdated(wanted: Change) -> Refused:
@@ -131,11 +136,24 @@ def settings_of(spec: msgspec.Struct) -> dict[str, Any]:
 def _checked(kind: Kind, spec: dict[str, Any]) -> dict[str, Any]:
     check_size(spec)
     encoded(spec, "the spec")
+    check_text(spec, "spec")
     if unknown := sorted(spec.keys() - settings_of(kind.blank).keys()):
         raise Refused([Problem(f"spec.{field}", f"is not a field of a {kind.resource.kind}") for field in unknown])
     given = {field: value for field, value in spec.items() if value is not None}
     typed({"spec": given}, kind.resource.shape)
     return given
+
+
+def _unknown_namespaces(client: Client, wanted: Sequence[str]) -> tuple[str, ...]:
+    """No refusal, since a namespace may be created after its queue."""
+    with suppress(KubeError):
+        known = [each.name for each in client.list(NAMESPACES)] if wanted else []
+        nearest = {name: get_close_matches(name, known, 1) for name in wanted if name not in known}
+        return tuple(
+            f"there is no namespace {name}" + (f", but there is {like[0]}" if like else "")
+            for name, like in nearest.items()
+        )
+    return ()
 
 
 def _write(

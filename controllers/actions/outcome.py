@@ -13,6 +13,7 @@ class Outcome:
     message: str
     before: dict[str, Any] | None
     after: dict[str, Any] | None
+    warnings: tuple[str, ...] = ()  # about what was asked for, and done all the same
 
 
 class Refused(Exception):

@@ -14,6 +14,7 @@ from pathlib import Path
 from platformdirs import user_state_path
 
 from controllers.actions.outcome import Refused
+from controllers.cli.flags import typed
 from controllers.cli.signals import classes_flag
 from controllers.config import PREFIX, SettingError
 from controllers.kube import names
@@ -21,6 +22,7 @@ from controllers.kube.client import Client
 from controllers.kube.connection import Connection
 from controllers.kube.errors import KubeError, NotFound
 from controllers.kube.resources import NODES
+from controllers.units import parse_seconds
 
 REQUEST_SECONDS = 5.0
 LONGEST_NODE = 236  # leaves room for the suffix of an Event's name
@@ -107,9 +109,9 @@ def _namespace(text: str) -> str:
 
 
 def _seconds(text: str) -> int:
-    if not (text.isdecimal() and 2 <= int(text) <= 3600):
+    if not 2 <= (seconds := typed(parse_seconds)(text)) <= 3600:
         raise ArgumentTypeError(f"{text!r} is not a whole number of seconds from 2 to 3600")
-    return int(text)
+    return seconds
 
 
 def _port(text: str) -> int:

@@ -5,15 +5,17 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from controllers.actions.outcome import Refused
 from controllers.artifacts import names
+from controllers.cli.flags import typed
 from controllers.cli.output import show
 from controllers.kit.gpucloud_artifacts import CHUNK_BYTES, MOST_CHUNK_BYTES, Store, StoreError, Transfer
-from controllers.units import multiplier, size_in_words
+from controllers.units import parse_size, size_in_words
 from controllers.words import count
 
 KIT = ("gpucloud_artifacts.py", "gpucloud_reporter.py")
@@ -143,8 +145,7 @@ def _epoch(text: str) -> int:
 
 
 def _chunk_size(text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,9}) ?(?:([kKM])(i?))?B?", text)
-    size = int(match[1]) * (multiplier(match[2], bool(match[3])) if match[2] else 1) if match else 0
+    size = typed(partial(parse_size, bare=True))(text)
     if not 1 <= size <= MOST_CHUNK_BYTES:
         raise ArgumentTypeError(f"{text!r} is not a size from 1 byte to 16MiB, such as 8192 or 4MiB")
     return size

@@ -37,6 +37,8 @@ def whoami(client: Client) -> str:
 
 
 def report(args: Namespace, outcome: Outcome) -> None:
+    for warning in outcome.warnings:
+        print(f"gpuctl: warning: {printable(warning)}", file=sys.stderr)
     show(args.output, {"target": outcome.target, "message": outcome.message}, (), [[outcome.message]])
 
 

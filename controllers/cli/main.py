@@ -2,21 +2,21 @@
 
 import io
 import os
-import re
 import sys
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
-from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 from controllers.actions.outcome import Refused
 from controllers.cli import agent, artifacts, fleet, health, jobs, plan, replay, sharing, signals, why
+from controllers.cli.flags import typed
 from controllers.cli.output import printable
 from controllers.jobs.types import Demand
 from controllers.kube import names
 from controllers.kube.errors import KubeError
 from controllers.tabular import TableError
-from controllers.units import multiplier
+from controllers.units import parse_seconds, parse_size
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -100,7 +100,7 @@ def _submit_flags(submit: ArgumentParser) -> None:
     submit.add_argument("--image")
     submit.add_argument("--gpus", type=int, help="for each worker (1)")
     submit.add_argument("--gpu-model", dest="gpuModel", metavar="MODEL", help="such as H100, or A100|H100 for either")
-    submit.add_argument("--gpu-memory", dest="gpuMemory", metavar="SIZE", help="the least on each GPU, such as 40Gi")
+    submit.add_argument("--gpu-memory", dest="gpuMemory", metavar="SIZE", help="the least on each GPU, such as 40GB")
     submit.add_argument(
         "--sharing",
         choices=[each.value for each in Demand],
@@ -109,16 +109,24 @@ def _submit_flags(submit: ArgumentParser) -> None:
     submit.add_argument("--device-class", dest="deviceClass", metavar="NAME", help="take the GPUs through DRA")
     submit.add_argument("--workers", type=int)
     submit.add_argument(
-        "--gradient-bytes", type=_size, dest="gradientBytes", metavar="SIZE", help="of one all-reduce, such as 14GB"
+        "--gradient-bytes",
+        type=typed(partial(parse_size, bare=True)),
+        dest="gradientBytes",
+        metavar="SIZE",
+        help="of one all-reduce, such as 14GB",
     )
     submit.add_argument("--queue")
     submit.add_argument("--priority", type=int)
     submit.add_argument("--cpu", help="for each worker, such as 4 or 500m")
     submit.add_argument("--cpu-limit", dest="cpuLimit", metavar="CPU", help="the most that each worker may use")
-    submit.add_argument("--memory", help="for each worker, such as 16Gi")
+    submit.add_argument("--memory", help="for each worker, such as 16GiB")
     submit.add_argument("--max-restarts", type=int, dest="maxRestarts", metavar="N")
     submit.add_argument(
-        "--hang-seconds", type=int, dest="hangSeconds", metavar="N", help="restart it if it hangs so long"
+        "--hang-seconds",
+        type=typed(parse_seconds),
+        dest="hangSeconds",
+        metavar="TIME",
+        help="restart it if it hangs so long, such as 600 or 10m",
     )
     submit.add_argument("--model", metavar="DIGEST", help="an artifact that its workers may pull")
     submit.add_argument("--env", type=_pair, action="append", metavar="NAME=VALUE")
@@ -136,15 +144,6 @@ def _replay_flags(sub: ArgumentParser) -> None:
     sub.add_argument("--policy", choices=replay.POLICIES, default="default")
     sub.add_argument("--fill", action="store_true", help="submit the jobs in file order, and let none end")
     sub.add_argument("--report", type=Path, metavar="FILE.html", help="also write charts, as one page")
-
-
-def _size(text: str) -> int:
-    match = re.fullmatch(r"(\d{1,18}(?:\.\d{1,9})?) ?(?:([kKMGT])(i?))?B?", text)
-    if not match:
-        raise ArgumentTypeError(f"{text!r} is not a size in bytes, such as 14GB or 512Mi")
-    number, prefix, binary = match.groups()
-    unit = multiplier(prefix, bool(binary)) if prefix else 1
-    return round(Decimal(number) * unit)
 
 
 def _pair(text: str) -> tuple[str, str]:

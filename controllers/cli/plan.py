@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from controllers.actions.outcome import Refused
+from controllers.cli.flags import typed
 from controllers.cli.fleet import connect, report
 from controllers.cli.output import show
 from controllers.migration import advice, model
@@ -111,18 +112,6 @@ def bandwidth(args: Namespace) -> None:
     found = {"bytesPerSecond": result.bytes_per_second, "messageBytes": result.message_bytes, "hosts": result.hosts}
     words = f"{size_in_words(result.bytes_per_second)}/s with messages of {size_in_words(result.message_bytes)}"
     show(args.output, found, (), [("Bus bandwidth", words)])
-
-
-def typed(parse: Callable[[str], float]) -> Callable[[str], float]:
-    """argparse would hide a ValueError's words."""
-
-    def convert(text: str) -> float:
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise ArgumentTypeError(str(error)) from None
-
-    return convert
 
 
 def _count(text: str) -> int:

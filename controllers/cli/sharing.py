@@ -2,6 +2,7 @@
 
 import re
 from argparse import ArgumentTypeError, Namespace
+from contextlib import suppress
 from dataclasses import asdict
 
 import msgspec
@@ -13,6 +14,7 @@ from controllers.cli.health import Add
 from controllers.cli.output import show
 from controllers.config import Config, SettingError
 from controllers.sharing.types import CardGroup, ClaimSpec, Mode, Need, WhenBusy
+from controllers.units import size_as_quantity
 
 
 def commands(add: Add) -> None:
@@ -85,8 +87,9 @@ def _group(text: str) -> CardGroup:
 
 
 def _need(text: str) -> Need:
-    if not (
-        match := re.fullmatch(r"(?:(\d{1,3}) ?[xX] ?)?(\d{1,6}(?:\.\d{1,3})?) ?([MGmg])([iI]?)[Bb]?", text.strip())
-    ):
-        raise ArgumentTypeError(f"{text!r} is not a number of slices and their memory, such as 6x18Gi or 2x40GB")
-    return Need(match[2] + match[3].upper() + match[4].lower(), int(match[1] or 1))
+    # No slice is measured in bits or thousandths, so here the case of a letter says nothing.
+    match = re.fullmatch(r"(?:(\d{1,3}) ?X ?)?(.*[A-Z])", text.strip().upper())
+    with suppress(ValueError):
+        if match:
+            return Need(size_as_quantity(match[2]), int(match[1] or 1))
+    raise ArgumentTypeError(f"{text!r} is not a number of slices and their memory, such as 6x18Gi or 2x40GB")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from controllers.jobs.doubts import warnings
 from controllers.jobs.types import GpuJob
 from controllers.kube import names
 
@@ -14,6 +15,7 @@ def summary(job: GpuJob) -> dict[str, Any]:
         "uid": job.metadata.uid,
         "phase": status.phase.value,
         "message": status.message,
+        "warnings": list(warnings(spec)),
         "admitted": status.admitted,
         "workers": spec.workers,
         "gpus": spec.gpus,

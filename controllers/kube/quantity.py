@@ -16,11 +16,15 @@ _LARGEST = 2**63 - 1
 _GRAMMAR = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?", re.ASCII)
 
 
+def is_quantity(text: str) -> bool:
+    return bool(_GRAMMAR.fullmatch(text))
+
+
 @lru_cache(maxsize=4096, typed=True)
 def amount(resource: str, quantity: Quantity) -> int:
     """Round up and saturate, as kube-scheduler does. Raises ValueError on what is no quantity."""
     text = str(quantity)  # as a binary fraction, 0.1 cores would round up to 101 thousandths
-    if not _GRAMMAR.fullmatch(text):
+    if not is_quantity(text):
         raise ValueError(f"{quantity} is not a quantity")
     value: Decimal | int = max(-_LARGEST, min(parse_quantity(text), _LARGEST))
     return math.ceil(value * 1000 if resource == "cpu" else value)

@@ -7,9 +7,10 @@ from functools import partial
 
 from controllers.cluster import Cluster
 from controllers.jobs import status as steps
+from controllers.jobs.doubts import warnings
 from controllers.jobs.grants import granted
 from controllers.jobs.launch import AT_ONCE
-from controllers.jobs.types import Preemption, Victim
+from controllers.jobs.types import GpuJob, Preemption, Victim
 from controllers.kube.client import Client
 from controllers.kube.errors import ApiError, Conflict, NotFound
 from controllers.kube.events import Recorder
@@ -112,4 +113,6 @@ class Admission:
             record("NotAdmitted", f"its assignment cannot be stored: {error}", warning=True)
             return False
         record("Admitted", f"epoch {status.epoch} placed on {placement.where}")
+        if status.epoch == 1 and isinstance(workload, GpuJob) and (found := warnings(workload.spec)):
+            record("DoubtfulSpec", "; ".join(found), warning=True)  # the only warning that kubectl shows
         return True

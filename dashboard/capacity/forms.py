@@ -8,6 +8,7 @@ from django import forms
 from controllers.capacity.drivers import installed
 from controllers.capacity.types import Offer
 from controllers.credentials import LABEL
+from dashboard.forms import SecondsField
 from dashboard.object_forms import NOBODY, NamesField, ObjectForm
 
 SECRET = f"The name of a Secret in gpucloud-system that has the label {LABEL}=true."
@@ -76,9 +77,7 @@ class PoolForm(ObjectForm):
     replicas = forms.IntegerField(initial=1, label="Machines")
     options = PairsField(required=False, help_text="For the provider, such as instanceType=g6e.xlarge; a line each.")
     labels = PairsField(required=False, help_text="For each new node; a line each.")
-    join_timeout_seconds = forms.IntegerField(
-        initial=900, help_text="A machine that has not joined by then is replaced."
-    )
+    join_timeout_seconds = SecondsField(initial=900, help_text="A machine that has not joined by then is replaced.")
 
 
 class SiteForm(ObjectForm):

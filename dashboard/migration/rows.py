@@ -127,9 +127,9 @@ def _remedies(verdict: Verdict, guest: Guest | None, options: Options) -> list[R
 def _question(guest: Guest, mode: Mode) -> Row:
     """The explorer's parameters for this guest."""
     return {
-        "memory": f"{guest.memory / 1e9:.4g}GB",
-        "dirtyRate": f"{max(guest.dirty_rate, 1e6) / 1e9:.4g}GB/s",
-        "link": f"{guest.link * 8 / 1e9:.4g}Gbps",
+        "memory": f"{guest.memory / 1e9:.12g}GB",
+        "dirtyRate": f"{max(guest.dirty_rate, 1e6) / 1e9:.12g}GB/s",
+        "link": f"{guest.link * 8 / 1e9:.12g}Gbps",
         "pause": f"{guest.pause * 1000:g}ms",
         "mode": mode.value,
     }

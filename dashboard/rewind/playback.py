@@ -2,12 +2,13 @@
 
 import math
 from collections import deque
-from datetime import datetime
+from contextlib import suppress
 
 import msgspec
 
 from controllers.actions.outcome import Refused
 from controllers.jobs.safety import Problem
+from controllers.units import parse_moment
 from dashboard.feeds.bus import Change
 from dashboard.feeds.mirror import Mirror
 from dashboard.models import RecordFrame, RecordSpan
@@ -18,13 +19,9 @@ MOST_SPEED = 600
 
 
 def parse_time(text: str) -> float:
-    try:
-        # An unescaped + in a query arrives as a space.
-        when = datetime.fromisoformat(text[:11].upper() + text[11:40].upper().replace(" ", "+"))
-        if when.tzinfo:
+    with suppress(ValueError):
+        if (when := parse_moment(text)).tzinfo:
             return when.timestamp()
-    except (ValueError, OverflowError):
-        pass
     raise Refused([Problem("at", f"{text[:40]!r} is not a time with its zone, such as 2026-12-26T03:12:00Z")])
 
 

@@ -19,7 +19,7 @@ GROUPINGS = {
     "job": ("team", "queue", "job"),
     "day": ("day", "team", "queue", "job"),
 }
-MOST_ROWS = 200_000
+DAYS, MOST_ROWS = 30, 200_000
 
 router = Router(tags=["usage"])
 
@@ -31,15 +31,13 @@ class Known(Exact):
 @router.get("/usage", summary="GPU-seconds over some days, in UTC")
 def usage(
     request: HttpRequest,
-    days: Annotated[int, Query(ge=1, le=3660)] = 30,
+    days: Annotated[int | None, Query(ge=1, le=3660, description="From `from`, or else up to `to` (30).")] = None,
     first: Annotated[date | None, Query(alias="from")] = None,
     last: Annotated[date | None, Query(alias="to")] = None,
     by: Literal["team", "queue", "job", "day"] = "team",
     kind: Annotated[Literal["json", "csv"], Query(alias="format")] = "json",
 ) -> HttpResponse:
-    first, last = first or reports.last_days(days)[0], last or reports.last_days(days)[1]
-    if first > last:
-        raise Refused([Problem("from", f"is after {last}")])
+    first, last = _period(first, last, days)
     rows: list[dict[str, Any]] = list(reports.totals(first, last, GROUPINGS[by])[: MOST_ROWS + 1])
     if len(rows) > MOST_ROWS:
         raise Refused(f"that is more than {MOST_ROWS:,} rows; ask for fewer days")
@@ -54,6 +52,17 @@ def usage(
         for row in rows
     )
     return spreadsheets.download(f"usage-{first}-{last}.csv", (*keys, *hours), lines)
+
+
+def _period(first: date | None, last: date | None, days: int | None) -> tuple[date, date]:
+    between = (days or DAYS) - 1
+    if first and days and not last:
+        last = date.fromordinal(min(first.toordinal() + between, date.max.toordinal()))
+    last = last or reports.last_days(1)[1]
+    first = first or date.fromordinal(max(last.toordinal() - between, 1))
+    if first > last:
+        raise Refused([Problem("from", f"is after {last}")])
+    return first, last
 
 
 @router.post("/sites/exchange", summary="This site's counters and quotas, for another site")

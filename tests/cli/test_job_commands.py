@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from controllers.actions import jobs as actions
+from controllers.kube.quantity import amount
 from tests.builders import machines, manifest
 from tests.waiting import until
 
@@ -50,6 +51,24 @@ def test_submit_asks_for_a_kind_of_gpu_and_gives_the_gradients_size(gpuctl, team
     assert (spec.gpu_model, spec.gpu_memory, spec.gradient_bytes) == ("A100|H100", "40Gi", number)
 
 
+@pytest.mark.parametrize(("size", "stored"), [("14GB", "14G"), ("14G", "14G"), ("14 GiB", "14Gi"), ("14gb", "14G")])
+def test_every_size_flag_takes_the_same_spellings(gpuctl, team, size, stored):
+    flags = ("--gpu-memory", size, "--memory", size, "--gradient-bytes", size, "--hang-seconds", "10m")
+    assert gpuctl("submit", "train", "--image", "x:1", *flags).err == ""
+    spec = team.job().spec
+    assert (spec.gpu_memory, spec.memory, spec.hang_seconds) == (stored, stored, 600)
+    assert spec.gradient_bytes == amount("memory", stored)
+
+
+def test_an_absurd_size_is_submitted_as_it_is_with_a_warning(gpuctl, team):
+    result = gpuctl("submit", "train", "--image", "x:1", "--gpu-memory", "40", "--memory", "512m")
+    assert (result.code, team.job().spec.gpu_memory, team.job().spec.memory) == (0, "40", "512m")
+    assert result.err.splitlines() == [
+        "gpuctl: warning: spec.gpuMemory: 40 means 40 bytes; give a unit, such as 40GB",
+        "gpuctl: warning: spec.memory: 512m means 0.512 bytes, since m is a thousandth; for mebibytes give 512Mi",
+    ]
+
+
 def test_submit_asks_for_a_share_or_for_devices_but_not_both(gpuctl, team):
     share, devices = ("--sharing", "share"), ("--device-class", "gpu.nvidia.com")
     codes = [
@@ -70,7 +89,7 @@ def test_submit_takes_a_file_or_standard_input(gpuctl, team, file, monkeypatch):
 @pytest.mark.parametrize(
     ("document", "message"),
     [
-        (manifest(memory="16GB"), "spec.memory: must be a quantity such as 4, 500m or 16Gi"),
+        (manifest(memory="16 gigs"), "spec.memory: '16 gigs' is not a size, such as 14GB or 16GiB"),
         (
             {**manifest(), "metadata": {"name": "x", "namespace": "default"}},
             "the manifest is for the namespace default",

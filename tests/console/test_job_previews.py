@@ -64,4 +64,4 @@ def test_a_preview_is_refused_wherever_the_submission_would_be(submitter, form):
         answer = post(submitter, "previews/job", body)
         assert (answer.status_code, answer.json()["fields"][0]["field"]) == (status, field)
     typed = submitter.post(f"{SUBMIT}preview/", {**form, "name": "", "gradient_bytes": "big"}).json()
-    assert typed == {"problems": ["Gradient size: must be a size such as 14GB or 512Mi"]}
+    assert typed == {"problems": ["Gradient size: 'big' is not a size, such as 14GB or 16GiB"]}

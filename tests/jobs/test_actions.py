@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from controllers.actions import jobs, nodes
@@ -41,7 +43,10 @@ WRONG = [
     (manifest(gpu=1), "spec.gpu"),
     (manifest(workers=0), "spec.workers"),
     (manifest(priority=2**31), "spec.priority"),
-    (manifest(memory="16GB"), "spec.memory"),
+    (manifest(memory="16Gb"), "spec.memory"),
+    (manifest(hangSeconds="3M"), "spec.hangSeconds"),
+    (manifest(image="a\0b"), "spec.image"),
+    (manifest(command=["sh", "\0"]), "spec.command[1]"),
     (manifest(cpu=float("nan")), "spec.cpu"),
     (manifest(command="python train.py"), "spec.command"),
     (manifest(env=[{"name": "STEPS", "value": 100}]), "spec.env[0].value"),
@@ -65,6 +70,7 @@ def test_a_wrong_manifest_names_the_field_and_creates_nothing(team, given, field
         submit(team, given)
     assert refusal.value.code == 400
     assert refusal.value.problems[0].field.startswith(field), refusal.value
+    assert not re.search(r"regex|should match|in body|a-z0-9", str(refusal.value))
     assert team.jobs() == team.kube.list(PODS, team.namespace) == []
 
 

@@ -137,11 +137,12 @@ def test_the_explorer_plays_the_worked_examples_failure(visitor, samples):
     for _ in range(2):
         page.get_by_role("button", name="Forward").press("Enter")
     page.locator(".station").nth(names.index(failure["culprit"])).click()
-    until(lambda: page.evaluate("location.search") == "?workers=5&at=5&stop=2&after=2")
+    until(lambda: page.evaluate("location.search") == "?workers=5&exchange=5&stop=2&after=2")
 
     page.reload()
     page.get_by_text("As a table").click()
     expect(page.locator(".station.culprit > text")).to_have_text("2")
+    expect(page.locator("body[data-past]")).to_have_count(0)
     expect(page.locator("#table td:nth-child(2)")).to_have_text([str(each) for each in failure["completed"].values()])
     for waiter, blamed in failure["waitingFor"].items():
         expect(row(page, names.index(waiter))).to_contain_text(f"Waits for {names.index(blamed)}")

@@ -2,7 +2,7 @@
 
 import { byId, coalesced, h, patch } from "../dom.js";
 import { feed } from "../feed.js";
-import { rate, size, time } from "../figures.js";
+import { exactRate, exactSize, rate, time } from "../figures.js";
 import { basis, nodeLink, nothing, pill, unknown } from "../parts.js";
 import { past } from "../rewind/moment.js";
 import { lastAttemptPanel, linkPanel, panel, stallPanel, stepPanel, stragglerPanel } from "../ring/findings.js";
@@ -84,7 +84,7 @@ function draw() {
   workers.show(run.ring.map((each, index) => [index, { ...each, link: run.links[index], guilty: index === guilty }]));
   if (!run.modelled) return;
   const { gradientBytes, bytesPerSecond } = run.modelled;
-  const question = { workers: run.workers, gradient: size(gradientBytes), link: rate(bytesPerSecond) };
+  const question = { workers: run.workers, gradient: exactSize(gradientBytes), link: exactRate(bytesPerSecond) };
   byId("explore").href = `/rings/?${new URLSearchParams(question)}#explorer`;
 }
 

@@ -1,9 +1,8 @@
 // The moment that a page shows: now, or a time in the record, standing or playing. It is kept in the page's address.
 
 const listeners = [];
-const query = new URLSearchParams(document.getElementById("rewind") ? location.search : "");
-const asked = Date.parse((query.get("at") ?? "").replace(/(T[\d:.]+) /, "$1+"));
-let moment = asked < Date.now() ? { at: asked, speed: 0, setAt: performance.now() } : null;
+const asked = document.getElementById("moment")?.value; // the server has read ?at=, and refuses what it cannot
+let moment = asked ? { at: Date.parse(asked), speed: 0, setAt: performance.now() } : null;
 
 export const past = () => moment !== null;
 export const speed = () => moment?.speed ?? 0;

@@ -74,7 +74,7 @@ function draw() {
 
 function moved() {
   const url = new URL(location);
-  url.searchParams.set("at", player.at);
+  url.searchParams.set("exchange", player.at);
   history.replaceState(null, "", url);
   draw();
 }
@@ -99,7 +99,7 @@ async function stopPressed(event) {
 }
 
 export function mountExplorer() {
-  player.at = Math.max(0, Number.parseInt(filter("at"), 10) || 0);
+  player.at = Math.max(0, Number.parseInt(filter("exchange"), 10) || 0);
   ask = explore("ring", show);
   byId("picture").addEventListener("click", stopPressed);
 }
