@@ -168,6 +168,7 @@ function draw() {
       ["Figures", basis()],
       ["Size", jobSize(job)],
       ["GPUs", [job.gpuModel, job.gpuMemory && `at least ${job.gpuMemory} each`].filter(Boolean).join(", ")],
+      ["Warning", job.warnings?.join("; ")],
       ["Stands for", job.source],
       ["Image", job.image && h("code", job.image)],
       ["If preempted", !job.requeueable && "It ends: bare pods cannot be requeued"],
