@@ -6,16 +6,15 @@ no key is served as often as it comes. A refusal is not kept: it did nothing, so
 
 import json
 import secrets
-import time
 from collections.abc import Callable
 from datetime import timedelta
 from functools import wraps
-from http import HTTPStatus
+from time import sleep
 from typing import Any
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils import timezone
 
 from dashboard.audit import storable
@@ -36,7 +35,7 @@ def new_key() -> str:
 
 def shown_once(response: HttpResponse, instead: str, location: str) -> HttpResponse:
     """Marks a page with a secret, which is never stored. A repeat is sent to `location` with the message `instead`."""
-    vars(response)["repeat"] = _redirect(location, [[messages.WARNING, instead]])
+    vars(response)["repeat"] = {"location": location, "messages": [[messages.WARNING, instead]]}
     return response
 
 
@@ -67,10 +66,12 @@ def _key_of(request: HttpRequest) -> str:
     """The same key on another request, as from a form that was edited after Back, is another key."""
     if request.method != "POST" or not request.user.is_authenticated:
         return ""
-    if not (given := request.headers.get(HEADER) or request.POST.get(FIELD)):
-        return ""
-    content = sorted(request.POST.lists()) if request.content_type == "multipart/form-data" else request.body.hex()
-    return digest(json.dumps([request.user.pk, given, request.get_full_path(), content]))
+    content: object
+    if request.path.startswith("/api/"):  # its views read the body themselves
+        content = (given := request.headers.get(HEADER)) and request.body.hex()
+    else:
+        content = (given := request.POST.get(FIELD)) and sorted(request.POST.lists())
+    return digest(json.dumps([request.user.pk, given, request.get_full_path(), content])) if given else ""
 
 
 def _claim(request: HttpRequest, key: str) -> HttpResponse | None:
@@ -86,29 +87,26 @@ def _claim(request: HttpRequest, key: str) -> HttpResponse | None:
             if is_for_programs(request):
                 return refusal(UNANSWERED, 409)
             return error_page(request, 409, "That form was sent before", "The audit log shows what became of it.")
-        time.sleep(POLL_SECONDS)
+        sleep(POLL_SECONDS)
 
 
 def _answer_of(request: HttpRequest, response: HttpResponse) -> Answer | None:
     """None if nothing was done. A form that acts answers with a redirect, and one that does not with a page."""
     if repeat := getattr(response, "repeat", None):
         return dict(repeat)
-    if response.status_code == HTTPStatus.FOUND:
-        told = [(each.level, str(each.message)) for each in messages.get_messages(request)]
-        for level, text in told:  # reading them has used them up
-            messages.add_message(request, level, text)
-        return _redirect(response["Location"], [list(each) for each in told])
-    if HTTPStatus(response.status_code).is_client_error or "json" not in response.get("Content-Type", ""):
+    if isinstance(response, HttpResponseRedirect):
+        told = list(messages.get_messages(request))
+        for each in told:  # reading them has used them up
+            messages.add_message(request, each.level, each.message)
+        return {"location": response.url, "messages": [[each.level, str(each.message)] for each in told]}
+    if 400 <= response.status_code < 500 or "json" not in response.get("Content-Type", ""):
         return None
-    headers = {"Content-Type": response["Content-Type"]}
-    return {"status": response.status_code, "headers": headers, "body": response.content.decode(), "messages": []}
-
-
-def _redirect(location: str, told: list[list[Any]]) -> Answer:
-    return {"status": HTTPStatus.FOUND.value, "headers": {"Location": location}, "body": "", "messages": told}
+    return {"status": response.status_code, "body": response.content.decode()}
 
 
 def _repeat(request: HttpRequest, answer: Answer) -> HttpResponse:
+    if "location" not in answer:
+        return HttpResponse(answer["body"], "application/json", answer["status"])
     for level, text in answer["messages"]:
         messages.add_message(request, level, text)
-    return HttpResponse(answer["body"], status=answer["status"], headers=answer["headers"])
+    return HttpResponseRedirect(answer["location"])

@@ -5,14 +5,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from django.http import HttpRequest
+from msgspec.structs import replace
 
 from controllers.actions import jobs
 from controllers.actions.outcome import Outcome, Refused
 from controllers.actions.plans import Effect, Plan
 from controllers.actions.scene import Scene
+from controllers.jobs.doubts import warnings
+from controllers.jobs.status import Reason
 from controllers.jobs.types import GpuJob
 from dashboard import actions, foresight, previews
 from dashboard.access import rights_of
+from dashboard.artifacts.ownership import Obstacle, obstacle
+
+BARRED, TAKE_OVER = "barred", "take-over"
 
 
 @dataclass
@@ -57,10 +63,34 @@ class Submission:
         return jobs.plan_submission(scene.client, self.body, self._consequences)
 
     def _consequences(self, job: GpuJob) -> Iterator[Effect]:
+        if found := obstacle(job):
+            words = f"The store would refuse it, so it would not start: {found.message}."
+            yield Effect(BARRED, found.tag or self.key, words, {"takeOverHelps": found.take_over_helps})
+        elif tag := _taken_over(job):
+            words = f"Takes over {tag}, and can resume from it. The job that owned it can no longer write it."
+            yield Effect(TAKE_OVER, tag, words)
         try:
-            self.outlook = foresight.of_job(job)
+            outlook = foresight.of_job(job)
         except Refused as refused:
             self.outlook = refused
             yield previews.unforeseen(refused)
         else:
-            yield from previews.preemptions(self.outlook["victims"])
+            # The store is asked only after admission, so even a job that it bars has its victims.
+            self.outlook = outlook | (_barred(found) if found else {}) | {"warnings": list(warnings(job.spec))}
+            yield from previews.preemptions(outlook["victims"])
+
+
+def _taken_over(job: GpuJob) -> str:
+    """The tag that would be in the job's way if it did not ask to take it over."""
+    if not (asked := job.spec.checkpoint) or not asked.take_over:
+        return ""
+    found = obstacle(replace(job, spec=replace(job.spec, checkpoint=replace(asked, take_over=False))))
+    return found.tag if found else ""
+
+
+def _barred(found: Obstacle) -> dict[str, Any]:
+    """In place of what the scheduler said."""
+    remedy = f"take it over to resume from it, or remove {found.tag} on the Artifacts page to start afresh"
+    placement = {"nodes": [], "where": "", "ring": None, "position": 0, "waitSeconds": None, "basis": ""}
+    why = {"reason": Reason.REFUSED.value, "message": found.message, "remedy": remedy if found.take_over_helps else ""}
+    return {"starts": False, **placement, **why}

@@ -23,7 +23,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="keep every console's database in PostgreSQL")
     parser.addoption("--kubernetes", metavar="VERSION", help="run the control plane of this release")
-    parser.addoption("--cases", type=int, default=50, help="how many cases to compare with kube-scheduler")
+    parser.addoption("--cases", type=int, default=50, help="how many cases the tests on random clusters try")
     parser.addoption("--first-case", type=int, default=0, help="the seed of the first of them")
 
 

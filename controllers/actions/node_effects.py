@@ -105,4 +105,4 @@ def _running(effects: Sequence[Effect]) -> str:
 
 
 def _stranded(effects: Sequence[Effect]) -> str:
-    return f"Nobody can tell whether {_pods(effects)} on {subjects(effects)} still run. A cordon does not move them."
+    return f"Nobody can tell what has become of {_pods(effects)} on {subjects(effects)}. A cordon moves nothing."

@@ -18,6 +18,7 @@ REASON_LENGTH = 500
 
 
 def cordon(client: Client, name: str, reason: str, by: str) -> Outcome:
+    check_reason(reason)  # before the node is looked for
     return carry_out(lambda: plan_cordon(Scene(client), name), reason, by)
 
 

@@ -66,7 +66,7 @@ def _obstacle(scene: Scene, repair: NodeRepair) -> str:
         return "there is no such node"
     if node.spec.unschedulable:
         by = node.metadata.annotations.get(names.CORDONED_BY) or "someone"
-        return f"the cordon by {by} keeps it out of service until somebody uncordons it"
+        return f"the cordon by {by} keeps it out of service"
     holding = [each.name for each in scene.open_repairs if each.holds and each.spec.node == name]
     if others := [each for each in holding if each != repair.name]:
         return f"the repair {others[0]} keeps it out of service"

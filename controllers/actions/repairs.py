@@ -127,6 +127,8 @@ def plan_drain(scene: Scene, name: str, figures: Mapping[str, Figures] | None = 
         hits = preview_drain(client, name, figures)
         yield from (hit.effect(name, len(scene.targets) > 1) for hit in hits)
         yield note(repair_effects.grace, name, hits=len(hits), dead=sight.dead)
+        if any(hit.gang and hit.returns for hit in hits):
+            yield note("A gang that restarts queues again in its old place, and may preempt others as any gang may.")
 
     def act(reason: str, by: str) -> Outcome:
         cordoned = nodes.write_cordon(client, node, reason, by)
@@ -167,7 +169,8 @@ def plan_order(verb: Verb, scene: Scene, name: str) -> Plan:
         # Whole, since a merge would keep the words of the last order.
         spec = {"order": msgspec.structs.asdict(Order(verb, number, by, reason))}
         unchanged = {"resourceVersion": repair.metadata.resource_version}
-        scene.client.patch(NODE_REPAIRS, name, {"metadata": unchanged, "spec": spec})
+        if not (repair.order and repair.order.verb is verb):
+            scene.client.patch(NODE_REPAIRS, name, {"metadata": unchanged, "spec": spec})
         message = f"the repair of {repair.spec.node} {_PROMISES[verb]}"
         return Outcome(name, message, {"phase": repair.phase.value}, {"order": verb.value, "reason": reason})
 

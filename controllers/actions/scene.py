@@ -6,7 +6,7 @@ from functools import cached_property
 
 from controllers.health.types import NODE_REPAIRS, NodeRepair
 from controllers.kube.client import Client
-from controllers.kube.errors import NotFound
+from controllers.kube.errors import ApiError
 
 
 @dataclass(frozen=True)
@@ -29,5 +29,7 @@ class Scene:
     def open_repairs(self) -> list[NodeRepair]:
         try:
             return [each for each in self.client.list(NODE_REPAIRS) if not each.finished]
-        except NotFound:  # gpucloud is not installed, and nodes can be cordoned all the same
+        except ApiError as error:
+            if error.code not in (403, 404):  # nodes can be uncordoned without that resource, or the right to it
+                raise
             return []

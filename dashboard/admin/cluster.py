@@ -9,9 +9,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import URLPattern, path
 
-from controllers.actions.outcome import Refused
-from controllers.actions.plans import Plan
-from controllers.words import count, some
+from controllers.actions.outcome import Outcome, Refused
+from controllers.actions.plans import Plan, Preview
+from controllers.words import capital, count, some
 from dashboard import actions
 from dashboard.access import rights_of
 from dashboard.actions import ACTIONS, Action
@@ -70,12 +70,11 @@ class ClusterAdmin(ModelAdmin):
         except Refused as refused:
             messages.error(request, f"Nothing was done: {refused}.")
             return redirect(request.get_full_path())
-        changed = digest not in ("", batch.preview.digest)
-        if form.is_valid() and not changed:
+        if form.is_valid() and digest == batch.preview.digest:
             return self._carry_out(request, wanted, batch.plans, form.cleaned_data["reason"])
         verb = self.verbs.get(action, action.capitalize())
         title = f"{verb} {next(iter(wanted)) if len(wanted) == 1 else count(len(wanted), str(self.opts.verbose_name))}"
-        shown = {"preview": batch.preview, "effects": batch.preview.sentences, "changed": changed}
+        shown = self._shown(batch.preview, digest)
         return self._render(request, "admin/confirm.html", title, form=form, action=action, selected=selected, **shown)
 
     def _carry_out(
@@ -95,6 +94,18 @@ class ClusterAdmin(ModelAdmin):
         if failed:
             messages.error(request, f"{some(failed, MESSAGES_SHOWN)}.")
         return redirect(request.get_full_path())
+
+    @staticmethod
+    def _report(request: HttpRequest, outcome: Outcome) -> None:
+        messages.success(request, f"{capital(outcome.message)}.")
+        for warning in outcome.warnings:
+            messages.warning(request, f"{warning}.")
+
+    @staticmethod
+    def _shown(preview: Preview, earlier: str) -> dict[str, Any]:
+        """For parts/effects.html. `earlier` is the digest that came with the request, if any."""
+        changed = earlier not in ("", preview.digest)
+        return {"effects": preview.sentences, "acts": preview.acts, "shown": preview.digest, "changed": changed}
 
     def _route(self, route: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
         return path(route, self.admin_site.admin_view(view), name=f"dashboard_{self.opts.model_name}_{name}")

@@ -9,7 +9,6 @@ from django.urls import URLPattern, reverse
 from controllers.actions import objects
 from controllers.actions.outcome import Refused
 from controllers.actions.plans import Changed
-from controllers.words import capital
 from dashboard import actions
 from dashboard.admin.cluster import ClusterAdmin
 from dashboard.capacity.forms import PoolForm, ProviderForm, QuotaForm, SiteForm
@@ -53,27 +52,24 @@ class ObjectAdmin(ClusterAdmin):
                 messages.error(request, f"{refused}.")
                 return redirect(back)
 
-        preview, why = None, ReasonForm(initial={"reason": request.POST.get("reason", "")})
+        digest = request.POST.get("shown", "")
+        why = ReasonForm(request.POST) if digest else ReasonForm(initial={"reason": request.POST.get("reason", "")})
+        preview = None
         if form.is_valid():
             wanted = form.change()
             action = actions.change_of(wanted)
             try:
-                made = actions.plan(request, action, wanted.name)
-                preview = made.preview
-                if request.POST.get("shown") == preview.digest and (why := ReasonForm(request.POST)).is_valid():
-                    outcome = actions.act(request, action, wanted.name, why.cleaned_data["reason"], made=made)
-                    messages.success(request, f"{capital(outcome.message)}.")
+                if why.is_valid():
+                    outcome = actions.act(request, action, wanted.name, why.cleaned_data["reason"], digest)
+                    self._report(request, outcome)
                     return redirect(back)
+                preview = actions.plan(request, action, wanted.name).preview
             except Changed as changed:
                 preview = changed.preview
             except Refused as refused:
-                preview = None
                 form.blame(refused)
-        shown = {"preview": preview, "effects": preview and preview.sentences, "shown": preview and preview.digest}
-        stale = request.POST.get("shown") not in (None, shown["shown"])
-        return self._render(
-            request, "admin/object.html", title, back=back, form=form, name=name, why=why, changed=stale, **shown
-        )
+        shown = self._shown(preview, digest) if preview else {}
+        return self._render(request, "admin/object.html", title, back=back, form=form, name=name, why=why, **shown)
 
 
 class QueueAdmin(ObjectAdmin):

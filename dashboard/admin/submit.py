@@ -1,9 +1,8 @@
-"""The admin of jobs, and the form that submits one. Nothing is preempted from here unless the victims were shown."""
+"""The admin of jobs, and the form that submits one. It asks first if the job would preempt, or be barred."""
 
 from typing import Any
 from urllib.parse import urlencode
 
-from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, JsonResponse, QueryDict
 from django.shortcuts import redirect
@@ -18,7 +17,7 @@ from dashboard.actions import ACTIONS, Action
 from dashboard.admin.cluster import ClusterAdmin
 from dashboard.forms import JobForm, ManifestForm
 from dashboard.previews import PREEMPT, UNFORESEEN
-from dashboard.submissions import Submission
+from dashboard.submissions import BARRED, Submission
 
 UNSEEN = "unseen"  # in place of the victims that were accepted, when nobody could say who they would be
 # Neither bears on placement, so the preview does not wait for them to be typed.
@@ -50,7 +49,7 @@ class JobAdmin(ClusterAdmin):
         if form.is_valid():
             try:
                 outcome = _submit(request, Submission(request, form.document()))
-                messages.success(request, f"{outcome.message}.")
+                self._report(request, outcome)
                 return redirect(f"{reverse('queue')}?{urlencode({'job': outcome.target})}")
             except Changed as changed:
                 question = _question(changed.preview)
@@ -94,10 +93,10 @@ def _submit(request: HttpRequest, submission: Submission) -> Outcome:
         made = submission.plan()
     except Refused as refused:
         made = refusal(submission.key, refused)  # submitting it records the refusal
-    harms = [each for each in made.preview.effects if each.kind in (PREEMPT, UNFORESEEN)]
+    harms = [each for each in made.preview.effects if each.kind in (PREEMPT, UNFORESEEN, BARRED)]
     # A form may name the victims that it accepts, in place of the digest.
     named = set(request.POST.get("accepted", "").split())
-    accepted = named.issuperset(each.subject if each.kind == PREEMPT else UNSEEN for each in harms)
+    accepted = named.issuperset(UNSEEN if each.kind == UNFORESEEN else each.subject for each in harms)
     if not accepted and request.POST.get("digest") != made.preview.digest:
         raise Changed(made.preview)
     return submission.submit(made=made)
@@ -106,4 +105,5 @@ def _submit(request: HttpRequest, submission: Submission) -> Outcome:
 def _question(preview: Preview) -> dict[str, Any]:
     victims = [each for each in preview.details if each["kind"] == PREEMPT]
     problem = next((each.figures["cause"] for each in preview.effects if each.kind == UNFORESEEN), "")
-    return {"victims": victims, "problem": problem, "digest": preview.digest}
+    barred = next((each.words for each in preview.effects if each.kind == BARRED), "")
+    return {"victims": victims, "problem": problem, "barred": barred, "digest": preview.digest}

@@ -16,7 +16,7 @@ from dashboard.artifacts.audit import audited, audited_if_refused
 from dashboard.artifacts.callers import Caller
 from dashboard.artifacts.storage import blobs, recent_manifest
 from dashboard.errors import too_large
-from dashboard.schemas import Exact, Result, Why
+from dashboard.schemas import Confirmation, Exact, Result, Why
 
 MOST_EPOCH = 2**53
 BINARY = "application/octet-stream"
@@ -33,7 +33,7 @@ class Tagging(Exact):
     epoch: int | None = Field(default=None, ge=0, le=MOST_EPOCH, strict=True, description="A job's is in its token.")
 
 
-class Removal(Why):
+class Removal(Confirmation):
     tag: str
 
 
@@ -93,8 +93,15 @@ def write_tag(request: HttpRequest, body: Tagging) -> dict[str, Any]:
 
 @router.post("/tags/remove", response=Result, summary="Remove a tag")
 def remove_tag(request: HttpRequest, body: Removal) -> dict[str, Any]:
-    caller = Caller.of(request)
-    return asdict(audited(request, "remove artifact", body.tag, body.reason, lambda: tags.remove(caller, body.tag)))
+    def work() -> Outcome:
+        return tags.remove(Caller.of(request), body.tag, body.digest)
+
+    return asdict(audited(request, "remove artifact", body.tag, body.reason, work))
+
+
+@router.get("/tags/removal", summary="What removing a tag would touch")
+def preview_removal(request: HttpRequest, target: str) -> dict[str, Any]:
+    return tags.plan_removal(Caller.of(request), target).preview.row()
 
 
 @router.post("/collect", summary="Delete the blobs that no tag, job or push needs")

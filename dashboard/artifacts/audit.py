@@ -8,7 +8,8 @@ from django.http import HttpRequest
 from controllers.actions.outcome import Outcome, Refused
 from controllers.artifacts.blobs import Damaged, Unavailable
 from controllers.artifacts.names import TAG_LENGTH, Invalid
-from dashboard.access import pass_of, token_of
+from dashboard.access import pass_of
+from dashboard.audit import actor_of, entry_for
 from dashboard.models import AuditEntry
 
 
@@ -47,9 +48,7 @@ def _noting_failure(entry: AuditEntry) -> Iterator[None]:
 
 
 def _entry(request: HttpRequest, action: str, target: str, reason: str) -> AuditEntry:
-    token = token_of(request)
-    who, via = request.user.get_username(), f"token {token.name}" if token else "browser"
-    return AuditEntry(who=who, via=via, action=action, target=_plain(target[:TAG_LENGTH]), reason=_plain(reason))
+    return entry_for(actor_of(request), action, _plain(target[:TAG_LENGTH]), _plain(reason))
 
 
 def _plain(text: str) -> str:

@@ -1,10 +1,12 @@
 """Tags, the only part of the store that changes, and the fence on them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from django.utils import timezone
 
 from controllers.actions.outcome import Outcome, Refused
+from controllers.actions.plans import Effect, Plan, carry_out, note
 from controllers.artifacts import names
 from controllers.artifacts.manifest import Manifest
 from dashboard.artifacts.callers import Caller
@@ -84,19 +86,41 @@ def point(caller: Caller, name: str, epoch: int | None, digest: str, manifest: M
     return Outcome(name, f"{name} is now {names.short(digest)}", describe(old) if old else None, describe(tag))
 
 
-def remove(caller: Caller, name: str) -> Outcome:
+def plan_removal(caller: Caller, name: str) -> Plan:
+    """Whoever carries it out holds the store's lock from before this call."""
     caller.require_write(name)
-    with locked():
-        tag = _written(name)
-        if caller.job:
-            fenced(caller, name, None)
+    tag = _written(name)
+    if caller.job:
+        fenced(caller, name, None)
+    owner = Run.objects.filter(uid=tag.owner).first()
+
+    def foresee() -> Iterator[Effect]:
+        # A job that runs keeps writing, so there it is the owner that must be the same, and not the content.
+        running = owner is not None and owner.ended_at is None
+        facts = {"owner": tag.owner, "digest": None if running else tag.digest}
+        yield Effect("remove", name, f"Removes {name}, which {tag.written_by} wrote. That cannot be undone.", facts)
+        if running:
+            yield note(f"If the job that owns it, {tag.job}, restarts before it writes again, it starts afresh.")
+        elif tag.job:
+            yield note(f"A new job called {tag.job} can then use the tag, and starts afresh.")
+        yield note("Chunks that nothing else needs go at the next collection.")
+
+    def act(_reason: str, _by: str) -> Outcome:
         before = describe(tag)
-        if name == getattr(Run.objects.filter(uid=tag.owner).first(), "checkpoint", None):
+        if owner and name == owner.checkpoint:
             # Emptied, so that its job still owns it and a job that was taken over stays shut out.
             Tag.objects.filter(name=name).update(digest="", size=0, chunks=0, epoch=None)
         else:
             tag.delete()
-    return Outcome(name, f"Removed {name}", before, None)
+        return Outcome(name, f"Removed {name}", before, None)
+
+    return Plan(foresee, act)
+
+
+def remove(caller: Caller, name: str, digest: str = "") -> Outcome:
+    """`digest` is a preview's."""
+    with locked():
+        return carry_out(lambda: plan_removal(caller, name), digest=digest)
 
 
 def _written(name: str) -> Tag:

@@ -10,7 +10,7 @@ const TYPING_MS = 200;
 export const CHANGED = "Nothing was done, because the effects have changed since they were shown. These are the new ones.";
 let opened = 0; // counts the openings of the dialog, so that an answer for an earlier one is known
 
-/** GET, or with a body POST, which acts once for one `key`. Throws an Error with the cause, and any new `preview`. */
+/** GET, or with a body POST, which acts once for one `key`. Its Error has the answer's `fields` and `preview`. */
 export async function call(path, body, key) {
   if (body && past()) throw new Error("this page shows the past; go live to act");
   const token = document.querySelector("[name=csrfmiddlewaretoken]").value;
@@ -21,26 +21,32 @@ export async function call(path, body, key) {
   });
   if (answer.status === 401) logIn();
   const data = await answer.json().catch(() => ({ error: answer.statusText }));
-  if (!answer.ok) throw Object.assign(new Error(data.error), { answered: "fields" in data, preview: data.preview });
-  return data;
+  if (answer.ok) return data;
+  // Only an action's own refusal has `fields`. After any other failure, such as a proxy's, it may have been done.
+  throw Object.assign(new Error(data.error), { fields: data.fields, preview: data.preview });
 }
 
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /**
  * The dialog closes once `act` has succeeded, and otherwise stays for another try. `act` gets a key for `call`, which
- * stays the same while no answer comes. If the dialog has been closed meanwhile, the answer goes to a toast.
+ * changes only when it is known what became of it. If the dialog has been closed meanwhile, the answer is a toast.
  */
 export function onConfirm(dialog, button, act, fail) {
-  const form = dialog.querySelector("form");
   let key = newKey();
-  form.onsubmit = async function confirm(event) {
+  dialog.querySelector("form").onsubmit = async (event) => {
     if (event.submitter !== button) return;
     event.preventDefault();
     button.disabled = true;
+    let ours = true;
+    const leave = () => {
+      ours = false;
+    };
+    dialog.addEventListener("close", leave);
     const outcome = await act(key).catch((error) => error);
-    const [failed, ours] = [outcome instanceof Error, dialog.open && form.onsubmit === confirm];
-    if (outcome.answered) key = newKey();
+    dialog.removeEventListener("close", leave);
+    const failed = outcome instanceof Error;
+    if (!failed || outcome.fields) key = newKey();
     if (ours) button.disabled = false;
     if (ours && failed) return fail(outcome);
     if (ours) dialog.close();
@@ -49,15 +55,15 @@ export function onConfirm(dialog, button, act, fail) {
 }
 
 /** Show what the action would touch, ask for a reason, and do it. Its result reaches the page through the feeds. */
-export async function confirmAction({ title, action, target, path, body = {} }) {
+export async function confirmAction({ title, action, target, path, body = {}, preview = `previews/${action}` }) {
   const [dialog, button, turn] = [byId("dialog"), byId("dialog-confirm"), ++opened];
   const form = dialog.querySelector("form");
   let digest = "";
-  function show(preview) {
-    const effects = preview.effects.map((effect) => h("li", effect));
-    patch(byId("dialog-effects"), effects, !preview.acts && h("li", h("b", "This would change nothing.")));
-    digest = preview.digest;
-    button.disabled = !preview.acts;
+  function show(seen) {
+    const effects = seen.effects.map((effect) => h("li", effect));
+    patch(byId("dialog-effects"), effects, !seen.acts && h("li", h("b", "This would change nothing.")));
+    digest = seen.digest;
+    button.disabled = !seen.acts;
   }
   function fail(error) {
     if (error.preview) show(error.preview);
@@ -71,7 +77,7 @@ export async function confirmAction({ title, action, target, path, body = {} }) 
   button.disabled = true;
   onConfirm(dialog, button, (key) => call(path, { ...body, reason: form.elements.reason.value, digest }, key), fail);
   dialog.showModal();
-  const answer = await call(`previews/${action}?target=${encodeURIComponent(target)}`).catch((error) => error);
+  const answer = await call(`${preview}?target=${encodeURIComponent(target)}`).catch((error) => error);
   if (turn === opened) (answer instanceof Error ? fail : show)(answer);
 }
 
@@ -86,9 +92,10 @@ export function explore(what, show) {
     const answer = await call(`explore/${what}?${query}`).catch((error) => error);
     if (turn !== asked) return;
     const cause = answer instanceof Error ? answer.message : "";
+    const wrong = (cause && answer.fields?.map((each) => each.field)) || [];
     patch(byId("wrong"), cause);
     byId("explorer").classList.toggle("refused", Boolean(cause));
-    for (const input of form.elements) input.ariaInvalid = cause.startsWith(`${input.name}:`);
+    for (const input of form.elements) input.ariaInvalid = wrong.includes(input.name);
     if (!cause) show(answer);
   }
   onFilters(() => {

@@ -67,7 +67,7 @@ def test_a_wrong_form_marks_the_field_and_creates_nothing(submitter, team, form)
         ("gradient_bytes", "big"),
         ("gradient_bytes", "-1GB"),
         ("cpu", "many"),
-        ("memory", "16 GB"),
+        ("memory", "16 gigs"),
         ("queue", "Not A Queue"),
         ("priority", 10**12),
         ("max_restarts", -1),

@@ -27,6 +27,8 @@ def test_a_preview_gives_the_placement_the_victims_or_the_wait_and_creates_nothi
     assert (pair["ring"]["seconds"], pair["ring"]["slowestLink"]) == (0.56, "within desk")
     assert preview(gpuMemory="200Gi")["message"] == "needs GPUs of 200 GiB, and the most that one has is 128 GiB"
 
+    assert (pair["warnings"], len(preview(gpuMemory="40")["warnings"])) == ([], 1)
+
     first = team.start(workers=5, activeDeadlineSeconds=3600)
     waits = preview(workers=5)
     assert (waits["starts"], waits["reason"], waits["position"]) == (False, "NoRoom", 1)

@@ -91,6 +91,7 @@ MATRIX = [
     ("submitter", f"PUT {UPLOAD}/chunks/0{TAGGED}", 200),
     ("submitter", f"POST {STORE}/tags", 200),
     ("submitter", f"GET {STORE}/manifest?of={{namespace}}/model", 200),
+    ("submitter", f"GET {STORE}/tags/removal?target={{namespace}}/model", 200),
     ("submitter", f"POST {STORE}/tags/remove", 200),
     ("outsider", f"GET {STORE}/manifests/{DIGEST}/chunks/0", 404),
     ("operator", f"POST {STORE}/collect", 200),

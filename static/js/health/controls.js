@@ -39,7 +39,9 @@ async function chooseFault(only) {
   const form = dialog.querySelector("form");
   const fail = (error) => patch(byId("faults-error"), error.message);
   patch(byId("faults-error"));
-  const inject = () => call(`nodes/${form.elements.node.value}/inject`, { fault: new FormData(form).get("fault") });
+  const inject = (key) =>
+    call(`nodes/${form.elements.node.value}/inject`, { fault: new FormData(form).get("fault") }, key);
+  byId("faults-confirm").disabled = false;
   onConfirm(dialog, byId("faults-confirm"), inject, fail);
   await call("faults").then((menu) => fill(menu, only), fail);
   dialog.showModal();

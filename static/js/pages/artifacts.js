@@ -1,6 +1,6 @@
 // What is stored, and how much of it do versions share?
 
-import { call } from "../api.js";
+import { call, confirmAction } from "../api.js";
 import { owner, strips } from "../artifacts/strips.js";
 import { byId, h, patch } from "../dom.js";
 import { size } from "../figures.js";
@@ -12,6 +12,11 @@ import { byName, capital, count, number, since } from "../words.js";
 const POLL_MS = 3000;
 let [asked, listing, overlap, readAt, timer] = [0, "", null, null, null];
 
+const rights = byId("page").dataset;
+const granted = rights.namespaces.split(" ").filter(Boolean);
+const writes = (tag) => "operates" in rights || granted.some((each) => tag.startsWith(`${each}/`));
+const remover = (tag) => h("button.btn", { type: "button", value: tag, "aria-label": `Remove ${tag}` }, "Remove");
+
 const COLUMNS = [
   ["Tag", (tag) => h("span.name", h("i.swatch", { style: owner(tag) }), tag.name)],
   ["Digest", (tag) => h("code", { title: tag.digest }, tag.digest.slice(0, 19))],
@@ -22,6 +27,7 @@ const COLUMNS = [
   ["Epoch", (tag) => tag.epoch ?? "", "figure"],
   ["Owner", (tag) => tag.job && jobLink(tag.job)],
   ["Written", (tag) => `${since(tag.writtenAt)} ago by ${tag.writtenBy}`],
+  ["", (tag) => writes(tag.name) && remover(tag.name)],
 ];
 
 function tiles({ tags, bytes, storedBytes }) {
@@ -73,5 +79,11 @@ async function poll() {
   if (overlap) draw();
 }
 
+byId("table").addEventListener("click", ({ target }) => {
+  const tag = target.closest("button")?.value;
+  const routes = { preview: "artifacts/tags/removal", path: "artifacts/tags/remove" };
+  if (tag) confirmAction({ title: `Remove ${tag}`, target: tag, body: { tag }, ...routes });
+});
+byId("dialog").addEventListener("close", poll);
 onFilters(poll);
 poll();

@@ -29,7 +29,8 @@ function describe({ preview, problems, unknown }) {
       ["Not valid yet", "plain"],
       problems.map((problem) => h("p.quiet", problem)),
     );
-  const { starts, position, victims, where, nodes, ring } = preview;
+  const { starts, position, victims, where, nodes, ring, details } = preview;
+  const taken = details.find((effect) => effect.kind === "take-over");
   if (!starts) return verdict(position ? ["Would wait", "warn"] : ["Cannot run", "bad"], facts(waitFacts(preview)));
   const losses = victims.map((victim) => [jobLink(victim.id), h("small.quiet", fate(victim))]);
   return verdict(
@@ -37,6 +38,7 @@ function describe({ preview, problems, unknown }) {
     facts([
       ["On", [where !== nodes[0] && h("b", where), placement(nodes)]],
       ["Victims", losses.length > 0 && losses],
+      ["Checkpoint", taken && `Takes over ${taken.subject}, and can resume from it`],
       ...ringFacts(ring),
     ]),
   );
