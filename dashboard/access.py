@@ -17,6 +17,7 @@ from dashboard.security import displays
 from dashboard.security.limits import address_of, buckets
 
 PROGRESS = "/api/v1/progress"  # its answers set the pace, and a gang's ranks may share an address
+UNKNOWN_TOKEN = "the token is unknown or has been revoked"
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,9 @@ class Rights:
 
     def submits_in(self, namespace: str) -> bool:
         return self.operates or namespace in self.namespaces
+
+    def reads_logs_in(self, namespace: str) -> bool:
+        return self.submits_in(namespace)
 
     @property
     def home(self) -> str:
@@ -77,13 +81,8 @@ class LoginRequired(MiddlewareMixin):
 
     def _identify(self, request: HttpRequest) -> HttpResponse | None:
         authorization = request.headers.get("Authorization") or None
-        secret = displays.secret_in(authorization, request.COOKIES)
-        if (authorization or not request.user.is_authenticated) and (display := displays.find_display(secret)):
-            if displays.is_for_displays(request):
-                vars(request).update(user=AnonymousUser(), display=display)
-                return None
-            if authorization:
-                return refusal("a display's token is good only for the wall and its feeds", 403)
+        if secret := displays.secret_presented(request):
+            return _as_display(request, secret, by_header=bool(authorization))
         if authorization:
             if job_pass := find_pass(authorization):
                 if not request.path.startswith(ARTIFACTS):
@@ -92,7 +91,7 @@ class LoginRequired(MiddlewareMixin):
                 return None
             token = find_token(authorization)
             if token is None:
-                return challenge("the token is unknown or has been revoked")
+                return challenge(UNKNOWN_TOKEN)
             # Another site can make a browser send its cookies, but not this header.
             vars(request).update(user=token.user, token=token, _dont_enforce_csrf_checks=True)
         elif not request.user.is_authenticated:
@@ -100,6 +99,17 @@ class LoginRequired(MiddlewareMixin):
                 return challenge("log in, or send `Authorization: Bearer TOKEN`")
             return redirect_to_login(request.get_full_path())
         return None
+
+
+def _as_display(request: HttpRequest, secret: str, *, by_header: bool) -> HttpResponse | None:
+    """Whoever else is logged in at that browser adds nothing, and does not keep a revoked display going."""
+    display = displays.find_display(secret)
+    if display is None:
+        return challenge(UNKNOWN_TOKEN) if by_header or is_for_programs(request) else displays.revoked(request)
+    if not displays.is_for_displays(request):
+        return refusal("a display's token is good only for the wall and its feeds", 403)
+    vars(request).update(user=AnonymousUser(), display=display)
+    return None
 
 
 def _throttle(caller: str) -> HttpResponse | None:

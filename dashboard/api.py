@@ -19,7 +19,7 @@ from controllers.artifacts.names import Invalid
 from controllers.jobs.safety import Problem
 from controllers.training.reports import Report
 from dashboard import actions, connections, evidence, history, sharing_api
-from dashboard.access import pass_of, token_of
+from dashboard.access import pass_of, rights_of, token_of
 from dashboard.actions import ACTIONS, Action
 from dashboard.artifacts.api import router as artifacts
 from dashboard.errors import refusal
@@ -169,7 +169,11 @@ def feed(request: HttpRequest, name: str, key: str = "", at: str = "") -> HttpRe
         raise Refused(f"there is no feed {name}; the feeds are {', '.join(FEEDS)}", 404)
     if (display := display_of(request)) and (at or not display.reads(name)):
         raise Refused(f"the display {display.name} may not read {'the past' if at else name}", 403)
-    text = playback.snapshot(name, key, playback.parse_time(at)) if at else connections.hub().snapshot(name, key)
+    reads_logs = rights_of(request.user).reads_logs_in
+    if at:
+        text = playback.snapshot(name, key, playback.parse_time(at), reads_logs)
+    else:
+        text = connections.hub().snapshot(name, key, reads_logs)
     return HttpResponse(text, content_type="application/json")
 
 

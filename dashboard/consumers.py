@@ -15,6 +15,7 @@ from channels.generic.websocket import AsyncWebsocketConsumer
 
 from controllers.actions.outcome import Refused
 from dashboard import connections
+from dashboard.access import Rights
 from dashboard.feeds.bus import FEEDS
 from dashboard.feeds.hub import HEARTBEAT_SECONDS
 from dashboard.feeds.mirror import Subscription
@@ -32,6 +33,7 @@ class _Ack(msgspec.Struct):
 
 
 class FeedConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
+    rights = Rights()  # the switchboard keeps them up to date
     subscription: Subscription | None = None
     playing: asyncio.Task[None] | None = None
 
@@ -39,21 +41,24 @@ class FeedConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in self.scope["headers"]}
         feed = self.scope["path"].removeprefix("/ws/v1/").removesuffix("/")
         query = dict(parse_qsl(self.scope["query_string"].decode("latin-1")))
-        request, key = Request(Login.of(headers), feed, "at" in query), query.get("key", "")
+        login = Login.of(headers, only=query.get("as", ""))
+        request, key = Request(login, feed, "at" in query), query.get("key", "")
         try:
             past = (parse_time(query["at"]), parse_speed(query.get("speed", "0"))) if request.past else None
         except Refused:
             feed = past = None
-        if feed not in FEEDS or not await database_sync_to_async(permitted)([request]):
+        if feed not in FEEDS or not (allowed := await database_sync_to_async(permitted)([request])):
             await self.close()
             return
+        self.rights = allowed[request]
         await self.accept()
         if not switchboard().join(self, request):
             await self.close(TOO_MANY, "too many sockets")
         elif past:
             self.playing = asyncio.create_task(self._play(feed, key, *past))
         else:
-            self.subscription = connections.hub().subscribe(feed, key, partial(switchboard().post, self))
+            send = partial(switchboard().post, self)
+            self.subscription = connections.hub().subscribe(feed, key, send, self._reads_logs)
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         try:
@@ -84,6 +89,9 @@ class FeedConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
             await self.close(code, reason)
         self._leave()
 
+    def _reads_logs(self, namespace: str) -> bool:
+        return self.rights.reads_logs_in(namespace)
+
     def _leave(self) -> None:
         switchboard().leave(self)
         subscription, self.subscription = self.subscription, None
@@ -97,7 +105,8 @@ class FeedConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
         read, beat_at = database_sync_to_async(playback.read), began
         try:
             playback.show(await read(at))
-            self.subscription = Subscription(playback.mirror.view(key), partial(switchboard().post, self))
+            send = partial(switchboard().post, self)
+            self.subscription = Subscription(playback.mirror.view(key), send, self._reads_logs)
             while True:
                 await asyncio.sleep(PLAYBACK_SECONDS if speed else HEARTBEAT_SECONDS)
                 now = time.monotonic()

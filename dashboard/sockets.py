@@ -13,7 +13,7 @@ from django.contrib import auth
 from django.http import HttpRequest, parse_cookie
 from django.http.request import split_domain_port, validate_host
 
-from dashboard.access import find_token
+from dashboard.access import Rights, find_token, rights_of
 from dashboard.models import Display, digest
 from dashboard.security import displays
 
@@ -31,23 +31,28 @@ class Login(NamedTuple):
     display: str = ""  # its token's digest
 
     @classmethod
-    def of(cls, headers: Mapping[str, str]) -> "Login":
+    def of(cls, headers: Mapping[str, str], only: str = "") -> "Login":
         authorization, cookies = headers.get("authorization"), parse_cookie(headers.get("cookie", ""))
         # Any site can open a socket with our cookies; the browser tells us which site it was.
         host = headers.get("host", "")
         known = validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS)
         if authorization is None and not (known and headers.get("origin") in (f"http://{host}", f"https://{host}")):
             return cls()
+        if only in (displays.AS_USER, displays.AS_DISPLAY):
+            cookies.pop(displays.COOKIE if only == displays.AS_USER else settings.SESSION_COOKIE_NAME, None)
         secret = displays.secret_in(authorization, cookies)
         session = cookies.get(settings.SESSION_COOKIE_NAME, "") if authorization is None else ""
         return cls("" if secret else authorization or "", session, digest(secret) if secret else "")
 
-    def is_a_user(self) -> bool:
+    def rights(self) -> Rights | None:
+        """Those of its user; None if it has none."""
         if not self.session:
-            return bool(self.authorization) and find_token(self.authorization) is not None
+            token = find_token(self.authorization) if self.authorization else None
+            return rights_of(token.user) if token else None
         request = HttpRequest()
         request.session = import_module(settings.SESSION_ENGINE).SessionStore(self.session)
-        return auth.get_user(request).is_authenticated
+        user = auth.get_user(request)
+        return rights_of(user) if user.is_authenticated else None
 
 
 class Request(NamedTuple):
@@ -56,13 +61,13 @@ class Request(NamedTuple):
     past: bool
 
 
-def permitted(requests: Collection[Request]) -> set[Request]:
-    """One query for all displays, and one for each other login however many sockets it has."""
+def permitted(requests: Collection[Request]) -> dict[Request, Rights]:
+    """Those that may go on, with their rights. All displays are read at once, and each other login only once."""
     logins = {each.login for each in requests}
-    users = {each for each in logins if each.is_a_user()}
+    users = {each: rights for each in logins if (rights := each.rights())}
     shown = {each.digest: each for each in Display.objects.filter(digest__in={each.display for each in logins} - {""})}
     return {
-        each
+        each: users.get(each.login, Rights())
         for each in requests
         if each.login in users
         or (not each.past and (display := shown.get(each.login.display)) and display.reads(each.feed))
@@ -70,6 +75,8 @@ def permitted(requests: Collection[Request]) -> set[Request]:
 
 
 class Socket(Protocol):
+    rights: Rights
+
     async def deliver(self, text: str) -> None: ...
 
     async def end(self, code: int, reason: str) -> None: ...
@@ -137,9 +144,11 @@ class Switchboard:
                         (SIGNED_OUT, "signed out"),
                     )
                 except Exception:  # a check that cannot be made has not passed
-                    allowed, ending = set(), (FAILED, "cannot check the login")
+                    allowed, ending = {}, (FAILED, "cannot check the login")
                 for socket, request in sockets.items():
-                    if request not in allowed:
+                    if request in allowed:
+                        socket.rights = allowed[request]
+                    else:
                         await socket.end(*ending)
 
 

@@ -22,6 +22,7 @@ from dashboard.feeds.bus import (
     Update,
 )
 from dashboard.feeds.mirror import Mirror, Subscription
+from dashboard.security.log_text import ReadsLogs, nowhere
 
 HEARTBEAT_SECONDS = 2.0
 SILENCE_SECONDS = 5.0
@@ -51,11 +52,12 @@ class Hub:
         for ticker in self._tickers:
             ticker.stop()
 
-    def snapshot(self, feed: str, key: str = "") -> str:
+    def snapshot(self, feed: str, key: str = "", reads_logs: ReadsLogs = nowhere) -> str:
         with self._lock:
-            return self._mirrors[feed].view(key).snapshot()
+            return self._mirrors[feed].view(key).snapshot(reads_logs)
 
     def rows(self, feed: str) -> dict[str, Any]:
+        """As anybody may read them."""
         with self._lock:
             rows = dict(self._mirrors[feed].rows)
         return {key: msgspec.json.decode(row) for key, row in rows.items()}
@@ -64,12 +66,12 @@ class Hub:
         """Why the feed is stale; empty if it is not."""
         return str(self._mirrors[feed].freshness["problem"])
 
-    def subscribe(self, feed: str, key: str, send: Callable[[str], object]) -> Subscription:
+    def subscribe(self, feed: str, key: str, send: Callable[[str], object], reads_logs: ReadsLogs) -> Subscription:
         """`send` is called under the hub's lock, from any thread, and must only queue the text."""
         with self._lock:
             if feed in WATCHED_FEEDS:
                 self._asked_at = float("-inf")
-            return Subscription(self._mirrors[feed].view(key), send)
+            return Subscription(self._mirrors[feed].view(key), send, reads_logs)
 
     def acknowledge(self, subscription: Subscription, seq: int) -> None:
         with self._lock:
@@ -141,6 +143,8 @@ class Hub:
             problem, was = self._problem(feed, now), mirror.freshness["problem"]
             age = round(now - self._true_at[feed], 1) if feed in self._true_at else None
             mirror.freshness = {"stale": bool(problem), "problem": problem, "ageSeconds": age}
+            if self._redis_problem:
+                mirror.freshness["redisAway"] = True
             if due or problem != was:
                 mirror.beat()
 

@@ -1,12 +1,13 @@
 """One feed as a web process holds it, and the protocol by which sockets follow it. No I/O, no lock, no clock."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
 
 from dashboard.feeds.bus import Change
+from dashboard.security.log_text import ReadsLogs, may_read, nowhere, public_row
 
 # Daphne's `send` never pushes back, so these are all that bounds what it buffers for a client that does not read.
 WINDOW_MESSAGES = 100
@@ -21,7 +22,8 @@ def _text(message: dict[str, Any]) -> str:
 class Mirror:
     def __init__(self, feed: str) -> None:
         self.feed = feed
-        self.rows: dict[str, bytes] = {}
+        self.rows: dict[str, bytes] = {}  # as anybody may read them
+        self.quoting: dict[str, bytes] = {}  # in full, those that quote a job's log
         self.freshness: dict[str, Any] = {"stale": True, "problem": "waiting for a worker", "ageSeconds": None}
         self.views = {"": View(self, "")}  # by key; the empty key stands for all rows
 
@@ -31,18 +33,23 @@ class Mirror:
     def apply(self, change: Change) -> None:
         """A whole table is compared with the old one, so that to a socket even a resync is a delta."""
         incoming = ((key, bytes(row)) for key, row in change.upsert.items())
-        upsert = {key: row for key, row in incoming if row != self.rows.get(key)}
+        upsert = {key: row for key, row in incoming if row != self.quoting.get(key, self.rows.get(key))}
         gone = self.rows.keys() - change.upsert.keys() if change.whole else self.rows.keys() & change.remove
-        self.rows.update(upsert)
+        for key in (*upsert, *gone):
+            self.quoting.pop(key, None)
+        for key, row in upsert.items():
+            self.rows[key] = public_row(self.feed, row)
+            if self.rows[key] != row:
+                self.quoting[key] = row
         for key in gone:
             del self.rows[key]
         for key, view in self.views.items():
             if not key:
-                view.advance(upsert, sorted(gone))
+                view.advance(list(upsert), sorted(gone))
             elif key in upsert:
-                view.advance({key: upsert[key]}, [])
+                view.advance([key], [])
             elif key in gone:
-                view.advance({}, [key])
+                view.advance([], [key])
 
     def beat(self) -> None:
         for view in self.views.values():
@@ -51,35 +58,47 @@ class Mirror:
 
 
 class View:
-    """All of a feed's rows or one of them, with sequence numbers of its own. A delta is encoded once for all."""
+    """All of a feed's rows or one of them, with sequence numbers of its own.
+
+    A delta is encoded once for all. One that quotes logs is encoded once for all who may read the same of them.
+    """
 
     def __init__(self, mirror: Mirror, key: str) -> None:
         self.mirror, self.key = mirror, key
         self.seq = 0
         self.subscriptions: set[Subscription] = set()
 
-    def snapshot(self) -> str:
+    def snapshot(self, reads_logs: ReadsLogs = nowhere) -> str:
         """In order, so that a page's own sort has little to do."""
-        rows = self.mirror.rows
-        items = {key: msgspec.Raw(rows[key]) for key in ({self.key} & rows.keys() if self.key else sorted(rows))}
-        return _text({**self.head("snapshot"), **self.mirror.freshness, "items": items})
+        mirror = self.mirror
+        keys = {self.key} & mirror.rows.keys() if self.key else sorted(mirror.rows)
+        in_full = [key for key in keys if key in mirror.quoting and may_read(reads_logs, key)]
+        return _text({**self.head("snapshot"), **mirror.freshness, "items": self._rows(keys, in_full)})
 
-    def advance(self, upsert: dict[str, bytes], remove: list[str]) -> None:
-        if upsert or remove:
-            self.seq += 1
-            if self.subscriptions:
-                rows = {key: msgspec.Raw(row) for key, row in upsert.items()}
-                text = _text({**self.head("delta"), "upsert": rows, "remove": remove})
-                for subscription in self.subscriptions:
-                    subscription.offer(text)
+    def advance(self, upsert: list[str], remove: list[str]) -> None:
+        if not (upsert or remove):
+            return
+        self.seq += 1
+        quoting = [key for key in upsert if key in self.mirror.quoting]
+        texts: dict[tuple[str, ...], str] = {}
+        for subscription in self.subscriptions:
+            in_full = tuple(key for key in quoting if may_read(subscription.reads_logs, key)) if quoting else ()
+            if in_full not in texts:
+                texts[in_full] = _text({**self.head("delta"), "upsert": self._rows(upsert, in_full), "remove": remove})
+            subscription.offer(texts[in_full])
+
+    def _rows(self, keys: Iterable[str], in_full: Iterable[str]) -> dict[str, msgspec.Raw]:
+        rows = {key: msgspec.Raw(self.mirror.rows[key]) for key in keys}
+        rows.update((key, msgspec.Raw(self.mirror.quoting[key])) for key in in_full)
+        return rows
 
     def head(self, kind: str) -> dict[str, Any]:
         return {"type": kind, "feed": self.mirror.feed, "seq": self.seq}
 
 
 class Subscription:
-    def __init__(self, view: View, send: Callable[[str], object]) -> None:
-        self._view, self._send = view, send
+    def __init__(self, view: View, send: Callable[[str], object], reads_logs: ReadsLogs = nowhere) -> None:
+        self._view, self._send, self.reads_logs = view, send, reads_logs
         self._unacknowledged: deque[tuple[int, int]] = deque()  # the number and size of each delta
         self._paused, self._seq, self._bytes = False, 0, 0
         view.subscriptions.add(self)
@@ -116,4 +135,4 @@ class Subscription:
     def _restart(self) -> None:
         self._paused, self._seq, self._bytes = False, self._view.seq, 0
         self._unacknowledged.clear()
-        self._send(self._view.snapshot())
+        self._send(self._view.snapshot(self.reads_logs))

@@ -13,6 +13,7 @@ from dashboard.feeds.bus import Change
 from dashboard.feeds.mirror import Mirror
 from dashboard.models import RecordFrame, RecordSpan
 from dashboard.rewind.frames import Moment, unpack
+from dashboard.security.log_text import ReadsLogs, nowhere
 
 GAP = "nothing was recorded at this time"
 MOST_SPEED = 600
@@ -71,7 +72,7 @@ class Playback:
         return self.mirror.freshness != before
 
 
-def snapshot(feed: str, key: str, at: float) -> str:
+def snapshot(feed: str, key: str, at: float, reads_logs: ReadsLogs = nowhere) -> str:
     playback = Playback(feed)
     playback.show(playback.read(at))
-    return playback.mirror.view(key).snapshot()
+    return playback.mirror.view(key).snapshot(reads_logs)

@@ -6,6 +6,8 @@ import { byName } from "./words.js";
 const SILENCE_MS = 8000;
 const ACK_EVERY = 20;
 const [SIGNED_OUT, TOO_MANY] = [4401, 4429];
+// A browser can have both a login and a display's cookie, and a page rests on only one of them.
+const AS = document.getElementById("wall")?.dataset.display ? "display" : "user";
 
 export const feeds = new Map();
 
@@ -33,6 +35,7 @@ class Feed {
   known = false; // whether the rows have ever been true: until then, no rows does not mean an empty cluster
   connected = false;
   problem = "";
+  redisAway = false;
   trueAt = null;
   #listeners = [];
   #failures = 0;
@@ -63,7 +66,7 @@ class Feed {
     if (past() || this.#rewound) this.trueAt = null;
     this.#rewound = past();
     const moment = past() && { at: stampOf(now()), speed: speed() };
-    const query = new URLSearchParams({ ...(this.key && { key: this.key }), ...moment });
+    const query = new URLSearchParams({ ...(this.key && { key: this.key }), ...moment, as: AS });
     this.#socket = new WebSocket(`${location.origin.replace("http", "ws")}/ws/v1/${this.name}?${query}`);
     this.#socket.onmessage = (event) => this.#receive(JSON.parse(event.data));
     this.#socket.onclose = (event) => {
@@ -100,7 +103,7 @@ class Feed {
       for (const key of message.remove) this.rows.delete(key);
     }
     if (message.type !== "delta") {
-      this.problem = message.problem;
+      [this.problem, this.redisAway] = [message.problem, Boolean(message.redisAway)];
       if (message.ageSeconds !== null && !past()) this.trueAt = performance.now() - 1000 * message.ageSeconds;
       this.known = message.ageSeconds !== null || (this.known && message.type !== "snapshot" && !past());
     }
@@ -118,7 +121,7 @@ class Feed {
     this.#tell();
     // A browser hides why a handshake was refused, so ask whether it was the login.
     if (this.#failures % 3 === 1) {
-      fetch("/api/v1/feeds/summary?key=cluster").then(
+      fetch(`/api/v1/feeds/summary?key=cluster&as=${AS}`).then(
         (answer) => answer.status === 401 && logIn(),
         () => {},
       );

@@ -12,7 +12,7 @@ export const step = ([name, state, note]) =>
 /** The way from the cluster to this page. Beyond a broken step nothing can be seen. */
 export function steps(workers, summary) {
   const [rows, cluster] = [[...workers.rows.values()], summary.rows.get("cluster")];
-  const noRedis = !workers.connected || workers.problem.includes("Redis");
+  const noRedis = !workers.connected || workers.redisAway;
   const heard = workers.connected && !workers.problem;
   const stale = rows.flatMap((worker) => worker.informers).find((informer) => !informer.fresh);
   const leaderless = cluster?.ownership === "ours" ? "none leads" : "watching only, so none leads";

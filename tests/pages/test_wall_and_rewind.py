@@ -15,7 +15,7 @@ from tests.waiting import until
 
 
 def test_a_display_is_hung_turns_its_scenes_says_when_it_is_stale_renews_and_is_revoked(
-    visitor, browser, console, fleet, team
+    visitor, browser, console, login, fleet, team
 ):
     fleet(machines(2, 8))
     team.start(workers=2, gpus=3)
@@ -29,6 +29,9 @@ def test_a_display_is_hung_turns_its_scenes_says_when_it_is_stale_renews_and_is_
     wall = screen.context.new_page()
     wall.goto(f"{admin.locator('#secret').inner_text()}?seconds=2")
     assert "gpud_" not in wall.url
+    desk = Visitor(browser, console.url, storage_state=login)
+    beside = desk.open(admin.locator("#secret").inner_text())
+    expect(beside.locator("#turns span")).to_have_text(["fleet", "rings"])
     expect(wall.locator("#turns span")).to_have_text(["fleet", "rings"])
     expect(wall.locator("#figures")).to_contain_text("6of 16 cards held")
     until(lambda: painted(wall, "a") > 10_000)
@@ -50,7 +53,14 @@ def test_a_display_is_hung_turns_its_scenes_says_when_it_is_stale_renews_and_is_
     admin.get_by_role("button", name=re.compile("Yes")).click()
     expect(wall.get_by_role("alert")).to_contain_text("This display has been revoked")
     expect(wall.locator(".scene:visible, #figures p")).to_have_count(0)
-    screen.context.close()
+    expect(beside.get_by_role("alert")).to_contain_text("This display has been revoked")
+    for page in (wall, beside):
+        page.reload()
+        expect(page.get_by_role("alert")).to_contain_text("This display has been revoked")
+    beside.get_by_role("link", name="Open the wall as operator").click()
+    expect(beside.locator("#standing")).to_contain_text("Live")
+    for each in (screen, desk):
+        each.context.close()
 
 
 def test_after_an_incident_the_slider_goes_back_to_it_and_its_page_tells_the_cost(visitor, console, fleet, team, kube):
