@@ -4,11 +4,15 @@ from pathlib import Path
 
 from django.contrib.auth.models import User
 from django.core.management import CommandError
+from django.db import transaction
 from django.urls import reverse
 
+from controllers.actions.outcome import Outcome
 from controllers.files import write_private
 from dashboard.access import find_token
+from dashboard.audit import record
 from dashboard.models import LoginLink, Token
+from dashboard.security.changes import COMMAND_LINE, audited, issue
 
 FIRST_USER = "operator"
 
@@ -17,9 +21,11 @@ def first_user() -> User:
     """Whoever can run `up` owns the state directory, and so everything. The account has no password."""
     user = User.objects.filter(is_superuser=True, is_active=True).order_by("pk").first()
     if user is None:
-        user = User.objects.filter(username=FIRST_USER).first() or User.objects.create_user(FIRST_USER)
-        user.is_superuser = user.is_active = True
-        user.save()
+        named = User.objects.filter(username=FIRST_USER)
+        with transaction.atomic(), audited(COMMAND_LINE, named):
+            user = named.first() or User.objects.create_user(FIRST_USER)
+            user.is_superuser = user.is_active = True
+            user.save()
     return user
 
 
@@ -32,13 +38,17 @@ def named_user(name: str | None) -> User:
         raise CommandError(f"there is no active user called {name}") from None
 
 
+@transaction.atomic
 def login_url(base: str, user: User) -> str:
-    return base.rstrip("/") + reverse("login-link", args=[LoginLink.issue(user)])
+    secret = LoginLink.issue(user)
+    outcome = Outcome(user.username, f"a link logs {user.username} in once", None, {"user": user.username})
+    record(COMMAND_LINE, "add login link", outcome)
+    return base.rstrip("/") + reverse("login-link", args=[secret])
 
 
 def lasting_token(path: Path, user: User) -> str:
     """The token kept in this file, or a new one if that was revoked or is another user's."""
     kept = find_token(f"Bearer {path.read_text()}") if path.exists() else None
     if kept is None or kept.user != user:
-        write_private(path, Token(user=user, name="up").issue())
+        write_private(path, issue(COMMAND_LINE, Token(user=user, name="up")))
     return path.read_text()

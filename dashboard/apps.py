@@ -1,6 +1,12 @@
 from django.apps import AppConfig
+from django.db.models.signals import pre_save
 
 
 class Dashboard(AppConfig):
     name = "dashboard"
     verbose_name = "Cluster and console"
+
+    def ready(self) -> None:
+        from dashboard.security.logins import end_logins_if_switched
+
+        pre_save.connect(end_logins_if_switched, sender=self.apps.get_model("auth.User"))

@@ -84,6 +84,7 @@ MIDDLEWARE = [
 ROOT_URLCONF = "dashboard.urls"
 TIME_ZONE = "UTC"
 USE_I18N = False
+FORMAT_MODULE_PATH = "dashboard.formats"
 
 # A wheel holds the templates and static files inside this package; a checkout has them beside it.
 PACKAGE = Path(__file__).parent

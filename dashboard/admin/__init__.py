@@ -1,19 +1,21 @@
 """Django's admin, open to every user who is logged in; each part checks the role for itself."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from django.contrib import admin
 from django.contrib.auth.models import User
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
 from django.urls import URLPattern, URLResolver
 
 from dashboard import models
 from dashboard.admin.cluster import ClaimAdmin, NodeAdmin, RepairAdmin, VmAdmin
 from dashboard.admin.displays import DisplayAdmin
 from dashboard.admin.objects import PoolAdmin, ProviderAdmin, QueueAdmin, QuotaAdmin, SiteAdmin
-from dashboard.admin.people import AuditAdmin, TokenAdmin, UserAdmin
+from dashboard.admin.people import AuditAdmin, TokenAdmin, UserAdmin, changing_password
 from dashboard.admin.submit import JobAdmin
 from dashboard.once import new_key, once
 
@@ -43,6 +45,9 @@ class Site(admin.AdminSite):
 
     def has_permission(self, request: HttpRequest) -> bool:
         return request.user.is_active
+
+    def password_change(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> TemplateResponse:
+        return changing_password(request, request.user.pk, partial(super().password_change, request, extra_context))
 
     def login(self, request: HttpRequest, extra_context: object = None) -> HttpResponse:
         return redirect_to_login(request.GET.get("next", "/admin/"))

@@ -1,25 +1,37 @@
 """The admin of users, their tokens, and the record of what they did."""
 
 import json
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.contrib.auth import admin as auth_admin
+from django.contrib.auth import forms as auth_forms
 from django.contrib.auth.models import User
-from django.db.models import QuerySet
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect
 from django.utils.html import format_html
 
+from controllers.actions.outcome import Refused
+from controllers.words import capital
 from dashboard.access import rights_of, token_of
 from dashboard.admin.cluster import ModelAdmin
-from dashboard.models import Access, AuditEntry, Token
+from dashboard.admin.secrets import SecretAdmin
+from dashboard.audit import actor_of
+from dashboard.models import Access, AuditEntry, Role, Token
+from dashboard.security.changes import audited, keep_a_superuser
 
 if TYPE_CHECKING:
     Inline = admin.StackedInline[Access, User]
-    BaseUserAdmin = auth_admin.UserAdmin[User]
+    BaseUserAdmin, BaseUserForm = auth_admin.UserAdmin[User], auth_forms.UserChangeForm[User]
 else:
-    Inline, BaseUserAdmin = admin.StackedInline, auth_admin.UserAdmin
+    Inline, BaseUserAdmin, BaseUserForm = admin.StackedInline, auth_admin.UserAdmin, auth_forms.UserChangeForm
+
+R = TypeVar("R")
 
 
 class AccessInline(Inline):
@@ -27,13 +39,43 @@ class AccessInline(Inline):
     can_delete = False
 
 
+class RoleFilter(admin.SimpleListFilter):
+    """By the role in force, which a user with no Access row has too."""
+
+    title, parameter_name = "role", "access__role__exact"
+    ROLES = {
+        Role.VIEWER.value: Q(is_superuser=False) & (Q(access=None) | Q(access__role=Role.VIEWER)),
+        Role.SUBMITTER.value: Q(is_superuser=False, access__role=Role.SUBMITTER),
+        Role.OPERATOR.value: Q(is_superuser=True) | Q(access__role=Role.OPERATOR),
+        "superuser": Q(is_superuser=True),
+    }
+
+    def lookups(self, request: HttpRequest, model_admin: object) -> list[tuple[str, str]]:
+        return [(role, capital(role)) for role in self.ROLES]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[User]) -> QuerySet[User]:
+        role = self.value()
+        return queryset.filter(self.ROLES.get(role, Q(pk=None))) if role else queryset
+
+
+class UserForm(BaseUserForm):
+    def clean(self) -> None:
+        super().clean()
+        if not (self.cleaned_data["is_superuser"] and self.cleaned_data["is_active"]):
+            try:
+                keep_a_superuser(User.objects.filter(pk=self.instance.pk))
+            except Refused as refused:
+                raise ValidationError(f"{capital(str(refused))}.") from None
+
+
 class UserAdmin(BaseUserAdmin):
     """For a superuser in a browser."""
 
+    form = UserForm
     inlines = [AccessInline]
     fieldsets = [(None, {"fields": ["username", "password", "email", "is_active", "is_superuser"]})]
     list_display = ["username", "role", "namespaces", "is_active", "last_login"]
-    list_filter = ["is_active", "access__role"]
+    list_filter = ["is_active", RoleFilter]
     list_select_related = ["access"]
 
     def has_view_permission(self, request: HttpRequest, obj: object = None) -> bool:
@@ -42,14 +84,62 @@ class UserAdmin(BaseUserAdmin):
 
     has_add_permission = has_change_permission = has_delete_permission = has_view_permission
 
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        return lookup == RoleFilter.parameter_name or super().lookup_allowed(lookup, value, request)
+
     def role(self, user: User) -> str:
-        return str(rights_of(user).role)
+        return str(rights_of(user).role) + " (superuser)" * user.is_superuser
 
     def namespaces(self, user: User) -> str:
         return ", ".join(rights_of(user).namespaces)
 
+    def save_model(self, request: HttpRequest, obj: User, form: object, change: bool) -> None:
+        """Left to `save_related`, so that a user and their role make one audit row."""
 
-class TokenAdmin(ModelAdmin):
+    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+        user = form.instance
+        with audited(actor_of(request), User.objects.filter(Q(pk=user.pk) | Q(username=user.username))):
+            user.save()
+            super().save_related(request, form, formsets, change)
+
+    def user_change_password(self, request: HttpRequest, id: str, form_url: str = "") -> HttpResponse:
+        user = self.get_object(request, id)
+        view = partial(super().user_change_password, request, id, form_url)
+        return changing_password(request, user.pk if user else None, view)
+
+    def delete_model(self, request: HttpRequest, obj: User) -> None:
+        self.delete_queryset(request, User.objects.filter(pk=obj.pk))
+
+    @transaction.atomic
+    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[User]) -> None:
+        users = User.objects.filter(pk__in=[user.pk for user in queryset])
+        keep_a_superuser(users)
+        with audited(actor_of(request), users):
+            users.delete()
+
+    def delete_view(self, request: HttpRequest, *args: Any, **given: Any) -> HttpResponse:
+        return _or_refused(request, partial(super().delete_view, request, *args, **given))
+
+    def changelist_view(self, request: HttpRequest, *args: Any, **given: Any) -> HttpResponse:
+        return _or_refused(request, partial(super().changelist_view, request, *args, **given))
+
+
+def _or_refused(request: HttpRequest, view: Callable[[], HttpResponse]) -> HttpResponse:
+    try:
+        return view()
+    except Refused as refused:
+        messages.error(request, f"Nobody was deleted: {refused}.")
+        return redirect("admin:auth_user_changelist")
+
+
+def changing_password(request: HttpRequest, user: int | None, view: Callable[[], R]) -> R:
+    if request.method != "POST":
+        return view()
+    with transaction.atomic(), audited(actor_of(request), User.objects.filter(pk=user)):
+        return view()
+
+
+class TokenAdmin(SecretAdmin):
     """Everyone makes and revokes their own tokens; a superuser can revoke anyone's."""
 
     list_display = ["name", "user", "created_at"]
@@ -59,27 +149,15 @@ class TokenAdmin(ModelAdmin):
         tokens = Token.objects.select_related("user")
         return tokens if request.user.is_superuser else tokens.filter(user__username=request.user.get_username())
 
-    def has_module_permission(self, request: HttpRequest) -> bool:
-        return True
-
     def has_view_permission(self, request: HttpRequest, obj: object = None) -> bool:
         return True
 
-    has_delete_permission = has_view_permission
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return token_of(request) is None  # or a leaked token could outlive its revocation
-
-    def has_change_permission(self, request: HttpRequest, obj: object = None) -> bool:
-        return False
-
     def save_model(self, request: HttpRequest, obj: Any, form: object, change: bool) -> None:
         obj.user = request.user
-        obj.secret = obj.issue()
+        super().save_model(request, obj, form, change)
 
     def response_add(self, request: HttpRequest, obj: Any, post_url_continue: object = None) -> HttpResponse:
-        context = {**self.admin_site.each_context(request), "title": f"API token {obj.name}", "secret": obj.secret}
-        return render(request, "admin/token.html", context)
+        return self.show_secret(request, obj, "admin/token.html", secret=obj.secret)
 
 
 class AuditAdmin(ModelAdmin):

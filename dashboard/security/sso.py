@@ -19,13 +19,17 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET
 
+from dashboard.audit import Actor
 from dashboard.errors import error_page
-from dashboard.models import Access, Identity, Role, Token, digest
+from dashboard.models import Access, Identity, Role, digest
+from dashboard.security.changes import audited
+from dashboard.security.logins import end_logins
 from dashboard.security.roles import Grant, Oidc
 
 log = logging.getLogger(__name__)
 
 SESSION_SECONDS = 12 * 3600
+PROVIDER = Actor("identity provider", "single sign-on")
 
 
 @cache
@@ -99,26 +103,35 @@ def _failed(request: HttpRequest, error: Exception) -> HttpResponse:
     )
 
 
-@transaction.atomic
 def _user(claims: Mapping[str, Any], grant: Grant | None) -> User | None:
     """Known by issuer and subject. A name can be chosen by its owner, so it never leads to an account that exists."""
     subject = digest(f"{claims['iss']} {claims['sub']}")
-    identity = Identity.objects.filter(subject=subject).select_related("user").first()
-    if grant is None:
-        if identity:  # a new unusable password ends its sessions
-            Token.objects.filter(user=identity.user).delete()
-            identity.user.set_unusable_password()
-            identity.user.save()
-        return None
-    if identity is None:
-        name = re.sub(r"[^\w.@+-]", "-", str(claims.get("preferred_username") or claims.get("email") or "user"))[:120]
-        taken = name == "operator" or User.objects.filter(username__iexact=name).exists()
-        identity = Identity.objects.create(
-            subject=subject, user=User.objects.create_user(f"{name}-{subject[:8]}" if taken else name)
-        )
-    user = identity.user
+    known = User.objects.filter(identity__subject=subject)
+    with transaction.atomic(), audited(PROVIDER, known):
+        user = known.first()
+        if grant is None:
+            if user:
+                _give(user, Grant(Role.VIEWER))
+                user.set_unusable_password()
+                user.save(update_fields=["password"])
+                end_logins(user)
+            return None
+        user = user or _newcomer(claims, subject)
+        _give(user, grant)
+        return user
+
+
+def _newcomer(claims: Mapping[str, Any], subject: str) -> User:
+    name = re.sub(r"[^\w.@+-]", "-", str(claims.get("preferred_username") or claims.get("email") or "user"))[:120]
+    taken = name == "operator" or User.objects.filter(username__iexact=name).exists()
+    user = User.objects.create_user(f"{name}-{subject[:8]}" if taken else name)
+    Identity.objects.create(subject=subject, user=user)
+    return user
+
+
+def _give(user: User, grant: Grant) -> None:
+    """Even to the last superuser: the provider has the last word, and `gpucloud login_link` makes another."""
     user.is_superuser = grant.role == "superuser"
-    user.save()
+    user.save(update_fields=["is_superuser"])
     role = Role.OPERATOR if user.is_superuser else grant.role
     Access.objects.update_or_create(user=user, defaults={"role": role, "namespaces": ",".join(grant.namespaces)})
-    return user

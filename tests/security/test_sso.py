@@ -4,7 +4,7 @@ from django.test import Client
 
 from controllers.config import SettingError
 from dashboard.access import Rights, rights_of
-from dashboard.models import Token
+from dashboard.models import AuditEntry, Token
 from dashboard.security.roles import read_oidc
 from tests.rig import serving
 from tests.security.provider import OTHER_KEY, Provider
@@ -39,6 +39,16 @@ def test_groups_set_the_role_at_each_login_and_losing_them_ends_every_way_in(pro
     assert client.get("/queue/").status_code == 200
     assert provider.log_in(Client(), groups=["other"]).status_code == 403
     assert (client.get("/queue/").status_code, Token.objects.count()) == (302, 0)
+
+
+def test_a_login_that_changes_a_role_is_audited_and_one_that_does_not_is_not(provider):
+    for groups in (["speech"], ["speech"], ["root"], ["other"], ["other"]):
+        provider.log_in(Client(), groups=groups, preferred_username="kim")
+    rows = AuditEntry.objects.order_by("pk")
+    roles = [[each and (each["role"], each["superuser"]) for each in (row.before, row.after)] for row in rows]
+    submitter, superuser, viewer = ("submitter", False), ("operator", True), ("viewer", False)
+    assert roles == [[None, submitter], [submitter, superuser], [superuser, viewer]]
+    assert {(row.via, row.target) for row in rows} == {("single sign-on", "kim")}
 
 
 def test_groups_that_the_id_token_lacks_are_asked_for_and_those_that_it_has_stand(provider, client):

@@ -1,0 +1,48 @@
+"""What the admins of API tokens and of displays share."""
+
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+
+from controllers.words import capital
+from dashboard.access import token_of
+from dashboard.admin.cluster import ModelAdmin
+from dashboard.audit import actor_of
+from dashboard.once import shown_once
+from dashboard.security import changes
+
+
+class SecretAdmin(ModelAdmin):
+    """Of things whose secret is shown once. They are made and revoked, and never edited."""
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return self.has_view_permission(request)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        # Or a leaked token could make something that outlives its revocation.
+        return self.has_view_permission(request) and token_of(request) is None
+
+    def has_change_permission(self, request: HttpRequest, obj: object = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: object = None) -> bool:
+        return self.has_view_permission(request)
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        obj.secret = changes.issue(actor_of(request), obj)
+
+    def show_secret(self, request: HttpRequest, obj: Any, template: str, **context: str) -> HttpResponse:
+        name = f"{self.opts.verbose_name} {obj.name}"
+        page = render(request, template, {**self.admin_site.each_context(request), "title": capital(name), **context})
+        again = f"The {name} has been made already. If you missed its secret, delete it and make another."
+        return shown_once(page, again, reverse(f"admin:dashboard_{self.opts.model_name}_changelist"))
+
+    def delete_model(self, request: HttpRequest, obj: Any) -> None:
+        changes.revoke(actor_of(request), obj)
+
+    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
+        for each in queryset:
+            self.delete_model(request, each)

@@ -1,0 +1,15 @@
+"""Django's own, with an audit row."""
+
+import getpass
+from typing import Any
+
+from django.contrib.auth.management.commands import changepassword
+from django.contrib.auth.models import User
+
+from dashboard.security.changes import COMMAND_LINE, audited
+
+
+class Command(changepassword.Command):
+    def handle(self, *args: Any, **given: Any) -> str | None:
+        with audited(COMMAND_LINE, User.objects.filter(username=given["username"] or getpass.getuser())):
+            return super().handle(*args, **given)

@@ -1,0 +1,15 @@
+"""Django's own, with an audit row."""
+
+from typing import Any
+
+from django.contrib.auth.management.commands import createsuperuser
+from django.contrib.auth.models import User
+from django.utils import timezone
+
+from dashboard.security.changes import COMMAND_LINE, audited
+
+
+class Command(createsuperuser.Command):
+    def handle(self, *args: Any, **given: Any) -> None:
+        with audited(COMMAND_LINE, User.objects.filter(is_superuser=True, date_joined__gte=timezone.now())):
+            super().handle(*args, **given)
