@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from msgspec.structs import replace
@@ -21,6 +20,7 @@ from controllers.kube.errors import NotFound
 from controllers.kube.loop import attempt
 from controllers.kube.objects import Pod, condition
 from controllers.kube.resources import PODS
+from controllers.kube.watchdog import Pool
 from controllers.providers.interface import Provider, Rejected, Status, Unavailable, Work
 
 ASK_AGAIN_SECONDS = 30.0
@@ -50,7 +50,7 @@ class Remote:
             partial(self._collect, driver, listed[uid]) for uid in listed.keys() - pods.keys()
         ]
         steps += [partial(self._tend, driver, pod, listed.get(uid)) for uid, pod in pods.items() if pod.spec.node_name]
-        with ThreadPoolExecutor(AT_ONCE) as pool:
+        with Pool(AT_ONCE) as pool:
             list(pool.map(self._try, steps))
         return not (pods or listed), next(iter(self._troubles), "")
 

@@ -63,9 +63,11 @@ class Watches(Generic[T]):
             old = self._watched.get(kind)
             if self._stopped or (old and not old[1].absent) or time.monotonic() < self._next_discovery.get(kind, 0):
                 return old
-            resource = self._discover(kind)
+        resource = self._discover(kind)  # without the lock, or one API group that hangs would hold up every other
+        with self._lock:
+            old = self._watched.get(kind)
             self._next_discovery[kind] = time.monotonic() + DISCOVERY_SECONDS
-            if resource and not (old and old[0] == resource):
+            if resource and not self._stopped and not (old and old[0] == resource):
                 if old:
                     old[1].stop()
                 name = f"{kind.plural}.{kind.group}"

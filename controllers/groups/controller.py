@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -25,6 +24,7 @@ from controllers.kube.events import Recorder
 from controllers.kube.loop import Workers
 from controllers.kube.objects import Node, Pod
 from controllers.kube.resources import PODS
+from controllers.kube.watchdog import Pool
 
 RETRY_SECONDS = 1.0
 # No watch tells of a CRD that is installed, or of a right that is granted.
@@ -123,7 +123,7 @@ class GroupController:
             with suppress(NotFound):
                 self._cluster.pods.remember(self._client.patch(PODS, pod.key, body))
 
-        with ThreadPoolExecutor(AT_ONCE) as pool:
+        with Pool(AT_ONCE) as pool:
             for future in [pool.submit(patch, *each) for each in patches]:
                 future.result()
 

@@ -1,7 +1,6 @@
 """Reads what a GpuGroup stands for: from the caches, or from the server when something is about to rest on it."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain
 
@@ -22,6 +21,7 @@ from controllers.kube.informer import Informer
 from controllers.kube.objects import Pod
 from controllers.kube.pods import FULL_PODS, FullPod
 from controllers.kube.resources import PODS
+from controllers.kube.watchdog import Pool
 
 
 class Sources:
@@ -102,7 +102,7 @@ class Sources:
             else:
                 outdated.append(pod.key)
         if outdated:
-            with ThreadPoolExecutor(AT_ONCE) as pool:
+            with Pool(AT_ONCE) as pool:
                 fetched = pool.map(partial(self._client.find, FULL_PODS), outdated)
                 current += [pod for pod in fetched if pod and group_key(pod) == key]
         if current:

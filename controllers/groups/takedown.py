@@ -1,7 +1,6 @@
 """Deletes a gang's pods in such a way that their owners can tell it from a failure."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from controllers.groups.kinds import is_leader, lineage
@@ -13,6 +12,7 @@ from controllers.kube.clock import stamp
 from controllers.kube.errors import NotFound
 from controllers.kube.objects import Pod
 from controllers.kube.resources import PODS
+from controllers.kube.watchdog import Pool
 
 STRATEGIC = "application/strategic-merge-patch+json"
 JOB_TRACKING = "batch.kubernetes.io/job-tracking"
@@ -20,7 +20,7 @@ JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 
 def delete(client: Client, pods: Sequence[Pod], why: str, now: float) -> None:
     """All are marked before any is deleted, since the first to stop may make its peers exit with an error."""
-    with ThreadPoolExecutor(AT_ONCE) as pool:
+    with Pool(AT_ONCE) as pool:
         list(pool.map(lambda pod: _mark(client, pod, why, now), pods))
         # Always with the pod's own grace period: a forced deletion would free GPUs on paper that are still in use.
         list(pool.map(lambda pod: client.delete(PODS, pod, policy=_policy(pod)), pods))

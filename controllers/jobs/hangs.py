@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,6 +14,7 @@ from controllers.kube.client import Client
 from controllers.kube.errors import Conflict, KubeError
 from controllers.kube.objects import Pod
 from controllers.kube.resources import PODS
+from controllers.kube.watchdog import Pool
 from controllers.signals import SIGNALS, Kind, Signal, event_of
 from controllers.training import stalls, watchdog
 from controllers.training.stalls import Finding
@@ -102,7 +102,7 @@ class Hangs:
             log = self._log(pods[rank]) if rank in pods and time.monotonic() < deadline else None
             return None if log is None else watchdog.timeouts(log)
 
-        with ThreadPoolExecutor(AT_ONCE) as pool:
+        with Pool(AT_ONCE) as pool:
             logs = dict(enumerate(pool.map(read, range(len(job.status.nodes)))))
         return self._ending(job, watchdog.finding(logs), "hung") if any(logs.values()) else None
 

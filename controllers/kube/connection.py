@@ -6,6 +6,7 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager
 from urllib.parse import urlencode
 
@@ -16,6 +17,7 @@ from kubernetes.client.rest import RESTClientObject
 from controllers.kube.clock import Clock
 from controllers.kube.credentials import Credentials, load_credentials
 from controllers.kube.errors import ApiError, CredentialsError, Unreachable, api_error
+from controllers.kube.watchdog import waiting
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,8 @@ class Connection:
         self, kubeconfig: str | None = None, context: str | None = None, clock: Clock = time.monotonic
     ) -> None:
         self._clock = clock
-        self._reloading = threading.RLock()
+        self._lock = threading.Lock()  # over the choice of who starts a reload, and never over one
+        self._reloading: Future[None] | None = None
         self._adopt(load_credentials(kubeconfig, context))
 
     def _adopt(self, credentials: Credentials) -> None:
@@ -40,23 +43,41 @@ class Connection:
         self.credentials = credentials
         self._reload_at = self._clock() + credentials.reload_after
 
-    def _reload(self, used: Credentials) -> None:
-        with self._reloading:
+    def _reload(self, used: Credentials) -> tuple[Future[None], bool]:
+        """The one reload that is under way, and whether this call began it.
+
+        A plugin can take minutes, so it runs on a thread of its own and a request waits no longer than its timeout.
+        """
+        with self._lock:
+            if self._reloading and not self._reloading.done():
+                return self._reloading, False
+            reloading = self._reloading = Future()
+        threading.Thread(target=self._load, args=(used, reloading), name="credentials", daemon=True).start()
+        return reloading, True
+
+    def _load(self, used: Credentials, reloading: Future[None]) -> None:
+        try:
             if self.credentials is used:
                 # By name, so that `kubectl config use-context` never moves a running process to another cluster.
                 self._adopt(load_credentials(os.pathsep.join(used.files) or None, used.context or None))
+        except Exception as error:
+            self._reload_at = self._clock() + RELOAD_RETRY
+            reloading.set_exception(error)
+        else:
+            reloading.set_result(None)
 
-    def _reload_if_due(self) -> None:
-        # A plugin can take minutes, and the old credentials still serve every other thread meanwhile.
-        if self._clock() >= self._reload_at and self._reloading.acquire(blocking=False):
+    def _reload_if_due(self, timeout: float) -> None:
+        """The old credentials still serve every other thread meanwhile."""
+        used = self.credentials
+        if self._clock() >= self._reload_at:
+            reloading, began = self._reload(used)
             try:
-                self._reload(self.credentials)
+                if began:
+                    _await(reloading, timeout)
             except CredentialsError as error:
-                self._reload_at = self._clock() + RELOAD_RETRY
                 log.warning("keeping the old credentials: %s", error)
-            finally:
-                self._reloading.release()
 
+    @waiting()
     def request(
         self,
         method: str,
@@ -73,7 +94,7 @@ class Connection:
 
         `before_send` runs before each attempt, after any wait for credentials.
         """
-        self._reload_if_due()
+        self._reload_if_due(timeout)
         target = f"{path}?{urlencode(query)}" if query else path
 
         def send(credentials: Credentials) -> urllib3.BaseHTTPResponse:
@@ -103,7 +124,7 @@ class Connection:
         except ApiError as error:
             if error.code != 401:
                 raise
-        self._reload(used)
+        _await(self._reload(used)[0], timeout)
         return send(self.credentials)
 
     @contextmanager
@@ -115,6 +136,13 @@ class Connection:
             # Whatever broke this connection has probably broken the idle ones, which would each cost a timeout.
             self._pool.clear()
             raise Unreachable(f"cannot reach the API server at {self.credentials.server}: {_cause(error)}") from error
+
+
+def _await(reloading: Future[None], timeout: float) -> None:
+    try:
+        reloading.result(timeout)
+    except TimeoutError:
+        raise CredentialsError(f"the credential plugin has not answered in {timeout:g} s") from None
 
 
 def _refusal(response: urllib3.BaseHTTPResponse) -> ApiError:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from controllers.kube.errors import Conflict, KubeError, NotLeader
+from controllers.kube.watchdog import watched
 from controllers.kube.workqueue import WorkQueue
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,8 @@ class Ticker:
 
     def _run(self) -> None:
         while not self._stopped.is_set():
-            attempt(self._name, self._tick)
+            with watched(self._name):
+                attempt(self._name, self._tick)
             self._stopped.wait(self._interval)
 
 
@@ -69,10 +71,10 @@ class Workers:
         self.name = name
         self.queue = WorkQueue()
         self._reconcile, self._enabled = reconcile, enabled
-        self._threads = [threading.Thread(target=self._run, name=f"{name}-{n}", daemon=True) for n in range(threads)]
+        self.threads = [threading.Thread(target=self._run, name=f"{name}-{n}", daemon=True) for n in range(threads)]
 
     def start(self) -> None:
-        for thread in self._threads:
+        for thread in self.threads:
             thread.start()
 
     def stop(self) -> None:
@@ -81,7 +83,7 @@ class Workers:
     def join(self, seconds: float) -> None:
         """After `stop`, wait at most this long for the keys that are being worked on."""
         deadline = time.monotonic() + seconds
-        for thread in filter(threading.Thread.is_alive, self._threads):
+        for thread in filter(threading.Thread.is_alive, self.threads):
             thread.join(max(0, deadline - time.monotonic()))
 
     def add(self, key: str) -> None:
@@ -97,4 +99,6 @@ class Workers:
             if self._enabled() and (delay := self._reconcile(key)) is not None:
                 self.queue.add_after(key, delay)
 
-        self.queue.done(key, failed=not attempt(f"{self.name} {key}", work))
+        what = f"{self.name} {key}"
+        with watched(what):
+            self.queue.done(key, failed=not attempt(what, work))

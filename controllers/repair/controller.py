@@ -8,7 +8,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 
 from msgspec.structs import replace
 
@@ -38,6 +37,7 @@ log = logging.getLogger(__name__)
 THE_LINE = "(who is next)"  # a key that is no node's name
 FINALIZER = f"{names.GROUP}/rung"
 RETRY_SECONDS = 2.0
+TURN_SECONDS = 0.25
 POLL_SECONDS = 10.0  # for what no watch of ours tells: a Job that never gets its pod, or a budget that has grown
 ACTIVE = (Phase.DRAINING, Phase.REMEDIATING, Phase.VALIDATING)
 
@@ -92,8 +92,10 @@ class RepairController:
             current = self._client.find(NODE_REPAIRS, repair.name)
             if current is None or current.metadata.resource_version != repair.metadata.resource_version:
                 return RETRY_SECONDS
-        turn: AbstractContextManager[object] = self._turns.get(repair.phase, nullcontext())
-        with turn:
+        turn = self._turns.get(repair.phase)
+        if turn and not turn.acquire(timeout=TURN_SECONDS):
+            return 0  # behind the other keys, so that one slow write does not take every thread
+        try:
             seen, now = self._observe(repair), time.time()
             plan = decide(repair, seen, now, self._cluster.config)
             others = [each for each in self._open(repair.spec.node) if each.name != repair.name]
@@ -104,6 +106,9 @@ class RepairController:
             if plan.status != repair.status:
                 self._record(repair, plan.status)
                 return None
+        finally:
+            if turn:
+                turn.release()
         if changed:  # what was decided rests on the node as it was
             return 0
         if plan.launch and (FINALIZER in repair.metadata.finalizers or repair.phase is Phase.VALIDATING):

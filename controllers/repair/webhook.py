@@ -6,6 +6,8 @@ from urllib.parse import unquote
 
 import urllib3
 
+from controllers.kube.watchdog import waiting
+
 TIMEOUT_SECONDS = 10
 
 
@@ -21,9 +23,10 @@ def post(url: str, body: Mapping[str, Any]) -> None:
         headers = {"Idempotency-Key": body["id"], "User-Agent": "gpucloud"}
         if credentials := urllib3.util.parse_url(url).auth:
             headers |= urllib3.make_headers(basic_auth=unquote(credentials))
-        response = urllib3.request(
-            "POST", url, json=body, headers=headers, timeout=TIMEOUT_SECONDS, retries=False, preload_content=False
-        )
+        with waiting():
+            response = urllib3.request(
+                "POST", url, json=body, headers=headers, timeout=TIMEOUT_SECONDS, retries=False, preload_content=False
+            )
     except urllib3.exceptions.HTTPError as error:
         raise WebhookError(f"the webhook does not answer ({type(error).__name__})") from None
     response.close()

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from controllers.cluster import Cluster
@@ -15,6 +14,7 @@ from controllers.kube.client import Client
 from controllers.kube.errors import ApiError, Conflict, NotFound
 from controllers.kube.events import Recorder
 from controllers.kube.loop import Workers
+from controllers.kube.watchdog import Pool
 from controllers.scheduling.cycle import cycle
 from controllers.scheduling.dryrun import DryRuns
 from controllers.scheduling.model import DEVICE, Start
@@ -69,7 +69,7 @@ class Admission:
                 snapshot.state.withdraw(work)
         decided = cycle(snapshot.state, now, self._cluster.config.ageing_seconds)
         self._memory = snapshot.state.memory
-        with ThreadPoolExecutor(AT_ONCE) as pool:
+        with Pool(AT_ONCE) as pool:
             admitted = list(pool.map(partial(self._admit, snapshot), decided.starts))
         if all(admitted):  # or else the state counts work that has not started
             self._shares.settle(snapshot.state, now)

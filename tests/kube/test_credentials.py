@@ -4,6 +4,7 @@ import shutil
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 import yaml
@@ -242,3 +243,18 @@ def test_a_file_that_is_no_kubeconfig_is_one_sentence(tmp_path, text):
 def test_an_unknown_context_is_answered_with_the_known_ones(kubeconfig):
     with pytest.raises(CredentialsError, match=r"no context 'prod'; its contexts are: test$"):
         load_credentials(kubeconfig({}), "prod")
+
+
+def test_no_request_waits_for_a_plugin_longer_than_its_own_timeout(kubeconfig, tmp_path):
+    client = Client(Connection(kubeconfig(plugin(tmp_path, token="expired"))), timeout=2)
+    (tmp_path / "hold").touch()
+    try:
+        with pytest.raises(CredentialsError, match="the credential plugin has not answered in 2 s"):
+            until(lambda: reaches_the_plugin(client))
+    finally:
+        (tmp_path / "hold").unlink()
+
+
+def reaches_the_plugin(client):
+    with suppress(Unreachable):  # a busy server may need longer than that timeout to refuse
+        who(client)
