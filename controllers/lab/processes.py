@@ -1,9 +1,11 @@
 """Child processes that are restarted if they die and never outlive their parent."""
 
 import ctypes
+import errno
 import json
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from controllers.files import write_private
+from controllers.files import has_room, means_full, write_private
 from controllers.lab.errors import StartError
 
 log = logging.getLogger(__name__)
@@ -23,6 +25,8 @@ log = logging.getLogger(__name__)
 START_SECONDS = 120.0
 RESTART_SECONDS = 2.0
 LOG_BYTES = 20 * 2**20
+AMPLE_BYTES = 8 * 2**20  # so that the crumbs which a dying process frees are not taken for room
+_NO_SPACE = os.strerror(errno.ENOSPC)
 _PR_SET_PDEATHSIG = 1
 
 
@@ -39,6 +43,8 @@ class Supervisor:
     """Use it from one long-lived thread: Linux kills a child when the thread that started it ends."""
 
     def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._full = False
         self._logs = directory / "logs"
         self._logs.mkdir(parents=True, exist_ok=True)
         self._record = directory / "processes.json"
@@ -58,23 +64,50 @@ class Supervisor:
             self.wait_for(service.name, service.ready)
 
     def wait_for(self, what: str, ready: Callable[[], bool]) -> None:
+        """Raises StartError, or OSError if the disk is full."""
         deadline = time.monotonic() + START_SECONDS
         while not ready():
             for name, (_, process) in self._running.items():
                 if process.poll() is not None:
                     lines = self.log_path(name).read_text(errors="replace").strip().splitlines() or ["no output"]
+                    # etcd sets 64 MB aside for its log, so it fails on a disk that still takes small files.
+                    if _NO_SPACE.lower() in "".join(lines[-5:]).lower():
+                        raise OSError(errno.ENOSPC, _NO_SPACE)
                     raise StartError(f"{name} stopped while starting ({lines[-1][:200]}); see {self.log_path(name)}.")
+            if not has_room(self._directory):
+                raise OSError(errno.ENOSPC, _NO_SPACE)
             if time.monotonic() > deadline:
                 raise StartError(f"Gave up waiting for {what} after {START_SECONDS:g} s; see the logs in {self._logs}.")
             time.sleep(0.1)
 
     def tend(self) -> None:
-        """Start again whatever has died, and keep the logs from filling the disk."""
+        """Start again whatever has died, and keep the logs from filling the disk. On a full disk, wait for room."""
+        if self._full and has_room(self._directory, AMPLE_BYTES):
+            self._full = False
+            log.warning("The disk of %s has room again.", self._directory)
+        if self._full:
+            return
+        try:
+            if has_room(self._directory):
+                self._tend()
+                return
+        except OSError as error:
+            if not means_full(error):
+                raise
+        self._full = True
+        log.warning("The disk of %s is full; nothing is lost, and work goes on once you make room.", self._directory)
+
+    def _trim_log(self, name: str) -> None:
+        path = self.log_path(name)
+        with suppress(FileNotFoundError):
+            if path.stat().st_size > LOG_BYTES:
+                if has_room(self._directory, LOG_BYTES + AMPLE_BYTES):  # or the copy would be what fills the disk
+                    shutil.copyfile(path, path.with_suffix(".old"))
+                os.truncate(path, 0)
+
+    def _tend(self) -> None:
         for name, (service, process) in list(self._running.items()):
-            with suppress(FileNotFoundError):
-                if self.log_path(name).stat().st_size > LOG_BYTES:
-                    self.log_path(name).with_suffix(".old").write_bytes(self.log_path(name).read_bytes())
-                    os.truncate(self.log_path(name), 0)
+            self._trim_log(name)
             if process.poll() is None:
                 continue
             if name not in self._restart_at:
@@ -116,6 +149,8 @@ class Supervisor:
                     preexec_fn=die_with_parent(),
                 )
         except OSError as error:
+            if means_full(error):
+                raise
             raise StartError(f"Cannot start {service.name} ({error.filename}: {error.strerror}).") from None
         self._running[service.name] = (service, process)
         self._identities[service.name] = (process.pid, psutil.Process(process.pid).create_time())

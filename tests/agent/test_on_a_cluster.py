@@ -131,6 +131,21 @@ def test_a_disk_that_cannot_be_written_stops_no_signal(kube, start, log, tmp_pat
     assert "cannot write" in caplog.text
 
 
+def test_a_fault_found_on_a_full_disk_in_an_outage_is_sent_after_a_restart(kube, start, proxy, log, tmp_path, caplog):
+    start().stop()
+    (tmp_path / "state/state.new").symlink_to("/dev/full")
+    proxy.refuse()
+    agent = start()
+    append(log, xid(79))
+    until(lambda: "keeping signals for later" in caplog.text)
+    agent.stop()
+    assert caplog.text.count("No space left on device") == 1
+    (tmp_path / "state/state.new").unlink()
+    proxy.heal()
+    start()
+    assert until(lambda: codes(kube)) == [79]
+
+
 @pytest.mark.parametrize(
     ("flags", "code", "cause"),
     [

@@ -1,6 +1,9 @@
+import errno
 import json
+import os
 import subprocess
 import sys
+import tempfile
 
 import psutil
 import pytest
@@ -111,3 +114,26 @@ def test_the_next_start_ends_a_leftover_but_not_a_stranger_that_has_its_old_id(s
     Supervisor(tmp_path)
     until(lambda: ended(leftover))
     assert not ended(stranger)
+
+
+def test_a_full_disk_gets_one_sentence_and_what_died_of_it_starts_once_there_is_room(
+    supervisor, tmp_path, monkeypatch, caplog
+):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(processes, "RESTART_SECONDS", 0)
+    supervisor.start(shell(tmp_path, "etcd"))
+    first = family(tmp_path, "etcd")[0]
+    with monkeypatch.context() as disk:
+        disk.setattr(tempfile, "TemporaryFile", lambda **_: full())
+        disk.setattr(processes, "write_private", full)
+        first.kill()
+        until(lambda: ended(first))
+        for _ in range(3):
+            supervisor.tend()
+        assert caplog.messages == [
+            f"The disk of {tmp_path} is full; nothing is lost, and work goes on once you make room."
+        ]
+    until(lambda: supervisor.tend() or (tmp_path / "etcd.pids").read_text().split()[0] != str(first.pid))
+    assert f"The disk of {tmp_path} has room again." in caplog.messages
