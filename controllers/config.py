@@ -28,6 +28,7 @@ class Config(msgspec.Struct, frozen=True):
     installation_id: str = ""
     lease_seconds: Annotated[int, msgspec.Meta(ge=2, le=300)] = 6
     watch_seconds: Annotated[int, msgspec.Meta(ge=3, le=600)] = 10
+    stuck_seconds: Annotated[float, msgspec.Meta(ge=1, le=86400)] = 120.0
     start_timeout: Seconds = 60.0
     ready_timeout: Seconds = 1800.0
     job_url: Webhook | None = None  # the console's, as pods reach it

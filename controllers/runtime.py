@@ -17,7 +17,7 @@ from controllers.config import Config
 from controllers.groups.controller import GroupController
 from controllers.jobs.controller import JobController
 from controllers.jobs.passes import Gate
-from controllers.kube import names
+from controllers.kube import names, watchdog
 from controllers.kube.client import Client
 from controllers.kube.events import Recorder
 from controllers.kube.installation import Ownership
@@ -43,7 +43,10 @@ class Loop(Protocol):
 
 
 class Runtime:
-    def __init__(self, client: Client, config: Config, gate: Gate | None = None) -> None:
+    def __init__(
+        self, client: Client, config: Config, gate: Gate | None = None, early_token: Gate | None = None
+    ) -> None:
+        self.stuck: list[watchdog.Pass] = []  # of the loops that write
         self.identity = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
         self.cluster = cluster = Cluster(client, config)
         self.elector = Elector(
@@ -51,8 +54,8 @@ class Runtime:
             f"{names.SYSTEM_NAMESPACE}/{names.LEADER_LEASE}",
             self.identity,
             seconds=config.lease_seconds,
-            # A process that cannot see the cluster leaves the Lease to one that can.
-            eligible=lambda: cluster.ownership is Ownership.OURS and cluster.fresh,
+            # A process that cannot see the cluster, or cannot act on it, leaves the Lease to one that can.
+            eligible=lambda: cluster.ownership is Ownership.OURS and cluster.fresh and not self.stuck,
         )
         writer = Client(client.connection, before_write=self.elector.check)
         self._events = Recorder(writer)
@@ -62,11 +65,13 @@ class Runtime:
         self.capacity, drivers = CapacityWatch(client, cluster), Drivers(writer, config.installation_id)
         homecoming = Homecoming(writer, cluster, self.capacity, self.tracker, self.groups.sources.catalog, self._events)
         admission = Admission(writer, cluster, self.tracker, self._events, self._leading)
+        jobs = JobController(writer, cluster, self._events, self._leading, gate, early_token)
         self.loops: list[Loop] = [
             Evictor(writer, cluster, self._events, self._leading),
             admission,
             admission.dry_runs,
-            JobController(writer, cluster, self._events, self._leading, gate),
+            jobs,
+            *([jobs.fences] if jobs.fences else []),
             self.groups,
             NodeWriter(writer, cluster.nodes, cluster.monitor, self._events, self._leading),
             self.triage,
@@ -82,6 +87,7 @@ class Runtime:
         self._was_frozen = False
         self._overseer = Ticker("overseer", 0.1, self._oversee)
         self._catching_up = Ticker("tracker", 0.3, self.tracker.catch_up)
+        self._watchdog = Ticker("watchdog", 0.5, self._find_stuck)
 
     def start(self) -> None:
         parts: list[Part] = [
@@ -91,12 +97,13 @@ class Runtime:
             self._events,
             *(loop.workers for loop in self.loops),
         ]
-        for part in (*parts, self.elector, self._overseer, self._catching_up):
+        for part in (*parts, self.elector, self._overseer, self._catching_up, self._watchdog):
             part.start()
 
     def stop(self) -> None:
         self._overseer.stop()
         self._catching_up.stop()
+        self._watchdog.stop()
         for loop in self.loops:
             loop.workers.stop()
         # Giving the Lease up lets the next leader in at once, so the writes under way must land first.
@@ -110,6 +117,10 @@ class Runtime:
             return leading
         self._missed_work = True
         return False
+
+    def _find_stuck(self) -> None:
+        ours = {thread for loop in self.loops for thread in loop.workers.threads}
+        self.stuck = [each for each in watchdog.stuck(self.cluster.config.stuck_seconds) if each.thread in ours]
 
     def _oversee(self) -> None:
         if not self._leading():

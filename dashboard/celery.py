@@ -8,6 +8,7 @@ import logging
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -40,23 +41,35 @@ class Loops(bootsteps.StartStopStep):  # type: ignore[misc]
         from dashboard.capacity.board import Capacity
         from dashboard.feeds.publisher import Publisher
         from dashboard.migration.board import Migrations
+        from dashboard.readiness import DatabaseCheck
         from dashboard.rewind.incidents import Incidents
         from dashboard.rewind.recorder import Recorder
         from dashboard.telemetry.rounds import Rounds
         from dashboard.usage.board import Usage
         from dashboard.usage.exchange import Exchange
+        from dashboard.vitals import Vitals
 
         _refuse_cluster_mode()
-        runtime = Loops.runtime = Runtime(connections.kube(), connections.controller_config(), passes.admit)
+        gate = partial(passes.admit, kube=connections.kube())
+        runtime = Loops.runtime = Runtime(connections.kube(), connections.controller_config(), gate, passes.early_token)
         rounds = Rounds(connections.kube(), runtime.cluster, settings.TELEMETRY)
         retiring = Ticker("tokens", 30, lambda: passes.retire(runtime.cluster))
         migrations = Migrations(connections.kube(), runtime.cluster, settings.TELEMETRY)
         boards = [migrations, Capacity(runtime), Usage(runtime, rounds.board.idle_shares), Incidents(runtime.cluster)]
         recorder = Recorder(settings.RECORD_HOURS, settings.RECORD_MB)
-        probes = [Probes(settings.WORKER_PROBES, runtime.cluster)] if settings.WORKER_PROBES[1] else []
         sites = Exchange(connections.kube(), runtime)
-        publisher = Publisher(runtime, connections.bus(), rounds.board, *boards, recorder=recorder)
-        self.running = (runtime, rounds, retiring, sites, *boards, recorder, publisher, *probes)
+        database = DatabaseCheck()
+        publisher = Publisher(
+            runtime,
+            connections.bus(),
+            rounds.board,
+            *boards,
+            recorder=recorder,
+            can_record=lambda: not database.failing,
+        )
+        vitals = Vitals(runtime, database, lambda: publisher.cut_off)
+        probes = [Probes(settings.WORKER_PROBES, vitals.failing)] if settings.WORKER_PROBES[1] else []
+        self.running = (runtime, rounds, retiring, sites, *boards, recorder, publisher, vitals, *probes)
         for part in self.running:
             part.start()
 

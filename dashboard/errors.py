@@ -5,11 +5,13 @@ from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import DisallowedHost
-from django.db import OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.middleware.common import CommonMiddleware
 from django.shortcuts import render
 from django.utils.deprecation import MiddlewareMixin
+
+from controllers.kube.errors import Unreachable
+from dashboard import database
 
 ARTIFACTS = "/api/v1/artifacts/"
 PROBES = ("/healthz", "/readyz")
@@ -50,8 +52,12 @@ def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
 
 def server_error(request: HttpRequest) -> HttpResponse:
     """JSON for people too, because every page reads the database."""
-    if isinstance(sys.exception(), OperationalError):
-        return refusal("the console's database is not answering", 503)
+    error = sys.exception()
+    if isinstance(error, database.FAILURES):
+        cause = database.explain(error)
+        return refusal(cause, 507 if cause == database.FULL else 503)
+    if isinstance(error, Unreachable):  # as when a job's token is first checked
+        return refusal("cannot reach the API server", 503)
     return refusal("the console failed; its log says why", 500)
 
 

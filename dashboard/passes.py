@@ -4,14 +4,17 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from django.core.signing import BadSignature, Signer
-from django.db import close_old_connections
+from django.db import Error, close_old_connections
 from django.db.models import F
 from django.utils import timezone
 
 from controllers.cluster import Cluster
-from controllers.jobs.passes import Barred
-from controllers.jobs.types import GpuJob
+from controllers.jobs.fences import may_start_unfenced
+from controllers.jobs.passes import Barred, StoreAway
+from controllers.jobs.types import GPU_JOBS, GpuJob
+from controllers.kube.client import Client
 from controllers.kube.installation import Ownership
+from dashboard import connections, database
 from dashboard.artifacts import ownership
 from dashboard.artifacts.storage import locked
 from dashboard.models import Run
@@ -24,6 +27,7 @@ SLACK = timedelta(seconds=60)
 class Pass:
     run: Run
     epoch: int
+    refusal: str = ""  # why the store is closed to an attempt that started ahead of its fence
 
     @property
     def superseded(self) -> bool:
@@ -31,24 +35,20 @@ class Pass:
         return self.epoch < self.run.epoch
 
 
-def admit(job: GpuJob) -> str:
-    """The controllers' `Gate`."""
-    epoch, uid = job.status.epoch, job.metadata.uid
+def admit(job: GpuJob, kube: Client | None = None) -> str:
+    """The controllers' `Gate`. With `kube`, a call that outlasts its job takes nothing from the next of that name."""
     try:
-        with locked():
-            if found := ownership.obstacle(job):
-                raise Barred(found.message)
-            run, first = Run.objects.select_for_update().get_or_create(uid=uid, defaults={"job": job.key})
-            if run.epoch > epoch:
-                raise Barred(f"the store has already seen epoch {run.epoch} of this job")
-            run.epoch, run.workers, run.ended_at = epoch, job.spec.workers, None
-            run.grace = timedelta(seconds=job.spec.checkpoint_grace_seconds)
-            run.model, run.checkpoint = job.spec.model, job.checkpoint_tag
-            ownership.claim_checkpoint(job, run, first)
-            run.save()
+        _raise_fence(job, kube)
+    except Error as error:
+        raise StoreAway(database.explain(error)) from error
     finally:
         close_old_connections()
-    return PREFIX + _signer().sign(f"{uid}.{epoch}")
+    return PREFIX + _signer().sign(f"{job.metadata.uid}.{job.status.epoch}")
+
+
+def early_token(job: GpuJob) -> str:
+    """For an attempt that starts ahead of its fence. It names the job, so that its first use can raise that."""
+    return PREFIX + _signer().sign(f"{job.metadata.uid}.{job.status.epoch}.{job.key}")
 
 
 def find_pass(authorization: str) -> Pass | None:
@@ -57,11 +57,12 @@ def find_pass(authorization: str) -> Pass | None:
     if scheme.lower() != "bearer" or not token.strip().startswith(PREFIX):
         return None
     try:
-        uid, _, epoch = _signer().unsign(token.strip().removeprefix(PREFIX)).partition(".")
+        uid, epoch, *key = _signer().unsign(token.strip().removeprefix(PREFIX)).split(".", 2)
     except BadSignature:
         return None
-    run = Run.objects.filter(uid=uid).first()
-    return Pass(run, int(epoch)) if run else None
+    if run := Run.objects.filter(uid=uid).first():
+        return Pass(run, int(epoch))
+    return _first_use(key[0], uid, int(epoch)) if key else None
 
 
 def retire(cluster: Cluster) -> None:
@@ -81,6 +82,61 @@ def retire(cluster: Cluster) -> None:
                 ownership.release_unwritten()
     finally:
         close_old_connections()
+
+
+def _first_use(key: str, uid: str, epoch: int) -> Pass | None:
+    """Of an early token. A run is also absent once it has been retired, so only the cluster can vouch for it."""
+    kube = connections.kube()
+    job = _live(kube, key, uid)
+    if job is None:
+        return None
+    try:
+        if not may_start_unfenced(job):
+            raise Barred(f"epoch {epoch} has been replaced")
+        return Pass(_raise_fence(job, kube), epoch)
+    except Barred as error:
+        unsaved = Run(uid=uid, job=key, epoch=job.status.epoch, workers=job.spec.workers)
+        return Pass(unsaved, epoch, f"{key} may not use the store: {error}")
+
+
+def _raise_fence(job: GpuJob, kube: Client | None) -> Run:
+    """Raises Barred.
+
+    A job of the same name that was recorded before this one was last seen alive is an earlier one, and gives way. The
+    API server is not asked with the store locked, so a namesake that appears in between sends us round again.
+    """
+    uid = job.metadata.uid
+    while True:
+        namesakes = _namesakes(job)
+        if (namesakes or job.spec.checkpoint) and kube and not _live(kube, job.key, uid):
+            raise Barred("it has ended")
+        with locked():
+            if _namesakes(job) <= namesakes:
+                return _record(job)
+
+
+def _record(job: GpuJob) -> Run:
+    if found := ownership.obstacle(job):
+        raise Barred(found.message)
+    run, first = Run.objects.select_for_update().get_or_create(uid=job.metadata.uid, defaults={"job": job.key})
+    if run.epoch > job.status.epoch:
+        raise Barred(f"the store has already seen epoch {run.epoch} of this job")
+    run.epoch, run.workers, run.ended_at = job.status.epoch, job.spec.workers, None
+    run.grace = timedelta(seconds=job.spec.checkpoint_grace_seconds)
+    run.model, run.checkpoint = job.spec.model, job.checkpoint_tag
+    ownership.claim_checkpoint(job, run, first)
+    run.save()
+    return run
+
+
+def _namesakes(job: GpuJob) -> set[str]:
+    return set(Run.objects.filter(job=job.key).exclude(uid=job.metadata.uid).values_list("uid", flat=True))
+
+
+def _live(kube: Client, key: str, uid: str) -> GpuJob | None:
+    database.release()
+    job = kube.find(GPU_JOBS, key)
+    return job if job and job.metadata.uid == uid and not job.over else None
 
 
 def _signer() -> Signer:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
-from django.db import DatabaseError, connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -15,7 +14,10 @@ from controllers.kube.clock import parse_stamp
 from controllers.liveness.heartbeat import Liveness
 from dashboard import connections
 from dashboard.feeds.bus import FEEDS
+from dashboard.readiness import DatabaseCheck
 from dashboard.sockets import open_sockets
+
+_database = DatabaseCheck()
 
 
 @login_not_required
@@ -27,10 +29,8 @@ def healthz(request: HttpRequest) -> HttpResponse:
 def readyz(request: HttpRequest) -> HttpResponse:
     """Anyone may ask, so it names what is failing but not why."""
     failing = [feed for feed in ("nodes", "jobs") if connections.hub().problem(feed)]
-    try:
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT 1")
-    except DatabaseError:
+    _database.run()
+    if _database.failing:
         failing.append("database")
     return JsonResponse({"ready": not failing, "failing": failing}, status=503 if failing else 200)
 

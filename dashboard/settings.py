@@ -54,7 +54,11 @@ if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
 else:
     # Under ASGI every request has a thread, and without a pool each thread would open a connection.
     # Health checks stay off: after a restart of the server, their backoff makes requests wait out the timeout.
-    options = {"pool": {"min_size": 1, "max_size": 10, "timeout": 10}}
+    # The pool's own backoff doubles until `reconnect_timeout`, so a long one would outlast the outage by as much again.
+    pool = {"min_size": 1, "max_size": 10, "timeout": 10, "reconnect_timeout": 3}
+    # A server that vanishes without hanging up is given up after about 30 s, and not after TCP's two hours.
+    silence = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
+    options = {"pool": pool, **silence}
 DATABASES["default"]["OPTIONS"] = {**options, **DATABASES["default"].get("OPTIONS", {})}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
@@ -159,7 +163,14 @@ LOGGING = {
         "plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"},
         "json": {"()": "dashboard.logs.JsonLines"},
     },
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": _choice("LOG_FORMAT", "plain", "json")}},
+    "filters": {"database": {"()": "dashboard.database.OneSentence"}},
+    "handlers": {
+        "stderr": {
+            "class": "logging.StreamHandler",
+            "formatter": _choice("LOG_FORMAT", "plain", "json"),
+            "filters": ["database"],
+        }
+    },
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "controllers": {"level": LOG_LEVEL},

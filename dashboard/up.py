@@ -15,12 +15,12 @@ from typing import Any
 
 from django.conf import settings
 from django.core.management import call_command
-from django.db import connection
+from django.db import DatabaseError, connection
 from filelock import FileLock, Timeout
 from redis import RedisError
 
 from controllers.config import Config, SettingError
-from controllers.files import write_private
+from controllers.files import has_room, means_full, write_private
 from controllers.kube.client import Client
 from controllers.kube.errors import KubeError
 from controllers.kube.installation import Ownership, install
@@ -34,7 +34,7 @@ from controllers.lab.ports import LOOPBACK, free_port, is_free, is_listening
 from controllers.lab.processes import Service, Supervisor
 from controllers.lab.redis_server import start_redis
 from controllers.words import count
-from dashboard import accounts, connections
+from dashboard import accounts, connections, database
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 NOTES = {
@@ -84,9 +84,21 @@ def up(options: Options) -> None:
                 (state / "ready.json").unlink(missing_ok=True)
                 supervisor.stop_all()
     except StartError as error:
-        sys.exit(str(error))
+        sys.exit(str(error) if has_room(state) else _no_room(state))
+    except OSError as error:
+        if not means_full(error):
+            raise
+        sys.exit(_no_room(state if error.filename is None else Path(error.filename).parent))
+    except DatabaseError:
+        if not database.is_full():
+            raise
+        sys.exit(_no_room(Path(connection.settings_dict["NAME"]).parent))
     except (KubeError, SettingError) as error:
         sys.exit(f"Cannot start: {' '.join(str(error).split()).rstrip('.')}.")
+
+
+def _no_room(directory: Path) -> str:
+    return f"The disk of {directory} is full; nothing is lost, so make room and start again."
 
 
 @contextmanager

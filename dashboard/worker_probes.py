@@ -1,21 +1,40 @@
 """A worker's answers to Kubernetes's probes."""
 
+import json
 import socket
 import threading
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
+from urllib.parse import parse_qs, urlsplit
 
-from controllers.cluster import Cluster
 from dashboard.addresses import interface
+
+LOOPS = "loops"
+
+
+def answer(target: str, failing: list[str]) -> tuple[int, dict[str, object]]:
+    url = urlsplit(target)
+    if url.path == "/healthz":  # a restart brings no other service back, so only the loops count
+        alive = LOOPS not in failing
+        return 200 if alive else 503, {"alive": alive}
+    if url.path == "/readyz":
+        counted = [part for part in failing if part not in parse_qs(url.query).get("exclude", ())]
+        return 503 if counted else 200, {"ready": not counted, "failing": counted}
+    return 404, {"error": "try /healthz or /readyz"}
 
 
 class Probes:
-    def __init__(self, address: tuple[str, int], cluster: Cluster) -> None:
+    """`failing` names the parts that do not work now, and must not wait for any of them."""
+
+    def __init__(self, address: tuple[str, int], failing: Callable[[], list[str]]) -> None:
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self) -> None:
-                # A restart would not bring the API server back, so only readiness depends on it.
-                self.send_response({"/healthz": 200, "/readyz": 200 if cluster.fresh else 503}.get(self.path, 404))
+                status, body = answer(self.path, failing())
+                self.send_response(status)
+                self.send_header("Content-Type", "application/json")
                 self.end_headers()
+                self.wfile.write(json.dumps(body).encode())
 
             def log_message(self, format: str, *args: object) -> None:
                 pass

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -12,12 +11,22 @@ import msgspec
 from controllers.cluster import Cluster
 from controllers.health.hold import is_tainted
 from controllers.jobs import rendezvous
+from controllers.jobs.fences import Fences
 from controllers.jobs.grants import is_reconfiguring, marks
 from controllers.jobs.hangs import Hangs
 from controllers.jobs.launch import AT_ONCE, launch
 from controllers.jobs.lifecycle import STOPPED, Observed, decide
-from controllers.jobs.passes import Gate
-from controllers.jobs.status import Reason, ended, starting_since, write_status
+from controllers.jobs.passes import Barred, Gate, StoreAway
+from controllers.jobs.status import (
+    Ending,
+    Reason,
+    awaiting_store,
+    awaits_store,
+    ended,
+    starting_since,
+    store_ready,
+    write_status,
+)
 from controllers.jobs.types import GPU_JOBS, GpuJob, JobStatus, belongs_to, job_key
 from controllers.kube import names
 from controllers.kube.client import Body, Client
@@ -26,6 +35,7 @@ from controllers.kube.events import Recorder
 from controllers.kube.loop import Workers, attempt
 from controllers.kube.objects import Node, Pod
 from controllers.kube.resources import PODS
+from controllers.kube.watchdog import Pool
 from controllers.liveness.detector import Change
 
 RETRY_SECONDS = 1.0
@@ -33,13 +43,20 @@ RETRY_SECONDS = 1.0
 
 class JobController:
     def __init__(
-        self, client: Client, cluster: Cluster, events: Recorder, enabled: Callable[[], bool], gate: Gate | None = None
+        self,
+        client: Client,
+        cluster: Cluster,
+        events: Recorder,
+        enabled: Callable[[], bool],
+        gate: Gate | None = None,
+        early_token: Gate | None = None,
     ) -> None:
-        self._client, self._cluster, self._events, self._gate = client, cluster, events, gate
+        self._client, self._cluster, self._events = client, cluster, events
         self._hangs = Hangs(client, cluster)
         # A CRD from an earlier release drops the status's newer fields. They are kept here, with the version written.
         self._unstored: dict[str, tuple[str, JobStatus]] = {}
         self.workers = Workers("jobs", self.reconcile, enabled, threads=4)
+        self.fences = Fences(cluster.jobs.store, gate, early_token, self.workers.add, enabled) if gate else None
         cluster.jobs.store.listen(self._job_changed)
         cluster.pods.store.listen(self._pod_changed)
         cluster.nodes.store.listen(self._node_changed)
@@ -55,6 +72,8 @@ class JobController:
         self._delete_orphans(key, job)
         if job is None or not job.status.admitted or job.over:
             self._hangs.forget(key)
+            if self.fences:
+                self.fences.forget(key)
         if job is None or job.metadata.deletion_timestamp or key in cluster.jobs.unreadable:
             return None
 
@@ -71,12 +90,15 @@ class JobController:
         if plan.status != job.status:
             self._record(job, plan.status)
             return 0 if key in self._unstored else None  # a write that changes nothing brings no event
+        if (status := self._by_the_store(job, now)) != job.status:
+            self._record(job, status)
+            return None
         self._delete(plan.delete)
         _for_each(plan.release, partial(self._patch, patch=rendezvous.RELEASE))
         _for_each(plan.stop, self._stop)
         if plan.delete_job:
             self._client.delete(GPU_JOBS, job)
-        if plan.create and not self._launch(job, plan.create):
+        if plan.create and not awaits_store(job.status) and not self._launch(job, plan.create):
             return RETRY_SECONDS
         return min((at - now for at in plan.wake_at if at > now), default=None)
 
@@ -87,6 +109,21 @@ class JobController:
         self._unstored.pop(key, None)
         return job
 
+    def _by_the_store(self, job: GpuJob, now: float) -> JobStatus:
+        """The status, given the store's latest answer."""
+        if self.fences and (refusal := self.fences.refusal(job)):
+            return ended(job, Ending(Reason.REFUSED, refusal), now)
+        if not awaits_store(job.status):
+            return job.status
+        try:
+            if self.fences:
+                self.fences.token(job)
+        except StoreAway as error:
+            return awaiting_store(job.status, str(error), now)
+        except Barred as error:
+            return ended(job, Ending(Reason.REFUSED, str(error)), now)
+        return store_ready(job.status, now)
+
     def _launch(self, job: GpuJob, ranks: list[int]) -> bool:
         # From an old copy of the job we could start work again that has since finished.
         current = self._client.find(GPU_JOBS, job.key)
@@ -94,10 +131,14 @@ class JobController:
             return False
         config, began = self._cluster.config, starting_since(job.status)
         patient = began is None or time.time() < began + config.start_timeout / 2
+        gate = self.fences.token if self.fences else None
         try:
-            ending = launch(self._client, self._cluster.pods, job, ranks, config.job_url, self._gate, patient=patient)
+            ending = launch(self._client, self._cluster.pods, job, ranks, config.job_url, gate, patient=patient)
         except Conflict:
             return False
+        except StoreAway as error:
+            self._record(job, awaiting_store(job.status, str(error), time.time()))
+            return True
         if ending:
             self._record(job, ended(job, ending, time.time()))
         return True
@@ -112,9 +153,9 @@ class JobController:
             attempt(f"reporting the culprit of {job.key}", lambda: self._hangs.testify(job, culprit))
         if status.finished != old.finished or (old.admitted and not status.admitted):
             reason = status.conditions[-1].reason if status.finished else status.attempt.reason
-            self._events.record(GPU_JOBS, job, reason, status.message, warning=reason != Reason.SUCCEEDED)
+            self._events.record(GPU_JOBS, job, reason, status.public_message, warning=reason != Reason.SUCCEEDED)
         elif status.phase != old.phase:
-            self._events.record(GPU_JOBS, job, status.phase.value, status.message)
+            self._events.record(GPU_JOBS, job, status.phase.value, status.public_message)
 
     def _delete(self, pods: list[Pod]) -> None:
         # Always with the pod's own grace period: a forced deletion would free GPUs on paper that are still in use.
@@ -186,7 +227,7 @@ class JobController:
 
 def _for_each(pods: list[Pod], act: Callable[[Pod], None]) -> None:
     if pods:
-        with ThreadPoolExecutor(AT_ONCE) as pool:
+        with Pool(AT_ONCE) as pool:
             list(pool.map(act, pods))
 
 

@@ -1,7 +1,6 @@
 """Creating an admitted job's pods, and what it means when the API server refuses one."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from msgspec.structs import replace
@@ -20,6 +19,7 @@ from controllers.kube.errors import ApiError, Conflict
 from controllers.kube.informer import Informer
 from controllers.kube.objects import Pod
 from controllers.kube.resources import PODS, SERVICES
+from controllers.kube.watchdog import Pool
 
 AT_ONCE = 8
 TRIAL_NODE = "any-node"  # that the pod of a dry run is pinned to
@@ -35,7 +35,7 @@ def launch(
     *,
     patient: bool = True,
 ) -> Ending | None:
-    """Returns an Ending if the gang cannot start as it is. Raises KubeError if trying again may do.
+    """Returns an Ending if the gang cannot start as it is. Raises KubeError or StoreAway if trying again may do.
 
     While it is `patient`, it waits for a pod that is being deleted to give up its name.
     """
@@ -64,7 +64,7 @@ def launch(
                 raise
             found = found._replace(cpu_limit=limit)
             create(ranks[0])
-        with ThreadPoolExecutor(AT_ONCE) as pool:
+        with Pool(AT_ONCE) as pool:
             list(pool.map(create, ranks[1:]))
     except Barred as error:
         return Ending(Reason.REFUSED, str(error))

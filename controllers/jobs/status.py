@@ -32,6 +32,7 @@ ATTEMPTS_KEPT = 10
 MESSAGE_LENGTH = 1000
 AVOID_SECONDS, AVOIDED_KEPT = 120.0, 2000
 FIRST_PAUSE, LONGEST_PAUSE = 5.0, 300.0
+STORE_READY = "StoreReady"  # a condition that only an attempt which has waited for the artifact store has
 
 
 class Reason(StrEnum):
@@ -117,6 +118,7 @@ def ended(job: Workload, ending: Ending, now: float) -> JobStatus:
     """Finish the job, or take the gang down so that it queues again."""
     status = replace(job.status, observed_generation=job.metadata.generation, preemption=None, explanation=None)
     reason, message = ending.reason, ending.message[:MESSAGE_LENGTH]
+    status = replace(status, conditions=tuple(each for each in status.conditions if each.type != STORE_READY))
     if status.admitted:
         attempt = replace(
             status.attempt, ended_at=stamp(now), reason=reason.value, message=message, culprit=ending.culprit
@@ -200,8 +202,27 @@ def write_status(client: Client, job: W, status: JobStatus) -> W:
 
 
 def starting_since(status: JobStatus) -> float | None:
-    """When the start timeout began to run: at admission, or once the victims had gone. None while they are going."""
-    if status.preemption and (status.preemption.noticed_at or status.preemption.evict_first):
+    """When the start timeout began to run: at admission, or when the wait for victims or the store ended.
+
+    None during such a wait.
+    """
+    preemption = status.preemption
+    if awaits_store(status) or (preemption and (preemption.noticed_at or preemption.evict_first)):
         return None
-    at = status.attempt.cleared_at or status.attempt.admitted_at
-    return parse_stamp(at) if at else 0.0
+    ready = (each.last_transition_time for each in status.conditions if each.type == STORE_READY)
+    times = (status.attempt.admitted_at, status.attempt.cleared_at, *ready)
+    return max((parse_stamp(at) for at in times if at), default=0.0)
+
+
+def awaits_store(status: JobStatus) -> bool:
+    return any(each.type == STORE_READY and each.status == "False" for each in status.conditions)
+
+
+def awaiting_store(status: JobStatus, cause: str, now: float) -> JobStatus:
+    message = f"waiting to start on {status.attempt.where}: its checkpoints must be fenced first, and {cause}"
+    return with_condition(saying(status, message), STORE_READY, False, "DatabaseUnavailable", cause, now)
+
+
+def store_ready(status: JobStatus, now: float) -> JobStatus:
+    status = saying(status, f"starting on {status.attempt.where}")
+    return with_condition(status, STORE_READY, True, "FenceRaised", "the store has recorded this attempt", now)

@@ -19,6 +19,8 @@ class Caller:
     @classmethod
     def of(cls, request: HttpRequest) -> "Caller":
         if job := pass_of(request):
+            if job.refusal:
+                raise Refused(job.refusal, 409)
             return cls(job.run.job, Rights(), job)
         return cls(request.user.get_username(), rights_of(request.user), None)
 

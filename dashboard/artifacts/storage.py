@@ -5,15 +5,19 @@ from contextlib import contextmanager
 from functools import lru_cache
 
 from django.conf import settings
-from django.db import transaction
 
 from controllers.artifacts import manifest
 from controllers.artifacts.blobs import Blobs, Kind
 from controllers.artifacts.location import open_blobs
+from dashboard import database
 from dashboard.models import StoreLock
+
+WAIT_SECONDS = 20
 
 
 def blobs() -> Blobs:
+    """Never with the store locked: a bucket may take a minute to fail."""
+    database.release()
     return open_blobs(settings.ARTIFACTS)
 
 
@@ -26,8 +30,11 @@ recent_manifest = lru_cache(maxsize=8)(read_manifest)
 
 
 @contextmanager
-def locked() -> Iterator[None]:
-    """A transaction that excludes every other of its kind, in any process. Take it before any other row."""
-    with transaction.atomic():
+def locked(seconds: int = WAIT_SECONDS) -> Iterator[None]:
+    """A transaction that excludes every other of its kind, in any process. Take it before any other row.
+
+    Only SQL may run inside. It raises OperationalError after waiting that long for its turn.
+    """
+    with database.transaction_within(seconds):
         StoreLock.objects.select_for_update().get_or_create(pk=1)
         yield

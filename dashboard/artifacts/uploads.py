@@ -12,7 +12,7 @@ from controllers.actions.outcome import Outcome, Refused
 from controllers.artifacts import manifest, names
 from controllers.artifacts.blobs import Blob, Kind
 from controllers.kit.gpucloud_artifacts import ASK_BYTES, GONE
-from dashboard.artifacts import tags
+from dashboard.artifacts import sweeps, tags
 from dashboard.artifacts.callers import Caller
 from dashboard.artifacts.storage import blobs, locked, recent_manifest
 from dashboard.models import Tag, Upload
@@ -24,11 +24,16 @@ RENEWAL = timedelta(minutes=1)
 def begin(caller: Caller, name: str, epoch: int | None, digest: str, data: bytes) -> None:
     caller.require_write(name)
     names.digest(digest)
-    manifest.parse(data)
-    with locked():
+    chunks = manifest.parse(data)
+    with sweeps.locked_clear_of(Kind.MANIFEST, {digest}):
         tags.fenced(caller, name, epoch)  # only to fail early
-        blobs().put(Kind.MANIFEST, digest, data)
-        Upload.objects.update_or_create(tag=name, digest=digest, defaults={"touched_at": timezone.now()})
+        touched = {"touched_at": timezone.now()}
+        upload, _ = Upload.objects.update_or_create(
+            touched, {**touched, "has_manifest": False}, tag=name, digest=digest
+        )
+    blobs().put(Kind.MANIFEST, digest, data)
+    with sweeps.locked_clear_of(Kind.CHUNK, {each.digest for each in chunks}):
+        Upload.objects.filter(pk=upload.pk).update(has_manifest=True)
 
 
 def missing(caller: Caller, name: str, digest: str, numbers: Sequence[int]) -> list[int]:
@@ -84,7 +89,7 @@ def _open(caller: Caller, name: str, digest: str) -> manifest.Manifest:
 
 def _holder(name: str, digest: str) -> object:
     """The upload's id. Once a twin of this push has finished, or its answer was lost, the time of the tag's write."""
-    upload = Upload.objects.filter(tag=name, digest=digest).values_list("pk", flat=True).first()
+    upload = Upload.objects.filter(tag=name, digest=digest, has_manifest=True).values_list("pk", flat=True).first()
     holder = upload or Tag.objects.filter(name=name, digest=digest).values_list("written_at", flat=True).first()
     if holder is None:
         raise _lapsed(name, digest)

@@ -6,6 +6,7 @@ One worker publishes at a time. It is chosen by a lock in Redis, because a Lease
 import logging
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -14,6 +15,7 @@ from redis import RedisError
 from redis.exceptions import LockError
 
 from controllers.kube.loop import Ticker, attempt
+from controllers.kube.watchdog import waiting
 from controllers.runtime import Runtime
 from dashboard.feeds.boards import Source
 from dashboard.feeds.bus import Bus, Change, Report, Reported, Request, Trouble, Update
@@ -27,19 +29,29 @@ TICK_SECONDS = 0.05  # changes that come faster than this go out together
 IDLE_SECONDS = 0.2
 PULSE_SECONDS = 0.5
 LOCK_SECONDS = 3
-STANDBY_SECONDS = 2
+RANKS = 8
+RANK_SECONDS = 2
 NOTE_SECONDS = 5.0
 INTEREST_SECONDS = 6
 
 
 class Publisher:
-    def __init__(self, runtime: Runtime, bus: Bus, *boards: Source, recorder: Recorder | None = None) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        bus: Bus,
+        *boards: Source,
+        recorder: Recorder | None = None,
+        can_record: Callable[[], bool] = lambda: True,
+    ) -> None:
         self._runtime, self._bus, self._boards = runtime, bus, boards
         self._tables, self._recorder = Tables(runtime), recorder
-        self._standby = f"{bus.prefix}:standby"
+        self._can_record = can_record
+        self._ranks = [f"{bus.prefix}:rank:{rank}" for rank in range(RANKS)]
         self._noted_at = 0.0
         self._turn = bus.redis.lock(f"{bus.prefix}:publisher", LOCK_SECONDS, blocking=False, thread_local=False)
-        self._publishing = self._away = self._stopped = False
+        self.cut_off = False  # from Redis
+        self._publishing = self._stopped = False
         self._number = 0
         self._pulse_at = 0.0
         self._guard = threading.Lock()
@@ -79,22 +91,30 @@ class Publisher:
                 self._publishing = self._hold_turn()
                 row = msgspec.json.encode(worker_row(self._runtime, self._publishing))
                 self._bus.send(Report(self._runtime.identity, msgspec.Raw(row)))
-                self._away = False
+                self.cut_off = False
                 if self._recorder and self._publishing and now - self._noted_at >= NOTE_SECONDS:
                     self._noted_at, own = now, Change({self._runtime.identity: msgspec.Raw(row)}, whole=True)
                     self._recorder.take({"controllers": own}, troubles)
             self._publish(listed if self._publishing else set(), troubles, pulse)
         except RedisError as error:
-            if not self._away:
+            if not self.cut_off:
                 log.warning("cannot publish the feeds: %s", error)
-            self._away, self._publishing = True, False
+            self.cut_off, self._publishing = True, False
+
+    def _rank(self) -> int:
+        """How well this worker could publish. The turn also brings the telemetry, the ledger and the record."""
+        runtime = self._runtime
+        sound = runtime.cluster.fresh and not runtime.stuck
+        return 4 * sound + 2 * self._can_record() + (not runtime.elector.leading)
 
     def _hold_turn(self) -> bool:
-        """The leader leaves the feeds, the telemetry and the record to another worker, if one can take them."""
-        if not self._runtime.elector.leading:
-            if self._runtime.cluster.fresh:
-                self._bus.redis.set(self._standby, self._runtime.identity, ex=STANDBY_SECONDS)
-        elif self._bus.redis.get(self._standby) not in (None, self._runtime.identity.encode()):
+        """Each worker notes its rank in Redis, and leaves the turn to one of a higher rank."""
+        rank, identity = self._rank(), self._runtime.identity.encode()
+        with self._bus.redis.pipeline(transaction=False) as together:
+            together.set(self._ranks[rank], identity, ex=RANK_SECONDS)
+            together.mget(self._ranks)
+            _, workers = together.execute()
+        if any(other not in (None, identity) for other in workers[rank + 1 :]):
             with suppress(LockError):
                 self._turn.release()
             return False
@@ -114,7 +134,7 @@ class Publisher:
             self._bus.send(Update(self._runtime.identity, self._number, changes, troubles))
 
     def _listen(self) -> None:
-        with suppress(RedisError):
+        with suppress(RedisError), waiting():
             for request in self._bus.listen(self._bus.to_workers, 0.5):
                 if self._stopped:
                     return

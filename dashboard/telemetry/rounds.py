@@ -11,6 +11,7 @@ from controllers.inventory.usage import NodeUsage
 from controllers.kube.client import Client
 from controllers.kube.clock import Clock
 from controllers.kube.loop import Ticker
+from controllers.kube.watchdog import waiting
 from controllers.telemetry.collector import Collector
 from controllers.telemetry.readings import Sample
 from controllers.telemetry.settings import Settings
@@ -47,7 +48,8 @@ class Rounds:
                 read.append(sample.node)
 
         self.board.keep(nodes)
-        self._collector.collect(nodes, take)
+        with waiting():
+            self._collector.collect(nodes, take)
         # A round that is merely late leaves no gap in the charts.
         late, self._began = began - self._began, began
         seconds = late if settings.telemetry_seconds < late <= settings.stale_seconds else settings.telemetry_seconds

@@ -24,6 +24,14 @@ def noise(size, seed=0):
     return random.Random(seed).randbytes(size)
 
 
+def dummy_aws(directory):
+    """Variables with which boto3 finds no real credentials, and asks no metadata service for any."""
+    dummies = {"ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "dummy", "EC2_METADATA_DISABLED": "true"}
+    absent = dict.fromkeys(("CONFIG_FILE", "SHARED_CREDENTIALS_FILE"), str(directory / "absent"))
+    settings = {**dummies, **absent, "DEFAULT_REGION": "us-east-1"}
+    return {**{f"AWS_{name}": value for name, value in settings.items()}, "no_proxy": LOOPBACK}
+
+
 def manifest_of(*chunks):
     return "".join(f"{digest_of(chunk)} {len(chunk)}\n" for chunk in chunks).encode()
 

@@ -3,13 +3,15 @@ import os
 from datetime import timedelta
 
 import pytest
+from django.db import connection
 from django.utils import timezone
 
-from controllers.artifacts.blobs import Kind, key_of
+from controllers.artifacts.blobs import Kind, Unavailable, key_of
 from controllers.artifacts.disk import DiskBlobs
 from controllers.kit.gpucloud_artifacts import digest_of
+from dashboard.artifacts import sweeps
 from dashboard.artifacts.storage import blobs
-from dashboard.models import AuditEntry, Upload
+from dashboard.models import AuditEntry, Sweep, Upload
 from tests.artifacts.support import ROUTES, Push, post, pull, push, refusal
 from tests.console.support import person, program
 
@@ -161,3 +163,61 @@ def test_the_schema_has_the_store_and_progress(operator):
     schema = operator.get("/api/v1/openapi.json").json()
     assert {"/api/v1/progress", f"{ROUTES}/tags", f"{ROUTES}/uploads/{{digest}}"} <= set(schema["paths"])
     assert "idleSeconds" in schema["components"]["schemas"]["Report"]["required"]
+
+
+def test_no_blob_is_touched_with_the_store_locked(operator, monkeypatch):
+    outside, depths = len(connection.atomic_blocks), {}
+    for name in ("_read", "_write", "has_all", "listing", "delete", "tidy"):
+
+        def noting(*arguments, name=name, method=getattr(DiskBlobs, name)):  # noqa: B008
+            depths.setdefault(name, set()).add(len(connection.atomic_blocks))
+            return method(*arguments)
+
+        monkeypatch.setattr(DiskBlobs, name, noting)
+    push(operator, "model", b"old")
+    push(operator, "model", b"new")
+    assert post(operator, "collect").json()["blobs"] == 2
+    assert list(depths.values()) == [{outside}] * 6
+
+
+def test_a_push_cannot_count_on_a_chunk_that_is_being_deleted_and_others_go_on(operator, monkeypatch):
+    push(operator, "old", b"reused", b"garbage")
+    post(operator, "tags/remove", tag="old")
+    new, delete, meanwhile = Push(operator, "new", b"reused"), DiskBlobs.delete, []
+
+    def slowly(self, garbage):
+        meanwhile.extend([new.begin(), new.finish(), push(operator, "other", b"other")])
+        delete(self, garbage)
+
+    monkeypatch.setattr(sweeps, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(DiskBlobs, "delete", slowly)
+    assert post(operator, "collect").json()["blobs"] == 3
+    assert [answer.status_code for answer in meanwhile] == [503, 410, 200]
+    assert new.upload().finish().status_code == 200
+    assert pull(operator, "new") == b"reused"
+
+
+def test_a_deletion_that_got_no_answer_keeps_pushes_off_its_blobs_until_it_can_no_longer_arrive(operator, monkeypatch):
+    def hang(*_):
+        raise Unavailable("the store's bucket failed: ReadTimeoutError")
+
+    push(operator, "model", b"weights")
+    post(operator, "tags/remove", tag="model")
+    monkeypatch.setattr(sweeps, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(DiskBlobs, "delete", hang)
+    assert post(operator, "collect").status_code == push(operator, "model", b"weights").status_code == 503
+    Sweep.objects.update(began_at=timezone.now() - sweeps.LIFETIME)
+    assert push(operator, "model", b"weights").status_code == 200
+
+
+def test_a_collection_while_a_manifest_is_on_its_way_neither_fails_nor_takes_it(operator, monkeypatch):
+    write, answers = DiskBlobs._write, []
+
+    def between_collections(*arguments):
+        answers.append(post(operator, "collect").json().get("blobs"))
+        write(*arguments)
+        answers.append(post(operator, "collect").json().get("blobs"))
+
+    monkeypatch.setattr(DiskBlobs, "_write", between_collections)
+    assert push(operator, "model", b"weights").status_code == 200
+    assert (set(answers), pull(operator, "model")) == ({0}, b"weights")

@@ -10,17 +10,14 @@ from controllers.config import SettingError
 from controllers.kit.gpucloud_artifacts import digest_of
 from controllers.lab.ports import LOOPBACK, free_port
 from dashboard.artifacts.storage import blobs
-from tests.artifacts.support import Push, post, pull, push, refusal
+from tests.artifacts.support import Push, dummy_aws, post, pull, push, refusal
 
 
 @pytest.fixture
 def endpoint(monkeypatch, tmp_path):
-    dummies = {"ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "dummy", "EC2_METADATA_DISABLED": "true"}
-    absent = dict.fromkeys(("CONFIG_FILE", "SHARED_CREDENTIALS_FILE"), str(tmp_path / "absent"))
-    for name, value in {**dummies, **absent, "DEFAULT_REGION": "us-east-1"}.items():
-        monkeypatch.setenv(f"AWS_{name}", value)
+    for name, value in dummy_aws(tmp_path).items():
+        monkeypatch.setenv(name, value)
     monkeypatch.delenv("AWS_PROFILE", raising=False)
-    monkeypatch.setenv("no_proxy", LOOPBACK)
     port = free_port()
     server = ThreadedMotoServer(LOOPBACK, port, verbose=False)
     server.start()

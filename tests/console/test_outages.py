@@ -3,8 +3,10 @@
 import os
 import re
 import signal
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 
+import psycopg
 import pytest
 import redis
 
@@ -98,4 +100,17 @@ def test_feeds_outlast_the_api_server_being_cut_off(console, nodes, kube, proxy)
         assert (answer.status, answer.json()["error"].partition(" at ")[0]) == (503, "cannot reach the API server")
     finally:
         proxy.heal()
+    recovers(console, nodes)
+
+
+def test_a_database_that_takes_no_writes_is_not_ready_and_the_feeds_go_on(console, nodes, kube):
+    if console.postgres:
+        rival, statement = psycopg.connect(console.postgres.database(console.state)), "LOCK TABLE dashboard_storelock"
+    else:
+        rival, statement = sqlite3.connect(console.state / "db.sqlite3", timeout=30), "BEGIN EXCLUSIVE"
+    with closing(rival):
+        rival.execute(statement)
+        until(lambda: console.request("GET", "/readyz").json()["failing"] == ["database"])
+        replace_the_node(kube)
+        nodes.until(lambda: nodes.fresh and list(nodes.rows) == ["new"])
     recovers(console, nodes)

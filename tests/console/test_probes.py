@@ -1,11 +1,17 @@
+import logging
+
 import pytest
 from django.db import OperationalError, connection
 
 from controllers.config import Config
+from controllers.kube.client import Client
 from controllers.runtime import Runtime
+from dashboard import database
 from dashboard.feeds import tables
+from dashboard.feeds.publisher import Publisher
 from tests.builders import machines
 from tests.console.support import scrape
+from tests.proxy import kubeconfig_through
 from tests.waiting import until
 
 pytestmark = pytest.mark.django_db
@@ -63,3 +69,47 @@ def test_totals_from_before_the_first_list_never_pass_for_an_empty_fleet(fleet, 
     finally:
         runtime.cluster.stop()
     assert b'"total":2' in bytes(feeds.tables["summary"].take(whole=True).upsert["nodes"])
+
+
+def test_a_full_disk_is_named_in_the_answer_and_once_in_the_log(login, monkeypatch):
+    def fail(*_):
+        raise OperationalError("disk I/O error")
+
+    browser = login("viewer", raise_request_exception=False)
+    monkeypatch.setattr(database, "is_full", lambda: True)
+    assert "database" in browser.get("/readyz").json()["failing"]
+    with connection.execute_wrapper(fail):
+        answer = browser.get("/api/v1/feeds/nodes")
+    assert (answer.status_code, answer.json()) == (507, {"error": "the disk of the console's database is full"})
+
+    failure = {"msg": "usage failed", "exc_info": (OperationalError, OperationalError("disk I/O error"), None)}
+    kept = filter(database.OneSentence().filter, [logging.makeLogRecord(failure) for _ in range(3)])
+    assert [logging.Formatter().format(each) for each in kept] == [
+        "usage failed: the disk of the console's database is full (disk I/O error)"
+    ]
+
+
+def test_a_publisher_that_loses_the_api_server_or_the_database_hands_over(
+    plane, controllers, bus, hub, proxy, tmp_path
+):
+    def publishing():
+        return [name for name, row in hub.rows("controllers").items() if row["publishing"]]
+
+    leader, recording = controllers(), [True]
+    until(lambda: leader.elector.leading)
+    standby = controllers(Client.connect(str(kubeconfig_through(proxy, plane, tmp_path / "kubeconfig"))))
+    publishers = [Publisher(leader, bus), Publisher(standby, bus, can_record=lambda: recording[0])]
+    try:
+        for each in publishers:
+            each.start()
+        until(lambda: publishing() == [standby.identity])
+        proxy.refuse()
+        until(lambda: publishing() == [leader.identity] and not standby.cluster.fresh and not hub.problem("nodes"))
+        proxy.heal()
+        until(lambda: publishing() == [standby.identity])
+        recording[0] = False
+        until(lambda: publishing() == [leader.identity])
+    finally:
+        proxy.heal()
+        for each in publishers:
+            each.stop()

@@ -1,9 +1,12 @@
+import resource
 import socket
+import subprocess
 
 import pytest
 
 from tests.console.support import gpucloud, one_sentence
 from tests.kube.support import User
+from tests.running import GPUCLOUD, environment
 
 
 @pytest.mark.parametrize(
@@ -42,3 +45,14 @@ def test_credentials_that_cannot_watch_nodes_get_one_sentence(plane, tmp_path):
 
 def test_a_login_link_from_a_state_that_never_ran_gets_one_sentence(tmp_path):
     assert "Cannot use the database" in one_sentence(gpucloud(tmp_path, "login_link", url="http://127.0.0.1:1"))
+
+
+def test_a_disk_that_takes_no_more_gets_one_sentence(tmp_path):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (512, 512))
+
+    argv = [*GPUCLOUD, "up", "--port", "0", "--state", tmp_path]
+    finished = subprocess.run(
+        argv, env=environment(), capture_output=True, text=True, preexec_fn=limit_files, check=False
+    )
+    assert one_sentence(finished) == f"The disk of {tmp_path} is full; nothing is lost, so make room and start again."

@@ -1,8 +1,10 @@
 """Whole workers: which of them leads, and what keeps one from leading."""
 
+import threading
+
 import pytest
 
-from controllers.kube import names
+from controllers.kube import names, watchdog
 from controllers.kube.client import Client
 from controllers.kube.installation import RECORD, Ownership, install, read_ownership
 from controllers.kube.resources import CONFIG_MAPS, LEASES, NODES
@@ -125,3 +127,33 @@ def test_a_leader_that_may_no_longer_watch_says_so_and_gives_the_lease_up(kube, 
     user.may({**rights, "configmaps": ["get", "list"]})
     until(lambda: cluster.fresh and cluster.ownership is Ownership.UNKNOWN)
     assert not runtime.elector.leading
+
+
+def test_a_leader_with_a_stuck_loop_gives_the_lease_to_a_standby(kube, controllers):
+    first = controllers(stuck_seconds=2)
+    until(lambda: first.elector.leading)
+    second, freed = controllers(), threading.Event()
+    admission = next(loop.workers for loop in first.loops if loop.workers.name == "admission")
+    admission._reconcile = lambda key: freed.wait() and None
+    try:
+        until(lambda: admission.add("cycle") or first.stuck)
+        until(lambda: second.elector.leading)
+        assert "freed.wait()" in next(each for each in first.stuck if each.what == "admission cycle").stack()
+    finally:
+        freed.set()
+    until(lambda: not first.stuck)
+
+
+def test_a_request_that_the_api_server_leaves_unanswered_is_no_stuck_loop(proxy, proxied):
+    def ask():
+        with watchdog.watched("asking"):
+            proxied.server_version()
+
+    proxy.hang()
+    (asker := threading.Thread(target=ask)).start()
+    try:
+        until(lambda: any(each.what == "asking" and each.calls for each in watchdog._passes.copy()))
+        assert "asking" not in [each.what for each in watchdog.stuck(0)]
+    finally:
+        proxy.heal()
+        asker.join()

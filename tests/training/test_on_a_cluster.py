@@ -1,12 +1,15 @@
 """Tokens and hangs on the real control plane."""
 
+import threading
 import time
 
 import pytest
 
 from controllers.config import Config
 from controllers.health.types import FAULT_LOGS
-from controllers.jobs.passes import Barred
+from controllers.jobs.passes import Barred, StoreAway
+from controllers.jobs.status import awaits_store, starting_since
+from controllers.kube.clock import parse_stamp
 from controllers.kube.resources import PODS, SECRETS
 from controllers.runtime import Runtime
 from controllers.training.reports import Report
@@ -22,9 +25,9 @@ __all__ = ["team"]
 def leader(plane, fleet):
     started = []
 
-    def start(gate, **settings):
+    def start(gate, early_token=None, **settings):
         config = Config(**{"installation_id": rig.INSTALLATION_ID, "job_url": "http://console/", **PATIENT, **settings})
-        started.append(Runtime(chart.client_of(plane, chart.WORKER), config, gate))
+        started.append(Runtime(chart.client_of(plane, chart.WORKER), config, gate, early_token))
         started[-1].start()
         return started[-1]
 
@@ -60,6 +63,43 @@ def test_the_fence_rises_before_an_attempts_pods_exist_and_its_token_is_no_other
     team.submit("barred", gpus=0)
     for name, cause in (("thief", "is a job's token"), ("barred", "its tag is another job's")):
         assert team.pods(team.when(name, lambda status, cause=cause: cause in status.attempt.message)) == []
+
+
+def test_while_the_database_hangs_first_attempts_start_and_the_rest_say_what_they_wait_for(fleet, leader, team):
+    fleet(machines(1))
+    back, full, savers = threading.Event(), threading.Event(), [f"saver-{n}" for n in range(5)]  # more than its threads
+
+    def gate(job):
+        back.wait()
+        if full.is_set():
+            raise StoreAway("its disk is full")
+        if job.name == "namesake":
+            raise Barred("its tag is another job's")
+        return "token"
+
+    leader(gate, lambda job: "early")
+    try:
+        for name in savers:
+            team.submit(name, gpus=0, checkpoint={"tag": name})
+        for name in savers:
+            team.when(name, lambda status: status.message.endswith("the console's database is not answering"))
+        team.start("namesake", gpus=0)
+        team.end(team.pods(team.start())[0], 1)
+        waiting = team.when("train", lambda status: status.epoch == 2 and awaits_store(status))
+        assert (team.pods(waiting), team.pods(team.job(savers[0])), starting_since(waiting.status)) == ([], [], None)
+        full.set()
+    finally:
+        back.set()
+    team.when("train", lambda status: status.message.endswith("its disk is full"))
+    full.clear()
+
+    status = team.running(epoch=2).status
+    [ready] = (each for each in status.conditions if each.type == "StoreReady")
+    assert (ready.status, starting_since(status)) == ("True", parse_stamp(ready.last_transition_time))
+    for name in savers:
+        team.running(name)
+    first = team.when("namesake", lambda status: status.attempts[0].ended_at).status.attempts[0]
+    assert (first.reason, first.message) == ("Refused", "its tag is another job's")
 
 
 def test_without_a_url_jobs_get_no_token_and_one_that_needs_the_store_says_so(fleet, leader, team, kube):

@@ -6,7 +6,9 @@
 {{- $probes := $.Values.probes }}
 {{- $alive := dict "path" "/healthz" "port" "http" "httpHeaders" (list (dict "name" "Host" "value" "localhost")) }}
 {{- /* Not /readyz for the web: while the feeds are stale, the pages must be there to say why. */}}
-{{- $ready := ternary $alive (dict "path" "/readyz" "port" "http") $web }}
+{{- /* A worker schedules and repairs without those two. Unready, both workers could be evicted at once, and `helm
+install --wait` would never come to the migration. */}}
+{{- $ready := ternary $alive (dict "path" "/readyz?exclude=database&exclude=redis" "port" "http") $web }}
 ---
 apiVersion: apps/v1
 kind: Deployment
