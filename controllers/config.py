@@ -31,6 +31,7 @@ class Config(msgspec.Struct, frozen=True):
     stuck_seconds: Annotated[float, msgspec.Meta(ge=1, le=86400)] = 120.0
     start_timeout: Seconds = 60.0
     ready_timeout: Seconds = 1800.0
+    signal_wait: Annotated[float, msgspec.Meta(ge=0, le=600)] = 5.0
     job_url: Webhook | None = None  # the console's, as pods reach it
     ageing_seconds: Annotated[float, msgspec.Meta(ge=0, le=365 * 86400)] = AGEING_SECONDS
     agent_lease_namespace: str = names.SYSTEM_NAMESPACE

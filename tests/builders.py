@@ -19,7 +19,7 @@ from tests.waiting import until
 
 NOW = 1_800_000_000.0
 # On a loaded machine a simulated node can miss its beats, which only tests of liveness should notice.
-PATIENT = {"suspect_after": 600, "dead_after": 1200}
+PATIENT = {"suspect_after": 600, "dead_after": 1200, "signal_wait": 0.1}
 
 
 def manifest(name="train", **spec):

@@ -13,6 +13,8 @@ from controllers.signals import HARDWARE, Kind, Signal
 # Of hardware faults, of application faults and of flaps, each: a storm of one sort cannot push out another.
 KEPT = 24
 REPEAT_SECONDS = 600.0
+# A driver can fail a program's call first and log the cause afterwards.
+LOGGED_WITHIN_SECONDS = 10.0
 _WORDS = {
     Kind.OFF_BUS: "a GPU fell off the bus",
     Kind.MEMORY_ECC: "a GPU's memory has errors",
@@ -63,6 +65,11 @@ def sweep_of(fault: Fault) -> str:
 
 def likeness(fault: Fault) -> tuple[object, ...]:
     return fault.kind, fault.code, fault.device, fault.job, fault.reboot
+
+
+def could_stop(fault: Fault, began: float, ended: float) -> bool:
+    """Whether it came at a time to explain the end of work that ran on its machine."""
+    return began <= fault.at and parse_stamp(fault.first) <= ended + LOGGED_WITHIN_SECONDS
 
 
 def describe(fault: Fault) -> str:

@@ -11,6 +11,7 @@ import msgspec
 from controllers.cluster import Cluster
 from controllers.health.hold import is_tainted
 from controllers.jobs import rendezvous
+from controllers.jobs.faults import FaultWatch
 from controllers.jobs.fences import Fences
 from controllers.jobs.grants import is_reconfiguring, marks
 from controllers.jobs.hangs import Hangs
@@ -57,6 +58,7 @@ class JobController:
         self._unstored: dict[str, tuple[str, JobStatus]] = {}
         self.workers = Workers("jobs", self.reconcile, enabled, threads=4)
         self.fences = Fences(cluster.jobs.store, gate, early_token, self.workers.add, enabled) if gate else None
+        self._faults = FaultWatch(cluster, self.workers.add)
         cluster.jobs.store.listen(self._job_changed)
         cluster.pods.store.listen(self._pod_changed)
         cluster.nodes.store.listen(self._node_changed)
@@ -79,7 +81,8 @@ class JobController:
 
         pods, departed = cluster.pods_of(job), cluster.departures.of(job)
         hang = cache(partial(self._hangs.ending, job))
-        seen = Observed(pods, departed, cluster.liveness, cluster.in_repair, cluster.nodes.store.get, hang)
+        fault = partial(self._faults.behind, job)
+        seen = Observed(pods, departed, cluster.liveness, cluster.in_repair, cluster.nodes.store.get, hang, fault)
         now = time.time()
         plan = decide(job, seen, now, cluster.config)
         if plan.rests_on_absence:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from controllers.config import Config
+from controllers.health.faults import describe
+from controllers.health.types import Fault
 from controllers.inventory.requests import holds
 from controllers.jobs import rendezvous
 from controllers.jobs import status as steps
@@ -14,8 +16,9 @@ from controllers.jobs.containers import ended_at, has_ended, lingers, phase_of
 from controllers.jobs.grants import grant_of, is_withdrawn
 from controllers.jobs.safety import problems
 from controllers.jobs.status import Ending, Reason
-from controllers.jobs.types import GpuJob, JobStatus, Phase, epoch_of, rank_of
+from controllers.jobs.types import Attempt, GpuJob, JobStatus, Phase, epoch_of, rank_of
 from controllers.jobs.workers import (
+    CLOCK_SKEW_SECONDS,
     ORDINARY_WAITS,
     InRepair,
     LivenessOf,
@@ -38,6 +41,8 @@ HANG_LOOK_SECONDS = 1.0
 # How long a finished worker's room is kept, for a restart or so that the gang's nodes become free together.
 KEEP_SECONDS = 30.0
 STOPPED = f"{names.GROUP}/sidecars-stopped"  # a pod's annotation
+# A broken GPU looks like one of these until its machine has reported it.
+_SYMPTOMS = (Reason.WORKER_FAILED, Reason.HUNG)
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,8 @@ class Observed:
     node: Callable[[str], Node | None] = lambda _: None
     # Given whether a worker has failed. It may read logs, so it is asked only if the answer matters.
     hang: Callable[[bool], Ending | None] = lambda _: None
+    # Given an attempt and its end: the node and the hardware fault that explain it.
+    fault: Callable[[Attempt, float], tuple[str, Fault] | None] = lambda _attempt, _ended: None
 
 
 @dataclass(frozen=True)
@@ -70,9 +77,15 @@ def decide(job: GpuJob, seen: Observed, now: float, config: Config) -> Plan:
     if status.finished:
         return _tidy(job, status, seen, now)
 
+    if refunded := _refunded(status, seen):
+        return Plan(refunded)
+    if status.admitted and status.attempt.ended_at:
+        return _await_signal(job, parse_stamp(status.attempt.ended_at), seen, now, config)
+
     workers = workers_of(job, seen.pods, seen.departed)
     if ending := _ending(job, workers, seen, now, config):
-        return Plan(steps.ended(job, ending, now), rests_on_absence=status.pods_created and bool(workers.missing))
+        ended = _ended(job, ending, workers, seen, now, config)
+        return Plan(ended, rests_on_absence=status.pods_created and bool(workers.missing))
     wake_at = [deadline] if (deadline := _deadline(job)) else []
     if not status.admitted:
         if job.status.avoid_nodes and not steps.refusers(job):
@@ -107,6 +120,59 @@ def decide(job: GpuJob, seen: Observed, now: float, config: Config) -> Plan:
     older = [pod for pod in seen.pods if epoch_of(pod) < status.epoch]
     create = [] if status.preemption and status.preemption.evict_first else workers.missing
     return Plan(status, create, _not_yet_deleted(older), release, _not_yet_stopped(current), wake_at=wake_at)
+
+
+def _ended(job: GpuJob, ending: Ending, workers: Workers, seen: Observed, now: float, config: Config) -> JobStatus:
+    """A restart can be given back, but a job that has failed stays so. Its last attempt therefore ends alone first."""
+    ended = steps.ended(job, ending, now)
+    if ending.reason not in _SYMPTOMS:
+        return ended
+    if by_fault := _by_fault(ended.attempt, seen):
+        return steps.ended(job, by_fault, now)
+    ends = filter(None, map(ended_at, workers.unfinished.values()))
+    recent = any(now < end + config.signal_wait + CLOCK_SKEW_SECONDS for end in ends)
+    if not (ended.finished and job.spec.gpus and config.signal_wait and recent):
+        return ended
+    message = f"{ended.attempt.public_message}; it fails unless a hardware fault is reported"
+    return replace(job.status, attempts=ended.attempts, message=f"{message} within {config.signal_wait:g} s")
+
+
+def _await_signal(job: GpuJob, ended: float, seen: Observed, now: float, config: Config) -> Plan:
+    attempt = job.status.attempt
+    if by_fault := _by_fault(attempt, seen):
+        return Plan(steps.ended(job, by_fault, ended))
+    if now < ended + config.signal_wait:
+        return Plan(job.status, wake_at=[ended + config.signal_wait])
+    failed = steps.ended(job, Ending(Reason(attempt.reason), attempt.message), now)
+    return Plan(replace(failed, attempts=job.status.attempts))
+
+
+def _refunded(status: JobStatus, seen: Observed) -> JobStatus | None:
+    """With a restart given back, if a signal has since shown that hardware ended the attempt that spent it."""
+    for attempt in status.attempts[:-1] if status.admitted else status.attempts:
+        if ending := _by_fault(attempt, seen):
+            reason, message = ending.reason.value, ending.message[: steps.MESSAGE_LENGTH]
+            amended = replace(attempt, reason=reason, message=message, summary="")
+            conditions = (
+                replace(each, reason=reason, message=message) if each.message == attempt.message else each
+                for each in status.conditions
+            )
+            return replace(
+                status,
+                restarts=max(0, status.restarts - 1),
+                attempts=tuple(amended if each is attempt else each for each in status.attempts),
+                conditions=tuple(conditions),
+                message=status.message.replace(attempt.message, message),
+            )
+    return None
+
+
+def _by_fault(attempt: Attempt, seen: Observed) -> Ending | None:
+    found = attempt.reason in _SYMPTOMS and attempt.ended_at and seen.fault(attempt, parse_stamp(attempt.ended_at))
+    if not found:
+        return None
+    node, fault = found
+    return Ending(Reason.NODE_LOST, f"{describe(fault)} on {node}, and {attempt.public_message}")
 
 
 def _kept_until(job: GpuJob, workers: Workers, pods: Sequence[Pod]) -> dict[int, float]:

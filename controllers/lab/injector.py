@@ -4,7 +4,8 @@ import random
 import time
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import islice
 
 from controllers.health.types import RUNGS
@@ -12,14 +13,17 @@ from controllers.inventory.hardware import gpu_count, hardware
 from controllers.kernel.parser import Parser
 from controllers.kube import names
 from controllers.kube.client import Client
+from controllers.kube.errors import NotFound
 from controllers.kube.events import Recorder
 from controllers.kube.loop import Workers
 from controllers.kube.objects import Node
 from controllers.kube.resources import CONFIG_MAPS, NODES
+from controllers.lab.exporter import seat
 from controllers.lab.faults import FAULTS, Fault, Scope
+from controllers.lab.gpus import gpus_of
 from controllers.lab.kubelets import Kubelets
 from controllers.lab.repairs import BROKEN_CARD, CURED_BY, action_of
-from controllers.lab.workload import LabPod
+from controllers.lab.workload import EXIT_CODE, LAB_PODS, LabPod
 from controllers.signals import SIGNALS, Kind, Signal, event_of
 from controllers.words import count
 
@@ -30,6 +34,7 @@ MENU = "gpucloud-lab-faults"
 REFUSED = "FaultNotPlayed"
 GANG_MACHINES = 3
 MOST_SIGNALS = 200  # from one log
+ABORTED = 134  # the exit code of a program that gives up on a CUDA error
 
 
 class _Unplayable(Exception):
@@ -40,6 +45,7 @@ class _Unplayable(Exception):
 class _Play:
     signals: list[Signal]
     damage: dict[str, str]  # annotations of the node
+    victims: list[LabPod] = field(default_factory=list)
 
 
 def publish_faults(client: Client) -> None:
@@ -90,6 +96,9 @@ class Injector:
         self._client.patch(NODES, name, {"metadata": metadata})
         if refusal:
             self._recorder.record(NODES, node, REFUSED, refusal, warning=True)
+        for pod in play.victims:
+            with suppress(NotFound):
+                self._client.patch(LAB_PODS, pod.key, {"metadata": {"annotations": {EXIT_CODE: str(ABORTED)}}})
         for signal in play.signals:
             event_name = f"{signal.node[:200].rstrip('.-')}.{time.time_ns():x}"
             self._client.create(SIGNALS, event_of(signal, event_name, time.time()))
@@ -107,11 +116,24 @@ class Injector:
             raise _Unplayable(f"The lab has no fault named {text[:64]!r}; it has {', '.join(FAULTS)}.")
         play = _Play([], {})
         for machine, pod in self._cast(fault.scope, node, gang):
-            card = random.randrange(gpu_count(machine) or 1)
+            users = self._users(machine) if fault.scope is Scope.CARD else {}
+            card = random.choice(list(users) or range(gpu_count(machine) or 1))
+            # A kubelet would start any other pod's container again, which the lab does not play.
+            play.victims.extend(each for each in users.get(card, ()) if each.spec.restart_policy == "Never")
             pid = 2000 + zlib.crc32(pod.metadata.uid.encode()) % 60_000 if pod else 0
             play.signals.extend(_signals(machine.name, fault.log(hardware(machine).model, card, pid), pod, now))
             play.damage.update(_damage(machine, fault, card))
         return play
+
+    def _users(self, node: Node) -> dict[int, list[LabPod]]:
+        """The running work on each card that has any."""
+        pods, gpus = list(filter(_job, self._kubelets.bound[node.name])), gpus_of(node)
+        seats = seat(gpus, pods, {}) if gpus else {}
+        users: dict[int, list[LabPod]] = {}
+        for pod in pods:
+            for card in {each[0] for each in seats.get(pod.metadata.uid, ())}:
+                users.setdefault(card, []).append(pod)
+        return users
 
     def _cast(self, scope: Scope, node: Node, gang: list[LabPod]) -> list[tuple[Node, LabPod | None]]:
         """The machines that log the fault, each with the pod that causes it."""

@@ -1,0 +1,53 @@
+"""The hardware fault behind a failed attempt. A worker often dies with its GPU before its machine has said so."""
+
+from collections.abc import Callable
+
+from controllers.cluster import Cluster
+from controllers.health.faults import could_stop
+from controllers.health.types import Fault, FaultLog
+from controllers.jobs.types import Attempt, GpuJob
+from controllers.kube.clock import parse_stamp
+from controllers.signals import HARDWARE
+
+Placements = dict[int, frozenset[str]]  # by epoch
+
+
+class FaultWatch:
+    """A job's status forgets an attempt's nodes once its pods have stopped, so every worker remembers them here."""
+
+    def __init__(self, cluster: Cluster, wake: Callable[[str], None]) -> None:
+        self._logs, self._wake = cluster.fault_logs.store, wake
+        self._placed: dict[str, Placements] = {}  # by job
+        cluster.jobs.store.listen(self._job_changed)
+        self._logs.listen(self._log_changed)
+
+    def behind(self, job: GpuJob, attempt: Attempt, ended: float) -> tuple[str, Fault] | None:
+        """A node of the attempt, and a fault of its hardware that explains an end at that time."""
+        began = parse_stamp(attempt.admitted_at) if attempt.admitted_at else ended
+        for node in sorted(self._placed.get(job.key, {}).get(attempt.epoch, ())):
+            for fault in _unanswered(self._logs.get(node)):
+                if could_stop(fault, began, ended):
+                    return node, fault
+        return None
+
+    def _job_changed(self, old: GpuJob | None, new: GpuJob | None) -> None:
+        if old and (new is None or new.over):
+            self._placed.pop(old.key, None)
+        elif new and new.status.admitted and not new.over and new.status.epoch not in self._placed.get(new.key, {}):
+            known = self._placed.get(new.key, {})
+            kept = {each.epoch: known[each.epoch] for each in new.status.attempts if each.epoch in known}
+            self._placed[new.key] = {**kept, new.status.epoch: frozenset(new.status.nodes)}
+
+    def _log_changed(self, old: FaultLog | None, new: FaultLog | None) -> None:
+        if new and _unanswered(new) not in ([], _unanswered(old)):
+            for key, placements in self._placed.copy().items():
+                if any(new.name in nodes for nodes in placements.values()):
+                    self._wake(key)
+
+
+def _unanswered(log: FaultLog | None) -> list[Fault]:
+    """The hardware faults that have not had their repair."""
+    if log is None:
+        return []
+    answered = parse_stamp(log.spec.answered_until) if log.spec.answered_until else 0
+    return [fault for fault in log.spec.faults if fault.kind in HARDWARE and fault.at > answered]

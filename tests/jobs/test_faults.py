@@ -1,0 +1,94 @@
+"""A worker that dies with its GPU, whether before the signal or after it."""
+
+import pytest
+from msgspec.structs import replace
+
+from controllers.config import Config
+from controllers.health.faults import could_stop
+from controllers.health.types import Fault
+from controllers.jobs.lifecycle import Observed, decide
+from controllers.kube.clock import parse_stamp, stamp
+from controllers.lab.injector import INJECT
+from controllers.liveness.heartbeat import Liveness
+from controllers.signals import Kind
+from tests import rig
+from tests.builders import NOW, admitted, machines, running, worker
+from tests.health.support import Ward
+
+DIED = NOW + 100
+BY_FAULT = "a GPU fell off the bus (Xid 79) on b, and "
+
+
+def crashed(gang):
+    end = {"exitCode": 1, "finishedAt": stamp(DIED), "message": "a secret"}
+    return [
+        worker(gang, 0, "Failed", containerStatuses=[{"name": "worker", "state": {"terminated": end}}]),
+        worker(gang, 1),
+    ]
+
+
+def step(gang, pods, now, fault_at=None):
+    def behind(attempt, ended):
+        fault = fault_at and Fault(Kind.OFF_BUS, stamp(fault_at), stamp(fault_at), code=79)
+        return ("b", fault) if fault and could_stop(fault, parse_stamp(attempt.admitted_at), ended) else None
+
+    plan = decide(gang, Observed(pods, (), lambda _: Liveness.UP, fault=behind), now, Config())
+    return replace(gang, status=plan.status), plan
+
+
+def standing(gang):
+    return gang.status.phase, gang.status.attempts[0].reason, gang.status.restarts
+
+
+@pytest.mark.parametrize(
+    ("fault_at", "expected"),
+    [(DIED - 50, ("Pending", "NodeLost", 0)), (NOW - 1, ("Pending", "WorkerFailed", 1))],
+)
+def test_a_failure_is_free_after_a_fault_in_its_own_attempt_even_if_the_node_is_not_cordoned(fault_at, expected):
+    gang = running("a", "b")
+    assert standing(step(gang, crashed(gang), DIED, fault_at)[0]) == expected
+
+
+@pytest.mark.parametrize("started_again", [False, True])
+def test_a_signal_just_after_the_failure_gives_the_restart_back_once(started_again):
+    gang, _ = step(running("a", "b"), crashed(running("a", "b")), DIED)
+    if started_again:
+        gang = admitted(gang, "c", "d", now=DIED + 1)
+    assert standing(step(gang, [], DIED + 20, DIED + 11)[0]) == ("Pending", "WorkerFailed", 1)
+    gang = replace(gang, status=replace(gang.status, restarts=2))
+    for _ in range(2):
+        gang, _ = step(gang, [], DIED + 3, DIED + 2)
+        assert standing(gang) == ("Pending", "NodeLost", 1)
+    assert gang.status.attempts[0].message.startswith(BY_FAULT)
+    assert "a secret" not in repr(gang.status)
+
+
+def test_a_job_with_no_restart_left_waits_for_a_signal_and_keeps_its_pods_and_its_first_cause():
+    pods = crashed(gang := running("a", "b", maxRestarts=0))
+    gang, _ = step(gang, pods, DIED)
+    assert gang.status.message.endswith("it fails unless a hardware fault is reported within 5 s")
+    waiting, plan = step(gang, pods, DIED + 4)
+    assert (waiting, plan.delete, plan.wake_at) == (gang, [], [DIED + 5])
+
+    assert standing(step(gang, pods, DIED + 4, DIED + 3)[0]) == ("Pending", "NodeLost", 0)
+    failed, _ = step(gang, [worker(gang, 1, "Failed")], DIED + 5)
+    assert standing(failed) == ("Failed", "WorkerFailed", 0)
+    assert (failed.status.message, failed.status.attempt.ended_at) == (
+        "worker 0 on a exited with code 1: a secret",
+        stamp(DIED),
+    )
+
+
+def test_a_late_signal_and_an_injected_fault_leave_every_restart_unspent(cluster, plane, kubelets, kube, team):
+    cluster(machines(3), signal_wait=60)
+    job = team.start(workers=2)
+    team.end(team.pods(job)[0], 1)
+    assert team.running(epoch=2).status.restarts == 1
+    Ward(kube).signal(job.status.nodes[1], Kind.OFF_BUS)
+    assert team.when("train", lambda status: not status.restarts).status.attempts[0].reason == "NodeLost"
+
+    lone = team.start("lone", maxRestarts=0)
+    with rig.fault_injector(plane, kubelets):
+        Ward(kube).annotate(lone.status.nodes[0], INJECT, "ecc")
+        first = team.running("lone", epoch=2).status.attempts[0]
+    assert (first.reason, "memory has errors" in first.message) == ("NodeLost", True)
