@@ -3,6 +3,7 @@
 import hashlib
 import re
 import secrets
+from collections.abc import Iterable
 from datetime import timedelta
 
 from django.contrib.auth.models import User
@@ -326,6 +327,9 @@ class UsageDay(models.Model):
     unmeasured = models.FloatField(default=0)
     faults = models.FloatField(default=0)
     preemption = models.FloatField(default=0)
+    # The database has these defaults, so that a worker of an earlier release can go on adding rows during an upgrade.
+    failures = models.FloatField(db_default=0)
+    planned = models.FloatField(db_default=0)
 
     class Meta:
         default_permissions = ()
@@ -386,12 +390,46 @@ class Incident(models.Model):
     at = models.FloatField(db_index=True)
     story = models.JSONField()
     setbacks = models.JSONField()
+    repair = models.JSONField(null=True)  # as it last was, since it can be deleted
+    counted = models.BooleanField(default=False, db_default=False)  # the usage ledger has passed the repair's end
+    over = models.BooleanField(default=False, db_default=False, db_index=True)
 
     class Meta:
         default_permissions = ()
 
     def __str__(self) -> str:
         return self.name
+
+
+class Loss(models.Model):
+    """What one attempt lost. Only the usage ledger writes it."""
+
+    attempt = models.CharField(max_length=420, primary_key=True)
+    job = models.CharField(max_length=330, db_index=True)  # a workload's id
+    epoch = models.BigIntegerField()
+    nodes = models.TextField()  # see `listing`
+    admitted = models.FloatField()
+    started = models.BooleanField()
+    ended = models.FloatField(db_index=True)
+    reason = models.CharField(max_length=40)
+    message = models.TextField()  # it quotes no log
+    kind = models.CharField(max_length=20)
+    incident = models.ForeignKey(Incident, models.DO_NOTHING, null=True, db_constraint=False)
+    cards = models.FloatField(default=0)
+    parts = models.JSONField()
+    settled = models.BooleanField(default=False)  # its pods have stopped
+    counted_until = models.FloatField(db_index=True)  # the ledger's mark when it last changed
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.attempt
+
+    @staticmethod
+    def listing(nodes: Iterable[str]) -> str:
+        """With a space on both sides of each name, so that a plain search for one finds no longer name."""
+        return f" {' '.join(nodes)} "
 
 
 class ClusterObject(models.Model):

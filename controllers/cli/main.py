@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from controllers.actions.outcome import Refused
-from controllers.cli import agent, artifacts, fleet, health, jobs, plan, replay, sharing, signals, why
+from controllers.cli import agent, artifacts, fleet, health, hours, jobs, plan, replay, sharing, signals, why
 from controllers.cli.flags import typed
 from controllers.cli.output import printable
 from controllers.jobs.types import Demand
@@ -87,6 +87,7 @@ def _parser() -> ArgumentParser:
         sub.add_argument("node", metavar="NODE")
     health.commands(add)
     sharing.commands(add)
+    hours.commands(add)
     plan.commands(commands, common)
     artifacts.commands(commands, common)
     _replay_flags(add(replay.replay, "run the scheduler on a trace, with no cluster"))

@@ -42,7 +42,7 @@ HANG_LOOK_SECONDS = 1.0
 KEEP_SECONDS = 30.0
 STOPPED = f"{names.GROUP}/sidecars-stopped"  # a pod's annotation
 # A broken GPU looks like one of these until its machine has reported it.
-_SYMPTOMS = (Reason.WORKER_FAILED, Reason.HUNG)
+SYMPTOMS = (Reason.WORKER_FAILED, Reason.HUNG)
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def decide(job: GpuJob, seen: Observed, now: float, config: Config) -> Plan:
 def _ended(job: GpuJob, ending: Ending, workers: Workers, seen: Observed, now: float, config: Config) -> JobStatus:
     """A restart can be given back, but a job that has failed stays so. Its last attempt therefore ends alone first."""
     ended = steps.ended(job, ending, now)
-    if ending.reason not in _SYMPTOMS:
+    if ending.reason not in SYMPTOMS:
         return ended
     if by_fault := _by_fault(ended.attempt, seen):
         return steps.ended(job, by_fault, now)
@@ -168,7 +168,7 @@ def _refunded(status: JobStatus, seen: Observed) -> JobStatus | None:
 
 
 def _by_fault(attempt: Attempt, seen: Observed) -> Ending | None:
-    found = attempt.reason in _SYMPTOMS and attempt.ended_at and seen.fault(attempt, parse_stamp(attempt.ended_at))
+    found = attempt.reason in SYMPTOMS and attempt.ended_at and seen.fault(attempt, parse_stamp(attempt.ended_at))
     if not found:
         return None
     node, fault = found

@@ -144,6 +144,13 @@ def was_interrupted(pod: Pod) -> bool:
     return deleted and (not pod.finished or bool(pod.metadata.deletion_grace_period_seconds))
 
 
+def was_preempted(pod: Pod) -> bool:
+    """By kube-scheduler or by its kubelet, for a pod of higher priority."""
+    disruption = condition(pod.status.conditions, "DisruptionTarget")
+    by_scheduler = (disruption.status, disruption.reason) == ("True", "PreemptionByScheduler")
+    return by_scheduler or pod.status.reason == "Preempting"
+
+
 def failure_of(rank: int, pod: Pod) -> Ending:
     node, status = pod.spec.node_name, pod.status
     if _was_refused(pod):

@@ -71,8 +71,10 @@ def digest_of(data: bytes) -> str:
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
 
 
-class Store:
-    """`progress` is called with a stage (reading, sending or receiving), the bytes done, and the bytes in all."""
+class Console:
+    """A client of the console's routes under `ROOT`."""
+
+    ROOT = "/api/v1"
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         self.url = (url or os.environ.get("GPUCLOUD_URL", "")).rstrip("/")
@@ -92,7 +94,50 @@ class Store:
             usable = False
         if not usable:
             raise StoreError(f"GPUCLOUD_URL must be like https://HOST[:PORT], not {self.url!r}")
-        self._root = f"{parts.path}/api/v1/artifacts"
+        self._root = parts.path + self.ROOT
+
+    def _json(self, method: str, route: str, body: object = None, **query: object) -> dict[str, Any]:
+        answer = self._call(method, route, None if body is None else json.dumps(body).encode(), **query)
+        try:
+            return dict(json.loads(answer))
+        except (ValueError, TypeError):
+            raise StoreError(f"{self.url} does not answer as a gpucloud console does") from None
+
+    def _call(self, method: str, route: str, body: bytes | None = None, **query: object) -> bytes:
+        given = urlencode({key: value for key, value in query.items() if value is not None}, errors="replace")
+        kind = "application/octet-stream" if method == "PUT" else "application/json"
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": kind}
+        for pause in (*PAUSES, 0):
+            try:
+                with closing(self._connect()) as console:
+                    console.request(method, f"{self._root}{route}?{given}", body, headers)
+                    response = console.getresponse()
+                    answer = response.read()
+            except (OSError, HTTPException) as error:
+                failure = StoreError(f"cannot reach {self.url}: {getattr(error, 'strerror', None) or error}")
+            else:
+                if response.status == 200:
+                    return answer
+                failure = self._refusal(response.status, answer)
+                if response.status not in (502, 503, 504):
+                    break
+            time.sleep(pause)
+        raise failure
+
+    def _refusal(self, status: int, answer: bytes) -> StoreError:
+        try:
+            cause = str(json.loads(answer)["error"])
+        except (ValueError, TypeError, KeyError):
+            # Never NotFound: a job would take a proxy's 404 for having no checkpoint, and start afresh.
+            return StoreError(f"{self.url} answered with HTTP status {status}", status)
+        kinds = {404: StoreError if cause.startswith("there is no route") else NotFound, 409: Fenced}
+        return kinds.get(status, StoreError)(cause, status)
+
+
+class Store(Console):
+    """`progress` is called with a stage (reading, sending or receiving), the bytes done, and the bytes in all."""
+
+    ROOT = "/api/v1/artifacts"
 
     def push(
         self,
@@ -226,43 +271,6 @@ class Store:
             with suppress(FileNotFoundError):
                 shutil.copymode(target, partial)
             partial.replace(target)
-
-    def _json(self, method: str, route: str, body: object = None, **query: object) -> dict[str, Any]:
-        answer = self._call(method, route, None if body is None else json.dumps(body).encode(), **query)
-        try:
-            return dict(json.loads(answer))
-        except (ValueError, TypeError):
-            raise StoreError(f"{self.url} does not answer as a gpucloud console does") from None
-
-    def _call(self, method: str, route: str, body: bytes | None = None, **query: object) -> bytes:
-        given = urlencode({key: value for key, value in query.items() if value is not None}, errors="replace")
-        kind = "application/octet-stream" if method == "PUT" else "application/json"
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": kind}
-        for pause in (*PAUSES, 0):
-            try:
-                with closing(self._connect()) as console:
-                    console.request(method, f"{self._root}{route}?{given}", body, headers)
-                    response = console.getresponse()
-                    answer = response.read()
-            except (OSError, HTTPException) as error:
-                failure = StoreError(f"cannot reach {self.url}: {getattr(error, 'strerror', None) or error}")
-            else:
-                if response.status == 200:
-                    return answer
-                failure = self._refusal(response.status, answer)
-                if response.status not in (502, 503, 504):
-                    break
-            time.sleep(pause)
-        raise failure
-
-    def _refusal(self, status: int, answer: bytes) -> StoreError:
-        try:
-            cause = str(json.loads(answer)["error"])
-        except (ValueError, TypeError, KeyError):
-            # Never NotFound: a job would take a proxy's 404 for having no checkpoint, and start afresh.
-            return StoreError(f"{self.url} answered with HTTP status {status}", status)
-        kinds = {404: StoreError if cause.startswith("there is no route") else NotFound, 409: Fenced}
-        return kinds.get(status, StoreError)(cause, status)
 
 
 class _Meter:

@@ -10,7 +10,9 @@ from ninja import Router
 from controllers.actions.outcome import Refused
 from controllers.kube import names
 from controllers.kube.clock import stamp
+from dashboard.access import rights_of
 from dashboard.models import Incident, RecordSpan
+from dashboard.security.log_text import story_for
 
 MOST_SPANS, MOST_MARKS = 1000, 200
 
@@ -35,4 +37,4 @@ def incident(request: HttpRequest, name: str) -> dict[str, Any]:
     found = Incident.objects.filter(name=name).order_by("at").last() if names.is_object_name(name) else None
     if found is None:
         raise Refused(f"there is no incident called {name}", 404)
-    return dict(found.story)
+    return story_for(found.story, rights_of(request.user).reads_logs_in)

@@ -1,26 +1,26 @@
-"""Keeps each incident's story up while it lasts. Jobs forget their attempts, and are deleted."""
+"""Keeps each incident's story up while it lasts. Jobs forget their attempts, and jobs and repairs are deleted."""
 
+import math
 import time
-from collections.abc import Iterator
+from collections import defaultdict
 
 import msgspec
-from django.db.models import Max
+from msgspec.structs import replace
 
 from controllers.cluster import Cluster
-from controllers.groups.types import Workload
-from controllers.health.incidents import Setback, tell
-from controllers.health.types import NodeRepair
-from controllers.jobs.status import Reason
-from controllers.jobs.types import GpuJob
+from controllers.health.faults import LOGGED_WITHIN_SECONDS
+from controllers.health.incidents import DELETED, Setback, abandoned, tell
+from controllers.health.types import NodeRepair, Phase
 from controllers.kube.clock import parse_stamp, stamp
-from controllers.kube.names import GPU
+from controllers.repair.progress import closed
 from dashboard.feeds.boards import Periodic
-from dashboard.models import Incident, Tag
-from dashboard.usage.sightings import fate
+from dashboard.models import Incident, Loss
+from dashboard.usage import losses
+from dashboard.usage.fates import parts_of
 
 TICK_SECONDS = 2.0
 SLOW_SECONDS = 60.0  # for one in which nothing happens but time
-NEAR_SECONDS = 60.0
+TOLD = ("name", "at", "story", "setbacks", "repair", "over")  # the ledger writes the rest
 
 
 class Incidents(Periodic):
@@ -30,76 +30,87 @@ class Incidents(Periodic):
         self._due: dict[str, tuple[str, float]] = {}  # by UID: the version that was told, and when to tell it again
 
     def build(self) -> None:
-        cluster, now = self._cluster, time.time()
-        if not (cluster.fresh and cluster.repairs.fresh):
-            return
-        repairs = {each.metadata.uid: each for each in cluster.repairs.store.values() if not each.spec.drain_only}
+        if self._cluster.fresh and self._cluster.repairs.fresh:
+            self.keep_up(time.time())
+
+    def keep_up(self, now: float) -> None:
+        cache = self._cluster.repairs
+        repairs = {each.metadata.uid: each for each in cache.store.values() if not each.spec.drain_only}
         self._due = {uid: due for uid, due in self._due.items() if uid in repairs}
+        charged = set(Loss.objects.filter(counted_until__gte=now - SLOW_SECONDS).values_list("incident", flat=True))
         for uid, repair in repairs.items():
             version, at = self._due.get(uid, ("", 0))
-            if repair.status.history and (version != repair.metadata.resource_version or now >= at):
-                self._due[uid] = repair.metadata.resource_version, now + self._keep(repair, now)
+            if repair.status.history and (version != repair.metadata.resource_version or now >= at or uid in charged):
+                row = Incident.objects.filter(pk=uid).first() or Incident(uid, story={}, setbacks=[])
+                self._due[uid] = repair.metadata.resource_version, now + self._keep(row, repair, now)
+        for uid, name in Incident.objects.filter(over=False).values_list("pk", "name"):
+            if uid not in repairs and name not in cache.unreadable:
+                self._close(Incident.objects.get(pk=uid), now)
 
-    def _keep(self, repair: NodeRepair, now: float) -> float:
+    def _close(self, row: Incident, now: float) -> None:
+        """Its repair has been deleted, which cancels it. Its gangs are still followed until they run again."""
+        if row.repair is None:
+            Incident.objects.filter(pk=row.pk).update(story=abandoned(row.story, now), over=True)
+            return
+        repair = msgspec.convert(row.repair, NodeRepair)
+        if not repair.finished:
+            repair = replace(repair, status=closed(repair.status, Phase.CANCELLED, DELETED, now))
+        self._keep(row, repair, now)
+
+    def _keep(self, row: Incident, repair: NodeRepair, now: float) -> float:
         """Returns when to look again."""
-        row = Incident.objects.filter(pk=repair.metadata.uid).first() or Incident(
-            repair.metadata.uid, story={}, setbacks=[]
-        )
-        if not row.story.get("over"):
-            known = {(each.job, each.epoch): each for each in msgspec.convert(row.setbacks, list[Setback])}
-            for key, setback in known.items():
-                known[key] = self._followed(setback, now)
-            for setback in self._stopped(repair):
-                known.setdefault((setback.job, setback.epoch), self._followed(setback, now))
-            row.name, row.setbacks = repair.name, msgspec.to_builtins(list(known.values()))
-            row.story = tell(repair, list(known.values()), now)
-            row.at = parse_stamp(row.story["startedAt"])
-            row.save()
-            Incident.objects.filter(at__lt=now - 86400 * self._cluster.config.keep_repairs_days).delete()
-        busy = now - repair.status.since < SLOW_SECONDS or any("closedAt" not in each for each in row.setbacks)
-        return float("inf") if row.story["over"] else 0 if busy else SLOW_SECONDS
-
-    def _stopped(self, repair: NodeRepair) -> Iterator[Setback]:
-        """The attempts that ran there as the drain began or that a fault names, once they have ended for it."""
-        status = repair.status
-        moments = {fault.job: parse_stamp(fault.last) for fault in repair.spec.evidence if fault.job}
-        if status.drain_began:
-            moments |= dict.fromkeys(status.displaced, parse_stamp(status.drain_began))
-        for identity, moment in moments.items():
-            job = self._cluster.workload(identity)
-            begun = (
-                [each for each in job.status.attempts if each.admitted_at and parse_stamp(each.admitted_at) <= moment]
-                if job
-                else []
-            )
-            if job and begun and (ended := begun[-1].ended_at) and parse_stamp(ended) > moment - NEAR_SECONDS:
-                attempt = begun[-1]
-                if attempt.reason not in (Reason.SUCCEEDED, Reason.PREEMPTED):
-                    ran = parse_stamp(ended) - parse_stamp(attempt.started_at or ended)
-                    yield Setback(identity, attempt.epoch, _gpus(job), ended, attempt.message, ran)
+        if row.story.get("over"):
+            Incident.objects.filter(pk=row.pk, over=False).update(over=True)  # as an earlier release leaves it
+            return math.inf
+        known = {(each.job, each.epoch): each for each in msgspec.convert(row.setbacks, list[Setback])}
+        for loss in _losses(row, repair):
+            known[loss.job, loss.epoch] = _setback(loss, row, known.get((loss.job, loss.epoch)))
+        setbacks, new = [self._followed(each, now) for each in known.values()], not row.story
+        row.name, row.repair, row.setbacks = repair.name, msgspec.to_builtins(repair), msgspec.to_builtins(setbacks)
+        row.story = tell(repair, setbacks, now, row.counted)
+        row.at, row.over = parse_stamp(row.story["startedAt"]), row.story["over"]
+        row.save(update_fields=None if new else TOLD)
+        Incident.objects.filter(over=True, at__lt=now - 86400 * self._cluster.config.keep_repairs_days).delete()
+        recent = repair.finished or now - repair.status.since < SLOW_SECONDS
+        return math.inf if row.over else 0 if recent or not all(each.closed_at for each in setbacks) else SLOW_SECONDS
 
     def _followed(self, setback: Setback, now: float) -> Setback:
         if setback.closed_at:
             return setback
         job = self._cluster.workload(setback.job)
-        if job is None:
-            return msgspec.structs.replace(setback, closed_at=stamp(now))
-        uid = job.metadata.uid
-        written = Tag.objects.filter(owner=uid).exclude(digest="").aggregate(at=Max("written_at"))["at"]
-        saved = fate(
-            self._cluster, {uid: written.timestamp()} if written else {}, f"{setback.job} {uid} {setback.epoch}"
-        )
-        lost = min(setback.lost_seconds, max(0, parse_stamp(setback.stopped_at) - saved.checkpoint))
+        if job is None or setback.uid not in ("", job.metadata.uid):
+            return replace(setback, closed_at=stamp(now))
         again = next((each for each in job.status.attempts if each.epoch > setback.epoch and each.started_at), None)
-        restarted = again.started_at if again else None
-        closed = restarted or (job.status.completion_time or stamp(now) if job.over else None)
-        where = again.where if again else ""
-        return msgspec.structs.replace(
-            setback, lost_seconds=lost, restarted_at=restarted, where=where, closed_at=closed
-        )
+        if again:
+            return replace(setback, restarted_at=again.started_at, where=again.where, closed_at=again.started_at)
+        return replace(setback, closed_at=job.status.completion_time or stamp(now)) if job.over else setback
 
 
-def _gpus(job: Workload) -> int:
-    if isinstance(job, GpuJob):
-        return job.spec.workers * job.spec.gpus
-    return sum(each.count * each.request.get(GPU, 0) for each in job.spec.sets)
+def _losses(row: Incident, repair: NodeRepair) -> list[Loss]:
+    """Those that are charged to it, and those that it would explain but another incident has."""
+    if not row.story:
+        return []
+    on_its_node = Loss.objects.filter(
+        ended__gte=row.at - LOGGED_WITHIN_SECONDS, nodes__contains=Loss.listing([repair.spec.node])
+    )
+    others = on_its_node.exclude(incident=None).exclude(incident=row).select_related("incident")
+    return [*Loss.objects.filter(incident=row), *(each for each in others if losses.explains(repair, each))]
+
+
+def _setback(loss: Loss, row: Incident, known: Setback | None) -> Setback:
+    parts, by_unit = losses.parts(loss), defaultdict[str, float](float)
+    for each in parts:
+        by_unit[each.account.unit] += each.seconds
+    cards, other = loss.cards or 1, loss.incident if loss.incident_id != row.pk else None
+    return replace(
+        known or Setback(loss.job, loss.epoch, cards, stamp(loss.ended), "", 0),
+        gpus=cards,
+        why=loss.message,
+        lost_seconds=sum(each.card_seconds for each in parts) / cards,
+        uid=parts_of(loss.attempt)[1],
+        started=loss.started,
+        by_unit=dict(by_unit),
+        settled=loss.settled,
+        charged_to=other.name if other else "",
+        public=True,
+    )

@@ -1,24 +1,21 @@
 """The ledger as JSON and CSV, and the answer to another site."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
-from typing import Annotated, Any, Literal
+from itertools import islice
+from typing import Any, Literal
 
 import msgspec
 from django.http import HttpRequest, HttpResponse, JsonResponse
-from ninja import Field, Query, Router
+from ninja import Field, Query, Router, Schema
 
 from controllers.actions.outcome import Refused
 from controllers.jobs.safety import Problem
+from controllers.usage.accounting import GROUPINGS
 from dashboard import actions, connections, spreadsheets
 from dashboard.schemas import Exact
 from dashboard.usage import exchange, reports
 
-GROUPINGS = {
-    "team": ("team",),
-    "queue": ("team", "queue"),
-    "job": ("team", "queue", "job"),
-    "day": ("day", "team", "queue", "job"),
-}
 DAYS, MOST_ROWS = 30, 200_000
 
 router = Router(tags=["usage"])
@@ -28,41 +25,61 @@ class Known(Exact):
     known: dict[str, float] = Field(default_factory=dict, description="How far each entry is known, by its id.")
 
 
+class Period(Schema):
+    days: int | None = Field(None, ge=1, le=3660, description="From `from`, or else up to `to` (30).")
+    first: date | None = Field(None, alias="from")
+    last: date | None = Field(None, alias="to")
+    kind: Literal["json", "csv"] = Field("json", alias="format")
+
+    def span(self) -> tuple[date, date]:
+        first, last, between = self.first, self.last, (self.days or DAYS) - 1
+        if first and self.days and not last:
+            last = date.fromordinal(min(first.toordinal() + between, date.max.toordinal()))
+        last = last or reports.last_days(1)[1]
+        first = first or date.fromordinal(max(last.toordinal() - between, 1))
+        if first > last:
+            raise Refused([Problem("from", f"is after {last}")])
+        return first, last
+
+
 @router.get("/usage", summary="GPU-seconds over some days, in UTC")
 def usage(
-    request: HttpRequest,
-    days: Annotated[int | None, Query(ge=1, le=3660, description="From `from`, or else up to `to` (30).")] = None,
-    first: Annotated[date | None, Query(alias="from")] = None,
-    last: Annotated[date | None, Query(alias="to")] = None,
-    by: Literal["team", "queue", "job", "day"] = "team",
-    kind: Annotated[Literal["json", "csv"], Query(alias="format")] = "json",
+    request: HttpRequest, period: Query[Period], by: Literal["team", "queue", "job", "day"] = "team"
 ) -> HttpResponse:
-    first, last = _period(first, last, days)
-    rows: list[dict[str, Any]] = list(reports.totals(first, last, GROUPINGS[by])[: MOST_ROWS + 1])
+    span, hours = period.span(), {f"{each}GpuHours": f"{each}Seconds" for each in reports.KINDS}
+    rows = reports.totals(*span, GROUPINGS[by])[: MOST_ROWS + 1]
+    return _answer("usage", span, period.kind, rows, (*GROUPINGS[by], "unit"), hours)
+
+
+@router.get("/usage/losses", summary="The GPU-seconds that each attempt lost, with the cause and the incident")
+def losses(request: HttpRequest, period: Query[Period]) -> HttpResponse:
+    keys = (*GROUPINGS["day"], "unit", "epoch", "endedAt", "reason", "kind", "incident")
+    span, hours = period.span(), {"lostGpuHours": "lostSeconds", "cardHours": "cardSeconds"}
+    return _answer("losses", span, period.kind, islice(reports.lost(*span), MOST_ROWS + 1), keys, hours)
+
+
+def _answer(
+    name: str,
+    span: tuple[date, date],
+    kind: str,
+    found: Iterable[dict[str, Any]],
+    keys: Sequence[str],
+    hours: Mapping[str, str],
+) -> HttpResponse:
+    """JSON has seconds. `hours` names the CSV's column for each of those."""
+    (first, last), rows = span, list(found)
     if len(rows) > MOST_ROWS:
         raise Refused(f"that is more than {MOST_ROWS:,} rows; ask for fewer days")
     if kind == "json":
         return JsonResponse({"from": first, "to": last, "rows": rows})
-    keys, hours = (*GROUPINGS[by], "unit"), {f"{each}GpuHours": f"{each}Seconds" for each in reports.KINDS}
     lines = (
         {
             **{key: spreadsheets.text(row[key]) for key in keys},
-            **{ours: round(row[name] / 3600, 4) for ours, name in hours.items()},
+            **{column: round(row[seconds] / 3600, 4) for column, seconds in hours.items()},
         }
         for row in rows
     )
-    return spreadsheets.download(f"usage-{first}-{last}.csv", (*keys, *hours), lines)
-
-
-def _period(first: date | None, last: date | None, days: int | None) -> tuple[date, date]:
-    between = (days or DAYS) - 1
-    if first and days and not last:
-        last = date.fromordinal(min(first.toordinal() + between, date.max.toordinal()))
-    last = last or reports.last_days(1)[1]
-    first = first or date.fromordinal(max(last.toordinal() - between, 1))
-    if first > last:
-        raise Refused([Problem("from", f"is after {last}")])
-    return first, last
+    return spreadsheets.download(f"{name}-{first}-{last}.csv", (*keys, *hours), lines)
 
 
 @router.post("/sites/exchange", summary="This site's counters and quotas, for another site")

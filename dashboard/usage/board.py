@@ -1,12 +1,8 @@
 """Keeps the ledger up, and builds the `usage` feed."""
 
-import hashlib
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from functools import partial
-
-from django.db.models import Max
 
 from controllers.actions.objects import settings_of, version_of
 from controllers.kube.clock import stamp
@@ -15,12 +11,10 @@ from controllers.usage import counters, shares
 from controllers.usage.types import SharedQuota
 from dashboard.feeds.boards import Feeds, Periodic
 from dashboard.feeds.rows import Row
-from dashboard.models import Tag
 from dashboard.usage import ledger, reports
-from dashboard.usage.sightings import Sightings, fate
+from dashboard.usage.bookkeeper import Bookkeeper
 
 TICK_SECONDS = 0.5
-LAG_SECONDS = 3.0  # so that an end is heard of before the mark passes it
 PERIODS = (1, 7, 30)
 JOBS_LISTED = 15
 
@@ -28,20 +22,18 @@ JOBS_LISTED = 15
 class Usage(Periodic):
     def __init__(self, runtime: Runtime, idle: Callable[[], Mapping[str, float]] = dict) -> None:
         super().__init__("usage", TICK_SECONDS)
-        self._cluster, self._sites, self._idle = runtime.cluster, runtime.capacity.sites, idle
-        config = runtime.cluster.config
-        self._identity = hashlib.sha256(config.installation_id.encode()).hexdigest()[:16]
-        self._ledger = ledger.Ledger(self._identity, config.site, config.usage_seconds)
-        self._sightings = Sightings(runtime.cluster)
-        self._counted_at = float("-inf")
+        self._cluster, self._sites = runtime.cluster, runtime.capacity.sites
+        self._bookkeeper = Bookkeeper(runtime.cluster, idle)
+        self._counted_at, self._took = float("-inf"), 0.0
         self._totals: dict[str, Row] = {}
         self._counters: dict[str, Row] = {}
 
     def build(self) -> Feeds | None:
         cluster = self._cluster
-        if cluster.fresh and time.monotonic() >= self._counted_at + cluster.config.usage_seconds:
+        if cluster.fresh and time.monotonic() >= self._counted_at + self._bookkeeper.pause(self._took):
             self._counted_at = time.monotonic()
             self._totals, self._counters = self._count(), self._of_sites()
+            self._took = time.monotonic() - self._counted_at
         if not self._totals:
             return None
         sites = {name: {**row, "version": None, "problem": ""} for name, row in self._counters.items()}
@@ -52,11 +44,7 @@ class Usage(Periodic):
         return {"usage": {**self._totals, **{f"site/{name}": row for name, row in sites.items()}, **quotas}}
 
     def _count(self) -> dict[str, Row]:
-        now = time.time()
-        written = Tag.objects.exclude(digest="").exclude(owner="").values_list("owner").annotate(Max("written_at"))
-        fates = partial(fate, self._cluster, {uid: at.timestamp() for uid, at in written})
-        mark = self._ledger.count(now - LAG_SECONDS, self._sightings.holdings(now), self._idle(), fates)
-        self._sightings.forget(mark)
+        mark = self._bookkeeper.count()
         rows: dict[str, Row] = defaultdict(lambda: {str(days): {} for days in PERIODS})
         jobs = {}
         for days in PERIODS:
@@ -77,7 +65,7 @@ class Usage(Periodic):
                 team, unit, kind = name.split("/")
                 teams.setdefault(team, {}).setdefault(unit, {})[kind] = max(0, round(seconds))
             name = newest[site].name if newest[site].name not in rows else f"{newest[site].name} ({site[:6]})"
-            rows[name] = {"here": site == self._identity, "until": stamp(newest[site].until), "teams": teams}
+            rows[name] = {"here": site == self._bookkeeper.site, "until": stamp(newest[site].until), "teams": teams}
         return rows
 
     def _quota(self, quota: SharedQuota) -> Row:

@@ -1,4 +1,4 @@
-"""The book, the days' totals and this site's counters, which move together in one transaction."""
+"""The book, the days' totals, the losses and this site's counters, which move together in one transaction."""
 
 import secrets
 import zlib
@@ -9,9 +9,10 @@ from datetime import date, timedelta
 import msgspec
 from django.db import connection, transaction
 
-from controllers.usage.accounting import Book, Fate, Holding, Kind, Line, advance
+from controllers.usage.accounting import Book, Fate, Holding, Kind, Line, Lost, advance
 from controllers.usage.counters import Entry, merged
 from dashboard.models import SiteEntry, UsageBook, UsageDay
+from dashboard.usage import losses
 
 EPOCH = date(1970, 1, 1)
 GAP_TICKS = 4
@@ -34,7 +35,11 @@ class Ledger:
             if row.data and until <= mark:
                 return mark
             # What the GPUs are doing now says nothing of a long gap.
-            added = advance(book, until, seen, idle if until - mark <= GAP_TICKS * self._seconds else {}, fate)
+            idle = idle if until - mark <= GAP_TICKS * self._seconds else {}
+            lost: list[Lost] = []
+            added = advance(book, until, seen, idle, fate, lost.append)
+            losses.record(lost, added, until)
+            losses.charge(added, until)
             row.data = zlib.compress(msgspec.msgpack.encode(book), 1)
             row.save()
             _add(added)

@@ -1,14 +1,17 @@
 """The ledger's totals over some days."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, timedelta
 from typing import Any
 
 from django.db.models import F, Sum
 from django.utils import timezone
 
-from controllers.usage.accounting import Kind
-from dashboard.models import UsageDay
+from controllers.kube.clock import stamp
+from controllers.usage.accounting import DAY, LOSSES, Kind
+from dashboard.models import Loss, UsageDay
+from dashboard.usage import losses
+from dashboard.usage.ledger import EPOCH
 
 KINDS = [kind.value for kind in Kind]
 
@@ -25,10 +28,31 @@ def totals(first: date, last: date, by: Sequence[str], **only: str) -> Any:
 
 
 def most_wasteful(first: date, last: date, number: int) -> Iterable[dict[str, Any]]:
-    wasted = totals(first, last, ("team", "queue", "job")).annotate(
-        wasted=F("idleSeconds") + F("faultsSeconds") + F("preemptionSeconds")
-    )
+    waste: Any = F("idleSeconds")
+    for kind in LOSSES:
+        waste += F(f"{kind}Seconds")
+    wasted = totals(first, last, ("team", "queue", "job")).annotate(wasted=waste)
     return list(wasted.filter(wasted__gte=1).order_by("-wasted", "team", "job")[:number])
+
+
+def lost(first: date, last: date) -> Iterator[dict[str, Any]]:
+    """What each attempt lost of each day's work, in the order of their ends."""
+    since, until = (first - EPOCH).days, (last - EPOCH).days
+    found = Loss.objects.filter(counted_until__gte=since * DAY, admitted__lt=(until + 1) * DAY)
+    for loss in found.annotate(name=F("incident__name")).defer("nodes", "message").order_by("ended", "pk").iterator():
+        for part in losses.parts(loss):
+            if since <= part.day <= until:
+                yield {
+                    "day": EPOCH + timedelta(part.day),
+                    **part.account._asdict(),
+                    "epoch": loss.epoch,
+                    "endedAt": stamp(loss.ended),
+                    "reason": loss.reason,
+                    "kind": loss.kind,
+                    "incident": loss.name,
+                    "lostSeconds": part.seconds,
+                    "cardSeconds": part.card_seconds,
+                }
 
 
 def split(row: dict[str, Any]) -> dict[str, int]:

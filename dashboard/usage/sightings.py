@@ -1,37 +1,33 @@
 """Who holds GPUs, or held them lately, as the caches have it."""
 
+import math
 import threading
 import time
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from controllers.capacity.types import dispatch_of
 from controllers.cluster import Cluster
 from controllers.groups.types import ID_PREFIX, workload_id
+from controllers.inventory.fractions import card_fraction
 from controllers.inventory.hardware import is_gpu_resource
 from controllers.inventory.requests import pod_request
 from controllers.inventory.usage import vm_of
-from controllers.jobs.status import Reason
 from controllers.jobs.types import epoch_of
 from controllers.kube import names
 from controllers.kube.clock import parse_stamp
 from controllers.kube.objects import Pod
-from controllers.usage.accounting import LATE_SECONDS, Account, Fate, Holding, Kind
+from controllers.usage.accounting import LATE_SECONDS, Account, Holding, Span
+from dashboard.usage.fates import attempt_key
+from dashboard.usage.outages import Outage, Outages
 
 OUTSIDE = "outside"
 SERVICES = ("ReplicaSet", "StatefulSet", "DaemonSet")  # these have no progress to lose
-LOSSES = {
-    **dict.fromkeys(
-        (Reason.WORKER_FAILED, Reason.HUNG, Reason.EVICTED, Reason.WORKER_LOST, Reason.NODE_LOST), Kind.FAULTS
-    ),
-    Reason.PREEMPTED: Kind.PREEMPTION,
-}
 MOST_DEPARTED = 200_000
 
 
 class Sightings:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, outages: Outages) -> None:
+        self._cluster, self._outages = cluster, outages
         self._departed: dict[str, tuple[Pod, float]] = {}  # by UID, with when we saw each end
         self._lock = threading.Lock()
         self._bound = cluster.pods.store.index(lambda pod: "yes" if pod.spec.node_name and _may_hold(pod) else "")
@@ -64,22 +60,33 @@ class Sightings:
         if pod.finished:
             ends = [each.state.terminated.finished_at for each in status.container_statuses if each.state.terminated]
             told = max(map(parse_stamp, filter(None, ends)), default=end or start)
-            # Its own time has no fraction. Ours is better, unless we heard of its end late.
-            end = min(end, told + 1) if end else told
+            # Neither of its times has a fraction, so on average the two errors cancel.
+            end = max(start, min(end or told, told))
         identity, owner = workload_id(pod), pod.owner
         service = owner is not None and owner.kind in SERVICES
         job = identity.partition("/")[2].removeprefix(ID_PREFIX) if identity and not service else ""
         job = job or (f"vm:{owner.name}" if owner and vm_of(pod) else owner.name if owner else pod.name)
         queue = meta.labels.get(names.QUEUE, "") if identity else ""
-        uid = meta.labels.get(names.JOB_UID) or meta.labels.get(names.GROUP_UID)
-        attempt = f"{identity} {uid} {epoch_of(pod)}" if identity and not service else ""
-        for unit, units in self._units(pod).items():
-            yield Holding(meta.uid, Account(meta.namespace, queue, job, unit), units, start, end, attempt)
+        uid = meta.labels.get(names.JOB_UID) or meta.labels.get(names.GROUP_UID, "")
+        attempt = attempt_key(identity, uid, epoch_of(pod)) if identity and not service else ""
+        # Once a pod has ended, nothing says any more what its claims held.
+        for unit, (units, cards) in (self._units(pod) or ({"": (0, 0.0)} if end else {})).items():
+            account = Account(meta.namespace, queue, job, unit)
+            yield Holding(meta.uid, account, units, start, end, attempt, cards, self._spared(pod))
 
-    def _units(self, pod: Pod) -> Counter[str]:
+    def _spared(self, pod: Pod) -> tuple[Span, ...]:
+        """A pod that was deleted before its node came back is not charged for the time that it then takes to stop."""
+        spans, due = self._outages.spans(pod.spec.node_name, Outage.DEAD), pod.metadata.deletion_timestamp
+        if not (spans and due):
+            return spans
+        deleted = parse_stamp(due) - (pod.metadata.deletion_grace_period_seconds or 0)
+        return tuple((since, math.inf if deleted <= until else until) for since, until in spans)
+
+    def _units(self, pod: Pod) -> dict[str, tuple[int, float]]:
+        """How many it holds of each unit, and how many cards those are."""
         if sent := dispatch_of(pod):
-            return Counter({OUTSIDE: sent.gpus})
-        units: Counter[str] = Counter()
+            return {OUTSIDE: (sent.gpus, sent.gpus)}
+        units: dict[str, tuple[int, float]] = {}
         usage = self._cluster.ledger.get(pod.spec.node_name)
         held = (
             [(each.resource, each.units) for each in usage.holders if each.pod.metadata.uid == pod.metadata.uid]
@@ -90,7 +97,9 @@ class Sightings:
             held or pod_request(pod.spec).items() if pod.spec.node_name != names.VIRTUAL_NODE else ()
         ):
             if number and (held or is_gpu_resource(resource)):
-                units[usage.unit(resource).value if usage else "unknown"] += number
+                unit, each = (usage.unit(resource).value, card_fraction(usage, resource)) if usage else ("unknown", 0)
+                before, cards = units.get(unit, (0, 0))
+                units[unit] = before + number, cards + number * each
         return units
 
 
@@ -99,21 +108,3 @@ def _may_hold(pod: Pod) -> bool:
     return bool(pod.spec.resource_claims) or any(
         any(map(is_gpu_resource, each.resources.limits)) for each in containers
     )
-
-
-def fate(cluster: Cluster, checkpoints: Mapping[str, float], attempt: str) -> Fate:
-    """`checkpoints` has when each job, by UID, last wrote to the store."""
-    identity, uid, epoch = attempt.split(" ")
-    job = cluster.workload(identity)
-    if job is None or job.metadata.uid != uid:
-        return Fate(over=True)
-    run, offset = cluster.progress.of(identity, uid, int(epoch)), time.time() - time.monotonic()
-    ages = ((each.at, each.report.checkpoint_age_seconds) for each in (run.heard.values() if run else ()))
-    checkpoint = max([checkpoints.get(uid, 0.0), *(at + offset - age for at, age in ages if age is not None)])
-    found = next((each for each in job.status.attempts if each.epoch == int(epoch)), None)
-    if found is None or not found.ended_at:
-        return Fate(checkpoint, over=job.over or job.status.epoch > int(epoch))
-    ended = parse_stamp(found.ended_at)
-    saved_in_time = checkpoint <= ended + job.spec.checkpoint_grace_seconds
-    loss = next((kind for reason, kind in LOSSES.items() if reason == found.reason), None)
-    return Fate(checkpoint if saved_in_time else 0, True, ended, loss)

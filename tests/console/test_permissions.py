@@ -75,6 +75,7 @@ MATRIX = [
     ("viewer", "GET /capacity/", 200),
     ("viewer", "GET /usage/", 200),
     ("viewer", "GET /api/v1/usage", 200),
+    ("viewer", "GET /api/v1/usage/losses", 200),
     ("viewer", "POST /api/v1/sites/exchange", 200),
     *(("viewer", f"GET /admin/dashboard/{kind}/", 200) for kind in CONFIGURED),
     *(("operator", f"GET /admin/dashboard/{kind}/add/", 200) for kind in CONFIGURED),

@@ -1,5 +1,7 @@
 """A worker that dies with its GPU, whether before the signal or after it."""
 
+import time
+
 import pytest
 from msgspec.structs import replace
 
@@ -14,6 +16,7 @@ from controllers.signals import Kind
 from tests import rig
 from tests.builders import NOW, admitted, machines, running, worker
 from tests.health.support import Ward
+from tests.waiting import until
 
 DIED = NOW + 100
 BY_FAULT = "a GPU fell off the bus (Xid 79) on b, and "
@@ -83,12 +86,14 @@ def test_a_late_signal_and_an_injected_fault_leave_every_restart_unspent(cluster
     cluster(machines(3), signal_wait=60)
     job = team.start(workers=2)
     team.end(team.pods(job)[0], 1)
-    assert team.running(epoch=2).status.restarts == 1
-    Ward(kube).signal(job.status.nodes[1], Kind.OFF_BUS)
+    again = team.running(epoch=2).status
+    assert again.restarts == 1
+    Ward(kube).signal(job.status.nodes[1], Kind.OFF_BUS, age=time.time() - parse_stamp(again.attempts[0].ended_at))
     assert team.when("train", lambda status: not status.restarts).status.attempts[0].reason == "NodeLost"
 
     lone = team.start("lone", maxRestarts=0)
-    with rig.fault_injector(plane, kubelets):
+    with rig.fault_injector(plane, kubelets) as injector:
+        until(lambda: injector.gang_on(lone.status.nodes[0]))
         Ward(kube).annotate(lone.status.nodes[0], INJECT, "ecc")
         first = team.running("lone", epoch=2).status.attempts[0]
     assert (first.reason, "memory has errors" in first.message) == ("NodeLost", True)

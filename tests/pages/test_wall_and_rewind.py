@@ -4,6 +4,7 @@ from datetime import datetime
 
 from playwright.sync_api import expect
 
+from controllers.cli.main import main as gpuctl
 from controllers.health.types import NODE_REPAIRS
 from controllers.kube.clock import stamp
 from controllers.kube.resources import NODES
@@ -63,7 +64,9 @@ def test_a_display_is_hung_turns_its_scenes_says_when_it_is_stale_renews_and_is_
         each.context.close()
 
 
-def test_after_an_incident_the_slider_goes_back_to_it_and_its_page_tells_the_cost(visitor, console, fleet, team, kube):
+def test_after_an_incident_the_slider_goes_back_to_it_and_its_page_tells_the_cost(
+    visitor, console, fleet, team, kube, monkeypatch, capsys
+):
     fleet(machines(3, domain="h100-a"))
     job = team.start(workers=2)
     node, page = job.status.nodes[0], visitor.open("/")
@@ -87,7 +90,14 @@ def test_after_an_incident_the_slider_goes_back_to_it_and_its_page_tells_the_cos
     wall = visitor.open("/wall/?scenes=health")
     assert wall.locator(".repair strong").evaluate("(name) => name.scrollWidth <= name.clientWidth")
     wall.close()
-    assert all(console.request("GET", f"/api/v1/incidents/{node}-1").json()["gpuHours"].values())
+    cost = console.request("GET", f"/api/v1/incidents/{node}-1").json()["gpuHours"]
+    assert all(cost.values())
+    monkeypatch.setenv("GPUCLOUD_URL", console.url)
+    monkeypatch.setenv("GPUCLOUD_TOKEN", console.token)
+    for flags, words in (([], "FAULTS FAILURES PREEMPTION PLANNED"), (["--losses"], f"train 1 faults {node}-1 card")):
+        assert gpuctl(["hours", "-n", team.namespace, *flags]) == 0
+        table = " ".join(capsys.readouterr().out.split())
+        assert (words in table, f"{cost['workLost']:.3f}" in table) == (True, True)
     kube.delete(NODES, kube.get(NODES, node))
     expect(row(page, node)).to_have_count(0)
 

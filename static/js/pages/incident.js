@@ -5,7 +5,7 @@ import { byId, h, patch } from "../dom.js";
 import { phaseState, repairUrl } from "../health/terms.js";
 import { basis, jobLink, nodeLink, nothing, pill } from "../parts.js";
 import { withMoment } from "../rewind/moment.js";
-import { capital, duration, sum } from "../words.js";
+import { capital, duration, jobName, sum } from "../words.js";
 
 const POLL_MS = 2000;
 const AFTER_MS = 1500; // its time has no fraction, and the feeds follow a moment later
@@ -23,7 +23,7 @@ const KINDS = {
 };
 const COSTS = {
   outOfService: ["Out of service", "The machine's cards, from cordon to return"],
-  workLost: ["Work lost", "What its gangs had done since a checkpoint"],
+  workLost: ["Work lost", "Its gangs' work since a checkpoint, as Usage counts it"],
   waiting: ["Waiting to restart", "Its gangs' GPUs, until they ran again"],
 };
 const hours = (value) => (value === null ? "unknown" : value.toLocaleString("en-US", { maximumSignificantDigits: 3 }));
@@ -33,9 +33,11 @@ function tile(title, value, note) {
   return h("section.panel.tile", heading, h("p.quiet", h("b", hours(value)), " GPU-hours"), h("small.quiet", note));
 }
 
-function entry({ at, kind, what, detail, job }, began) {
+function entry({ at, kind, what, detail, job, chargedTo }, began) {
   const [[tone, page], ms] = [KINDS[kind], Date.parse(at)];
-  const told = job && what.startsWith(job) ? [jobLink(job), what.slice(job.length)] : capital(what);
+  const named = job && [jobName(job), job].find((each) => what.startsWith(each)); // an earlier release wrote the id
+  const told = named ? [jobLink(job), what.slice(named.length)] : capital(what);
+  const other = chargedTo && h("a", { href: `/incidents/${encodeURIComponent(chargedTo)}/` }, chargedTo);
   return h(
     "li",
     { class: tone, "data-kind": kind },
@@ -50,16 +52,17 @@ function entry({ at, kind, what, detail, job }, began) {
         h("a.end", { href: withMoment(page, ms + AFTER_MS) }, "See this moment"),
       ),
       detail && (kind === "signal" ? h("code", detail) : h("p.quiet", capital(detail))),
+      other && h("p.quiet", "Its cost is counted once, in the incident ", other, "."),
     ),
   );
 }
 
 function draw(incident) {
-  const { node, summary, startedAt, over, events, gpuHours } = incident;
+  const { node, summary, startedAt, over, planned, events, gpuHours } = incident;
   const day = new Date(startedAt).toLocaleDateString("en-GB", { dateStyle: "medium" });
   patch(
     byId("title"),
-    h("h1", "Incident on ", nodeLink(node)),
+    h("h1", planned ? "Planned work on " : "Incident on ", nodeLink(node)),
     pill(phaseState(incident)),
     h("span.quiet", `${capital(summary)} · ${day}`),
     h("a.btn.end", { href: repairUrl(name) }, "Its repair"),

@@ -86,6 +86,7 @@ function draw() {
     : unknown(usage);
   const jobs = usage.rows.get("jobs")?.[days] ?? [];
   byId("export").search = `days=${days}&by=day&format=csv`;
+  byId("losses").search = `days=${days}&format=csv`;
   patch(byId("tiles"), units.length > 0 && Object.entries(KINDS).map((kind) => tile(kind, of(units[0]), units[0])));
   patch(byId("charts"), units.length ? units.map((unit) => chart(unit, of(unit))) : none);
   byId("waste").hidden = !jobs.length;

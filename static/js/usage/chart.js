@@ -9,7 +9,9 @@ export const KINDS = {
   busy: "Busy",
   idle: "Idle",
   faults: "Lost to faults",
+  failures: "Lost to job failures",
   preemption: "Lost to preemption",
+  planned: "Lost to planned work",
   unmeasured: "Unmeasured",
 };
 export const NOUNS = { ...UNITS, outside: "outside GPU" };
@@ -20,18 +22,22 @@ const three = new Intl.NumberFormat("en-US", {
 });
 export const hours = (seconds = 0) =>
   seconds >= 3.6e6 ? number(Math.round(seconds / 3600)) : three.format(seconds / 3600);
-export const whole = (split = {}) => sum(Object.keys(KINDS), (kind) => split[kind] ?? 0);
-const percent = (part, of) => `${of ? Math.round((100 * part) / of) : 0}%`;
+export const whole = (split = {}) => sum(Object.keys(KINDS), (kind) => part(split, kind));
+/** A feed that an earlier release recorded, or another site's, lacks the newer kinds. */
+const part = (split, kind) => split[kind] ?? 0;
+const WASTE = ["idle", "faults", "failures", "preemption", "planned"];
+const wasted = (split) => sum(WASTE, (kind) => part(split, kind));
+const percent = (some, of) => `${of ? Math.round((100 * some) / of) : 0}%`;
 export const SPLIT = Object.entries(KINDS).map(([kind, word]) => [word, (row) => hours(row[kind]), "figure"]);
 
 export function tile([kind, word], teams, unit) {
-  const [part, all] = [sum(teams, ([, split]) => split[kind]), sum(teams, ([, split]) => whole(split))];
+  const [own, all] = [sum(teams, ([, split]) => part(split, kind)), sum(teams, ([, split]) => whole(split))];
   return h(
     "section.panel.tile",
     { key: kind },
     h("h2", h("span", h("i.mark", { class: kind }), word), h("span.basis", basis())),
-    h("p.quiet", h("b", hours(part)), ` ${NOUNS[unit]}-hours`),
-    h("small.quiet", `${percent(part, all)} of all`),
+    h("p.quiet", h("b", hours(own)), ` ${NOUNS[unit]}-hours`),
+    h("small.quiet", `${percent(own, all)} of all`),
   );
 }
 
@@ -48,15 +54,11 @@ export function chart(unit, teams) {
           h("i.mark", {
             class: kind,
             title: `${word}: ${hours(split[kind])}`,
-            style: { width: `${(100 * split[kind]) / (most || 1)}%` },
+            style: { width: `${(100 * part(split, kind)) / (most || 1)}%` },
           }),
         ),
       ),
-      h(
-        "span",
-        h("b", hours(whole(split))),
-        h("small.quiet", ` · ${percent(split.idle + split.faults + split.preemption, whole(split))} wasted`),
-      ),
+      h("span", h("b", hours(whole(split))), h("small.quiet", ` · ${percent(wasted(split), whole(split))} wasted`)),
     );
   return h(
     "section.panel",

@@ -1,0 +1,47 @@
+"""`gpuctl hours`: the usage ledger. It talks to the console, and needs no cluster."""
+
+from argparse import Namespace
+from typing import Any
+
+from controllers.actions.outcome import Refused
+from controllers.cli.health import Add
+from controllers.cli.output import show
+from controllers.kit.gpucloud_artifacts import Console, StoreError
+from controllers.usage.accounting import GROUPINGS, LOSSES, Kind
+
+KINDS = (Kind.BUSY, Kind.IDLE, *LOSSES, Kind.UNMEASURED)
+
+
+class Ledger(Console):
+    ROOT = "/api/v1/usage"
+
+    def read(self, route: str, **query: object) -> dict[str, Any]:
+        return self._json("GET", route, **query)
+
+
+def commands(add: Add) -> None:
+    sub = add(hours, "show the GPU-hours that were used and lost, from the console at $GPUCLOUD_URL")
+    sub.add_argument("--days", type=int, default=30, metavar="N", help="up to today, in UTC (30)")
+    what = sub.add_mutually_exclusive_group()
+    what.add_argument("--by", choices=GROUPINGS, default="team")
+    what.add_argument("--losses", action="store_true", help="list each attempt that lost work, with the cause")
+
+
+def hours(args: Namespace) -> None:
+    keys: tuple[str, ...]
+    if args.losses:
+        route, keys = "/losses", ("day", "team", "job", "epoch", "kind", "incident", "unit")
+        figures = {"HOURS": "lostSeconds", "AS CARDS": "cardSeconds"}
+    else:
+        route, keys = "", (*GROUPINGS[args.by], "unit")
+        figures = {kind.upper(): f"{kind}Seconds" for kind in KINDS}
+    try:
+        answer = Ledger().read(route, days=args.days, by=None if args.losses else args.by)
+    except StoreError as error:
+        raise Refused(str(error)) from None
+    rows = [row for row in answer["rows"] if args.namespace in (None, row["team"])]
+    lines = (
+        [*(row[key] or "" for key in keys), *(f"{row.get(name, 0) / 3600:.3f}" for name in figures.values())]
+        for row in rows
+    )
+    show(args.output, {**answer, "rows": rows}, (*(key.upper() for key in keys), *figures), lines)

@@ -1,0 +1,106 @@
+"""One row for each attempt that lost its progress. A loss has one kind, and is charged to one incident at most.
+
+The rows move in the ledger's own transaction, so they always add up to its columns of lost time.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+from django.db.models import Q
+
+from controllers.health import incidents
+from controllers.health.types import NodeRepair
+from controllers.jobs.lifecycle import SYMPTOMS
+from controllers.jobs.status import Reason
+from controllers.usage.accounting import Account, Kind, Line, Lost, move
+from dashboard.models import Incident, Loss
+from dashboard.usage.fates import parts_of
+
+CLAIM_SECONDS = 600.0  # for a signal that is late, or a repair that is slow to open
+BATCH = 500
+
+
+class Part(NamedTuple):
+    """One of `Loss.parts`."""
+
+    day: int
+    account: Account
+    seconds: float  # in the account's own unit
+    card_seconds: float
+
+
+def parts(loss: Loss) -> list[Part]:
+    return msgspec.convert(loss.parts, list[Part])
+
+
+def record(told: Sequence[Lost], added: dict[Line, float], until: float) -> None:
+    """More time of an attempt that has a row already takes that row's kind."""
+    known = Loss.objects.in_bulk([each.attempt for each in told])
+    rows = []
+    for attempt, fate, stake, lines, settled in told:
+        (job, _, epoch), ending = parts_of(attempt), fate.ending
+        row = known.get(attempt) or Loss(
+            attempt,
+            job=job,
+            epoch=epoch,
+            admitted=ending.admitted,
+            started=ending.started,
+            ended=fate.ended or until,
+            nodes=Loss.listing(ending.nodes),
+            kind=fate.loss or Kind.FAULTS,
+            parts=[],
+        )
+        # PostgreSQL stores no NUL.
+        row.reason, row.message = ending.reason, ending.message.replace("\0", "")
+        row.cards = max(row.cards, stake.cards)
+        row.settled, row.counted_until = settled, until
+        new = (
+            Part(day, account, seconds, seconds * stake.fractions.get(account.unit, 1))
+            for (day, account, _), seconds in move(added, lines.items(), Kind(row.kind)).items()
+        )
+        row.parts = msgspec.to_builtins(_summed([*parts(row), *new]))
+        rows.append(row)
+    changing = ["reason", "message", "cards", "settled", "counted_until", "parts"]
+    Loss.objects.bulk_create(rows, BATCH, update_conflicts=True, update_fields=changing, unique_fields=["attempt"])
+
+
+def charge(added: dict[Line, float], until: float) -> None:
+    """Give each recent loss to the first incident that explains it. A fault comes before planned work."""
+    stored = Incident.objects.filter(over=False, repair__isnull=False).values_list("repair", flat=True)
+    repairs = sorted(
+        msgspec.convert(list(stored), list[NodeRepair]), key=lambda each: (incidents.is_planned(each), each.seniority)
+    )
+    if not repairs:
+        return
+    named = {fault.job for repair in repairs for fault in repair.spec.evidence if fault.job}
+    recent = Q(counted_until__gte=until - CLAIM_SECONDS) | Q(job__in=named)
+    for loss in Loss.objects.filter(recent, incident=None).exclude(kind=Kind.PREEMPTION):
+        if repair := next((each for each in repairs if explains(each, loss)), None):
+            lines = [(Line(each.day, each.account, Kind(loss.kind)), each.seconds) for each in parts(loss)]
+            move(added, lines, kind := kind_of(repair))
+            Loss.objects.filter(pk=loss.pk).update(incident=repair.metadata.uid, kind=kind, counted_until=until)
+    ended = [each.metadata.uid for each in repairs if each.finished and incidents.ended_by(each) <= until]
+    Incident.objects.filter(pk__in=ended, counted=False).update(counted=True)
+
+
+def explains(repair: NodeRepair, loss: Loss) -> bool:
+    interrupted = loss.reason in (Reason.NODE_LOST, Reason.WORKER_LOST)
+    if Loss.listing([repair.spec.node]) not in loss.nodes or not (interrupted or loss.reason in SYMPTOMS):
+        return False
+    return incidents.explains(repair, loss.job, loss.admitted, loss.ended, interrupted)
+
+
+def kind_of(repair: NodeRepair) -> Kind:
+    return Kind.PLANNED if incidents.is_planned(repair) else Kind.FAULTS
+
+
+def _summed(found: Iterable[Part]) -> list[Part]:
+    totals: dict[tuple[int, Account], list[Part]] = defaultdict(list)
+    for each in found:
+        totals[each.day, each.account].append(each)
+    return [
+        Part(*key, sum(each.seconds for each in alike), sum(each.card_seconds for each in alike))
+        for key, alike in totals.items()
+    ]

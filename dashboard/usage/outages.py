@@ -1,0 +1,75 @@
+"""When nodes were Dead, silent or cordoned, as far back as the ledger may ask."""
+
+import math
+import time
+from collections.abc import Iterable
+from enum import Enum, auto
+
+from controllers.health.hold import is_held, is_tainted
+from controllers.kube import names
+from controllers.kube.objects import Node
+from controllers.kube.store import Store
+from controllers.liveness.detector import SILENT
+from controllers.liveness.heartbeat import Liveness
+from controllers.usage.accounting import LATE_SECONDS, Span
+
+
+class Outage(Enum):
+    DEAD = auto()  # or gone from the cluster
+    SILENT = auto()  # Suspect too
+    CORDONED = auto()  # by anything but a repair
+
+
+class Outages:
+    """Liveness is read from what the leader writes on a node, since that outlasts a restart of this worker."""
+
+    def __init__(self, nodes: Store[Node]) -> None:
+        self._spans: dict[tuple[str, Outage], tuple[Span, ...]] = {}
+        self._gone: dict[str, float] = {}  # nodes, oldest first
+        nodes.listen(self._node_changed)
+
+    def spans(self, node: str, outage: Outage) -> tuple[Span, ...]:
+        """In order. One that goes on ends at infinity, and one that began before we watched begins at 0."""
+        return self._spans.get((node, outage), ())
+
+    def any_had(self, nodes: Iterable[str], outage: Outage, start: float, end: float) -> bool:
+        return any(since <= end and start <= until for node in nodes for since, until in self.spans(node, outage))
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        node, now, present = new or old, time.time(), _outages(new)
+        if node is None:
+            return
+        for outage in Outage:
+            spans = self.spans(node.name, outage)
+            going_on = bool(spans) and spans[-1][1] == math.inf
+            if going_on and outage not in present:
+                self._spans[node.name, outage] = (*spans[:-1], (spans[-1][0], now))
+            elif outage in present and not going_on:
+                recent = (each for each in spans if each[1] > now - LATE_SECONDS)
+                self._spans[node.name, outage] = (*recent, (now if old or spans else 0, math.inf))
+        self._gone.pop(node.name, None)
+        if new is None:
+            self._gone[node.name] = now
+            self._forget_the_gone(now)
+
+    def _forget_the_gone(self, now: float) -> None:
+        """Kubernetes deletes the pods of a node that has gone within a minute."""
+        for gone, at in list(self._gone.items()):
+            if at > now - LATE_SECONDS:
+                break
+            del self._gone[gone]
+            for outage in Outage:
+                self._spans.pop((gone, outage), None)
+
+
+def _outages(node: Node | None) -> set[Outage]:
+    if node is None:
+        return {Outage.DEAD, Outage.SILENT}
+    liveness = node.metadata.annotations.get(names.LIVENESS)
+    sharing = any(taint.key == names.SHARING_TAINT for taint in node.spec.taints)
+    holds = {
+        Outage.DEAD: liveness == Liveness.DEAD,
+        Outage.SILENT: liveness in SILENT,
+        Outage.CORDONED: node.spec.unschedulable or sharing or (is_tainted(node) and not is_held(node)),
+    }
+    return {outage for outage, true in holds.items() if true}
