@@ -91,6 +91,13 @@ def _taken_over(job: GpuJob) -> str:
 def _barred(found: Obstacle) -> dict[str, Any]:
     """In place of what the scheduler said."""
     remedy = f"take it over to resume from it, or remove {found.tag} on the Artifacts page to start afresh"
-    placement = {"nodes": [], "where": "", "ring": None, "position": 0, "waitSeconds": None, "basis": ""}
+    placement: dict[str, Any] = {
+        "nodes": [],
+        "where": "",
+        "ring": None,
+        "position": 0,
+        "waitSeconds": None,
+        "basis": "",
+    }
     why = {"reason": Reason.REFUSED.value, "message": found.message, "remedy": remedy if found.take_over_helps else ""}
     return {"starts": False, **placement, **why}

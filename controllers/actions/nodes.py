@@ -43,7 +43,9 @@ def write_cordon(client: Client, node: Node, reason: str, by: str) -> Outcome:
     already = node.spec.unschedulable
     after = node if already and not reason else _write(client, node, True, reason, by)  # the earlier reason stands
     message = f"{node.name} {'was already' if already else 'is'} cordoned"
-    return Outcome(node.name, message, cordon_state(node), cordon_state(after))
+    old, new = cordon_state(node), cordon_state(after)
+    lost = f'the cordon\'s earlier reason, "{old["reason"]}" by {old["by"] or "someone"}, is replaced'
+    return Outcome(node.name, message, old, new, (lost,) if old["reason"] not in ("", new["reason"]) else ())
 
 
 def plan_uncordon(scene: Scene, name: str) -> Plan:

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -133,12 +133,12 @@ def plan_drain(scene: Scene, name: str, figures: Mapping[str, Figures] | None = 
     def act(reason: str, by: str) -> Outcome:
         cordoned = nodes.write_cordon(client, node, reason, by)
         if under_way:
-            return Outcome(name, f"{name} is already being drained", cordoned.before, cordoned.after)
+            return replace(cordoned, message=f"{name} is already being drained")
         spec = RepairSpec(name, reason or "Drain", drain_only=True, requested_by=by)
         metadata = {"name": f"{name[:230].rstrip('.-')}-drain-{secrets.token_hex(3)}"}
         created = client.create(NODE_REPAIRS, {"metadata": metadata, "spec": spec})
         after = {**(cordoned.after or {}), "repair": created.name}
-        return Outcome(name, f"{name} is cordoned and is being drained", cordoned.before, after)
+        return replace(cordoned, message=f"{name} is cordoned and is being drained", after=after)
 
     return Plan(foresee, act)
 

@@ -127,6 +127,8 @@ def test_a_release_names_the_cordon_that_keeps_the_node_out_and_a_drain_the_reas
     assert preview(operator, "drain", "n1")["effects"][0] == (
         'Already cordoned: n1. Your reason is put on the cordon, in place of "leaking" by ada.'
     )
+    unseen = post(operator, "nodes/n1/drain", {"reason": "cables"}).json()
+    assert unseen["warnings"] == ['the cordon\'s earlier reason, "leaking" by ada, is replaced']
 
 
 def test_an_action_that_would_do_nothing_or_be_refused_says_so_and_offers_no_button(operator, kube):
