@@ -1,4 +1,4 @@
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.db.models.signals import pre_save
 
 
@@ -9,4 +9,4 @@ class Dashboard(AppConfig):
     def ready(self) -> None:
         from dashboard.security.logins import end_logins_if_switched
 
-        pre_save.connect(end_logins_if_switched, sender=self.apps.get_model("auth.User"))
+        pre_save.connect(end_logins_if_switched, sender=apps.get_model("auth.User"))

@@ -47,7 +47,8 @@ class Site(admin.AdminSite):
         return request.user.is_active
 
     def password_change(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> TemplateResponse:
-        return changing_password(request, request.user.pk, partial(super().password_change, request, extra_context))
+        view = partial(super().password_change, request, extra_context)
+        return changing_password(request, request.user.get_username(), view)
 
     def login(self, request: HttpRequest, extra_context: object = None) -> HttpResponse:
         return redirect_to_login(request.GET.get("next", "/admin/"))

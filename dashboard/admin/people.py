@@ -1,7 +1,7 @@
 """The admin of users, their tokens, and the record of what they did."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -22,12 +22,13 @@ from dashboard.access import rights_of, token_of
 from dashboard.admin.cluster import ModelAdmin
 from dashboard.admin.secrets import SecretAdmin
 from dashboard.audit import actor_of
-from dashboard.models import Access, AuditEntry, Role, Token
+from dashboard.models import Access, AuditEntry, Identity, Role, Token
 from dashboard.security.changes import audited, keep_a_superuser
 
 if TYPE_CHECKING:
     Inline = admin.StackedInline[Access, User]
-    BaseUserAdmin, BaseUserForm = auth_admin.UserAdmin[User], auth_forms.UserChangeForm[User]
+    BaseUserAdmin = auth_admin.UserAdmin[User]
+    BaseUserForm = auth_forms.UserChangeForm[User]
 else:
     Inline, BaseUserAdmin, BaseUserForm = admin.StackedInline, auth_admin.UserAdmin, auth_forms.UserChangeForm
 
@@ -59,6 +60,12 @@ class RoleFilter(admin.SimpleListFilter):
 
 
 class UserForm(BaseUserForm):
+    class Meta:
+        help_texts = {
+            "is_active": "Unticking it ends their sessions and deletes their tokens, for good.",
+            "is_superuser": "Is an operator whatever the role below, and also manages users and their tokens.",
+        }
+
     def clean(self) -> None:
         super().clean()
         if not (self.cleaned_data["is_superuser"] and self.cleaned_data["is_active"]):
@@ -101,11 +108,13 @@ class UserAdmin(BaseUserAdmin):
         with audited(actor_of(request), User.objects.filter(Q(pk=user.pk) | Q(username=user.username))):
             user.save()
             super().save_related(request, form, formsets, change)
+        for doubt in _doubts(User.objects.get(pk=user.pk)):
+            messages.warning(request, doubt)
 
     def user_change_password(self, request: HttpRequest, id: str, form_url: str = "") -> HttpResponse:
-        user = self.get_object(request, id)
         view = partial(super().user_change_password, request, id, form_url)
-        return changing_password(request, user.pk if user else None, view)
+        user = self.get_object(request, id)
+        return changing_password(request, user.username, view) if user else view()
 
     def delete_model(self, request: HttpRequest, obj: User) -> None:
         self.delete_queryset(request, User.objects.filter(pk=obj.pk))
@@ -124,6 +133,16 @@ class UserAdmin(BaseUserAdmin):
         return _or_refused(request, partial(super().changelist_view, request, *args, **given))
 
 
+def _doubts(user: User) -> Iterator[str]:
+    """What was saved and will not do what it seems to."""
+    access, rights = Access.objects.filter(user=user).first(), rights_of(user)
+    if access and access.granted and not rights.namespaces:
+        may = "submit jobs in every namespace" if rights.operates else "not submit jobs"
+        yield f"Namespaces count only for a submitter, so {user.username} may {may}."
+    if user.is_active and Identity.objects.filter(user=user).exists():
+        yield f"Single sign-on sets the role of {user.username} afresh at each login. Change their groups there."
+
+
 def _or_refused(request: HttpRequest, view: Callable[[], HttpResponse]) -> HttpResponse:
     try:
         return view()
@@ -132,10 +151,10 @@ def _or_refused(request: HttpRequest, view: Callable[[], HttpResponse]) -> HttpR
         return redirect("admin:auth_user_changelist")
 
 
-def changing_password(request: HttpRequest, user: int | None, view: Callable[[], R]) -> R:
+def changing_password(request: HttpRequest, name: str, view: Callable[[], R]) -> R:
     if request.method != "POST":
         return view()
-    with transaction.atomic(), audited(actor_of(request), User.objects.filter(pk=user)):
+    with transaction.atomic(), audited(actor_of(request), User.objects.filter(username=name)):
         return view()
 
 

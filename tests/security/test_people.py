@@ -8,7 +8,7 @@ from django.core.management import call_command
 from django.test import Client
 
 from dashboard import accounts
-from dashboard.models import AuditEntry, Display, Receipt, Token
+from dashboard.models import AuditEntry, Display, Identity, Receipt, Token
 from tests.console.support import person, program
 
 pytestmark = pytest.mark.django_db
@@ -98,6 +98,18 @@ def test_each_change_to_a_user_in_the_admin_leaves_one_row_with_before_and_after
         (who, "change user", "grace", {"active": (True, False), "tokens": (["ci"], [])}),
         (who, "delete user", "grace", "before"),
     ]
+
+
+def test_a_grant_that_will_not_hold_is_saved_with_a_warning(root):
+    def warnings(**changes):
+        page = root.get(edit(root, ada, **changes)["Location"])
+        return [str(each).partition(".")[0] for each in page.context["messages"] if each.level_tag == "warning"]
+
+    ada = User.objects.create_user("ada")
+    assert warnings(namespaces="vision") == ["Namespaces count only for a submitter, so ada may not submit jobs"]
+    assert warnings(role="submitter") == []
+    Identity.objects.create(user=ada, subject="1")
+    assert warnings(namespaces="speech") == ["Single sign-on sets the role of ada afresh at each login"]
 
 
 def test_changing_ones_own_password_leaves_a_row():
