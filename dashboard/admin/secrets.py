@@ -31,6 +31,12 @@ class SecretAdmin(ModelAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: object = None) -> bool:
         return self.has_view_permission(request)
 
+    def add_view(self, request: HttpRequest, form_url: str = "", extra_context: object = None) -> HttpResponse:
+        """With one button, since whichever is pressed the next page shows the secret."""
+        return super().add_view(
+            request, form_url, {"show_save_and_continue": False, "show_save_and_add_another": False}
+        )
+
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         obj.secret = changes.issue(actor_of(request), obj)
 
