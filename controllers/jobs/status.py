@@ -24,7 +24,7 @@ from controllers.jobs.types import (
 from controllers.kube.client import Client
 from controllers.kube.clock import parse_stamp, stamp
 from controllers.kube.resources import Resource
-from controllers.words import count, some
+from controllers.words import count, job_name, some
 
 W = TypeVar("W", bound=Workload)
 
@@ -65,6 +65,7 @@ class Ending:
     message: str
     avoid: tuple[str, ...] = ()
     culprit: Culprit | None = None
+    output: str = ""  # the worker's own last words, which only those who may read its logs are shown
 
 
 def waiting(job: Workload, reason: str, message: str, now: float, explanation: Explanation | None = None) -> JobStatus:
@@ -85,7 +86,7 @@ def admitted(
 ) -> JobStatus:
     old, message = job.status, f"starting {count(len(nodes), 'worker')} on {where}"
     if preemption:
-        message = f"preempting {some([victim.id for victim in preemption.victims])} to start on {where}"
+        message = f"preempting {some([job_name(victim.id) for victim in preemption.victims])} to start on {where}"
     status = replace(
         old,
         observed_generation=job.metadata.generation,
@@ -117,12 +118,13 @@ def running(status: JobStatus, now: float) -> JobStatus:
 def ended(job: Workload, ending: Ending, now: float) -> JobStatus:
     """Finish the job, or take the gang down so that it queues again."""
     status = replace(job.status, observed_generation=job.metadata.generation, preemption=None, explanation=None)
-    reason, message = ending.reason, ending.message[:MESSAGE_LENGTH]
     status = replace(status, conditions=tuple(each for each in status.conditions if each.type != STORE_READY))
+    reason, message, summary = ending.reason, ending.message[:MESSAGE_LENGTH], ""
+    if reason is Reason.WORKER_FAILED:  # by this reason alone `public_message` knows that a log may be quoted
+        message, summary = ": ".join(filter(None, (message, ending.output)))[:MESSAGE_LENGTH], message
     if status.admitted:
-        attempt = replace(
-            status.attempt, ended_at=stamp(now), reason=reason.value, message=message, culprit=ending.culprit
-        )
+        attempt = replace(status.attempt, ended_at=stamp(now), reason=reason.value, culprit=ending.culprit)
+        attempt = replace(attempt, message=message, summary=summary)
         status = replace(status, attempts=(*status.attempts[:-1], attempt))
 
     if reason in _FINAL or (reason in _SPEND_A_RESTART and status.restarts >= job.spec.max_restarts):
