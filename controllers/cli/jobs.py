@@ -1,4 +1,4 @@
-"""Commands about GpuJobs."""
+"""Commands about GpuJobs, and the other work that is queued with them."""
 
 import codecs
 import sys
@@ -6,15 +6,17 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from controllers.actions import groups
 from controllers.actions import jobs as actions
 from controllers.actions.manifest import MAX_BYTES, parse_manifest
 from controllers.actions.outcome import Refused
 from controllers.cli.fleet import connect, report, whoami
 from controllers.cli.output import printable, show
+from controllers.groups.types import GPU_GROUPS, GpuGroup, Workload
 from controllers.jobs.summary import summary
 from controllers.jobs.types import GPU_JOBS
 from controllers.kube.client import Client
-from controllers.kube.errors import NotFound
+from controllers.kube.errors import ApiError, NotFound
 
 SPEC_FLAGS = (
     "image",
@@ -69,13 +71,35 @@ def _from_file(args: Namespace) -> Any:
 
 def jobs(args: Namespace) -> None:
     client = connect(args)
+    namespace = "" if args.all_namespaces else _namespace(args, client)
     try:
-        found = client.list(GPU_JOBS, "" if args.all_namespaces else _namespace(args, client))
+        found: list[Workload] = [*client.list(GPU_JOBS, namespace)]
     except NotFound:
         raise Refused(actions.NOT_INSTALLED) from None
-    rows = [summary(job) for job in found]
-    columns = ("namespace", "name", "phase", "workers", "gpus", "restarts", "message")
-    show(args.output, rows, [name.upper() for name in columns], [[row[name] for name in columns] for row in rows])
+    others = _groups(client, namespace)
+    found = sorted([*found, *others], key=lambda work: (work.metadata.namespace, _called(work)))
+    rows = [summary(work) for work in found]
+    columns = ["namespace", "name", "phase", "workers", "gpus", "restarts", *["source"] * bool(others), "message"]
+    shown = ({**row, "name": _called(work)} for work, row in zip(found, rows, strict=True))
+    show(args.output, rows, [name.upper() for name in columns], [[row[name] for name in columns] for row in shown])
+
+
+def _groups(client: Client, namespace: str) -> list[GpuGroup]:
+    """Somebody who may list only GpuJobs still gets those."""
+    try:
+        return client.list(GPU_GROUPS, namespace)
+    except NotFound:
+        return []
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        print(f"gpuctl: batch Jobs and pod groups are left out: {printable(error)}", file=sys.stderr)
+        return []
+
+
+def _called(work: Workload) -> str:
+    """A name that the other commands take."""
+    return work.spec.source_name if isinstance(work, GpuGroup) else work.name
 
 
 def cancel(args: Namespace) -> None:
@@ -86,7 +110,11 @@ def cancel(args: Namespace) -> None:
 def logs(args: Namespace) -> None:
     client = connect(args)
     key = job_key(args, client)
-    chunks = actions.logs(client, key, args.rank, tail=args.tail, follow=args.follow)
+    work = groups.find_workload(client, key)
+    if isinstance(work, GpuGroup):
+        chunks = groups.logs(client, work, args.rank, tail=args.tail, follow=args.follow)
+    else:
+        chunks = actions.logs(client, key, args.rank, tail=args.tail, follow=args.follow)
     texts = codecs.iterdecode(chunks, "utf-8", errors="replace")
     if args.output == "json":
         show(args.output, {"job": key, "rank": args.rank, "log": "".join(texts)}, (), ())

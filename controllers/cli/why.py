@@ -3,50 +3,28 @@
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
+from controllers.actions.groups import find_workload
 from controllers.actions.outcome import Refused
 from controllers.cli.fleet import connect
 from controllers.cli.jobs import job_key
 from controllers.cli.output import show
-from controllers.groups.types import GPU_GROUPS, ID_PREFIX, GpuGroup, Workload, is_requeueable
-from controllers.jobs.types import GPU_JOBS, Explanation, JobCondition, Ring
-from controllers.kube import names
-from controllers.kube.client import Client
+from controllers.groups.types import GpuGroup, Workload, is_requeueable
+from controllers.jobs.types import Explanation, JobCondition, Ring
 from controllers.kube.clock import parse_stamp
-from controllers.kube.errors import NotFound
-from controllers.words import count, duration, some
+from controllers.words import count, duration, job_name, some
 
 UNSEEN = "the scheduler has not looked at it yet; if that lasts, check that gpucloud is running"
 
 
 def why(args: Namespace) -> None:
     client = connect(args)
-    facts = facts_of(_find(client, job_key(args, client)))
-    show(args.output, facts, (), lines(facts, time.time()))
-
-
-def _find(client: Client, key: str) -> Workload:
-    """A GpuJob; failing that, a group by its own name or by that of what it stands for."""
-    namespace, _, asked = key.partition("/")
-    name = asked.removeprefix(ID_PREFIX)
-    groups: list[GpuGroup] = []
-    if names.is_namespace_name(namespace):
-        if names.is_object_name(asked) and (job := client.find(GPU_JOBS, key)):
-            return job
-        with suppress(NotFound):
-            groups = client.list(GPU_GROUPS, namespace)
-    own = [group for group in groups if group.name == name]
-    sourced = [group for group in groups if name and group.spec.source.rpartition(" ")[2] == name]
-    found = (own or sourced) if asked != name else (sourced or own)
-    found = [group for group in found if not group.over] or found
-    if not found:
+    key = job_key(args, client)
+    if (workload := find_workload(client, key)) is None:
         raise Refused(f"there is no job or group {key}", 404)
-    if len(found) > 1:
-        choices = some([f"{ID_PREFIX}{group.name} ({group.spec.source})" for group in found])
-        raise Refused(f"{key} could be any of {choices}; name one", 409)
-    return found[0]
+    facts = facts_of(workload)
+    show(args.output, facts, (), lines(facts, time.time()))
 
 
 def facts_of(workload: Workload) -> dict[str, Any]:
@@ -82,7 +60,7 @@ _RING_FIELDS = list(zip(Ring.__struct_fields__, Ring.__struct_encode_fields__, s
 
 
 def lines(facts: dict[str, Any], now: float) -> Iterator[tuple[str, str]]:
-    yield "Job", facts["job"] + (f" ({facts['source']})" if facts["source"] else "")
+    yield "Job", job_name(facts["job"]) + (f" ({facts['source']})" if facts["source"] else "")
     yield "State", ", ".join(dict.fromkeys(filter(None, [facts["phase"], facts["reason"]])))
     yield "Why", facts["message"]
     yield "Queue", facts["queue"] + (f", position {facts['position']:,}" if facts["position"] else "")
@@ -96,7 +74,8 @@ def lines(facts: dict[str, Any], now: float) -> Iterator[tuple[str, str]]:
         yield "Starts", f"unknown: {facts['basis']}"
     if preemption := facts["preemption"]:
         notice = f"given at {preemption['noticedAt']}" if preemption["noticedAt"] else "not given yet"
-        yield "Preempts", f"{some(preemption['victims'], 5)}; notice of up to {preemption['graceSeconds']} s, {notice}"
+        victims = some([job_name(each) for each in preemption["victims"]], 5)
+        yield "Preempts", f"{victims}; notice of up to {preemption['graceSeconds']} s, {notice}"
     if nodes := facts["nodes"]:
         yield "Nodes", f"{count(len(nodes), 'worker')} on {some(list(dict.fromkeys(nodes)), 8)}"
     if ring := facts["ring"]:

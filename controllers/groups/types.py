@@ -9,6 +9,7 @@ from controllers.inventory.podsets import PodSet, essentials
 from controllers.jobs.types import DEFAULT_QUEUE, GpuJob, Queued, Topology, job_key
 from controllers.kube import names
 from controllers.kube.objects import Pod, Shape
+from controllers.kube.quantity import Amounts
 from controllers.kube.resources import Resource
 
 
@@ -45,6 +46,16 @@ class GroupSpec(Shape, frozen=True):
     @property
     def workers(self) -> int:
         return sum(each.count for each in self.sets)
+
+    @property
+    def source_name(self) -> str:
+        """The name of what it stands for. `source` is stored with that as its last word."""
+        return self.source.rpartition(" ")[2]
+
+    @property
+    def largest_request(self) -> Amounts:
+        """That of the pods with the most GPUs."""
+        return max((each.request for each in self.sets), key=lambda request: request.get(names.GPU, 0), default={})
 
     def fingerprint(self) -> str:
         placed = (essentials(self.sets), self.topology)

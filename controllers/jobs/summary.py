@@ -1,34 +1,56 @@
-"""A job as `gpuctl jobs` and the jobs feed show it. Its command and environment may hold secrets, and stay out."""
+"""Work as `gpuctl jobs` and the jobs feed show it. Its command and environment may hold secrets, and stay out."""
 
 from typing import Any
 
+from controllers.groups.types import GpuGroup, Workload
 from controllers.jobs.doubts import warnings
 from controllers.jobs.types import GpuJob
 from controllers.kube import names
 
 
-def summary(job: GpuJob) -> dict[str, Any]:
-    spec, status = job.spec, job.status
+def summary(work: Workload) -> dict[str, Any]:
+    spec, status = work.spec, work.status
     return {
-        "namespace": job.metadata.namespace,
-        "name": job.name,
-        "uid": job.metadata.uid,
+        "namespace": work.metadata.namespace,
+        "name": work.name,
+        "uid": work.metadata.uid,
         "phase": status.phase.value,
         "message": status.message,
-        "warnings": list(warnings(spec)),
         "admitted": status.admitted,
         "workers": spec.workers,
-        "gpus": spec.gpus,
-        "sharing": spec.sharing and spec.sharing.value,
-        "deviceClass": spec.device_class or None,
+        **(_of_job(work) if isinstance(work, GpuJob) else _of_group(work)),
         "nodes": list(status.nodes) if status.admitted else [],
-        "queue": job.queue,
+        "queue": work.queue,
         "priority": spec.priority,
-        "image": spec.image,
         "epoch": status.epoch,
         "restarts": status.restarts,
         "maxRestarts": spec.max_restarts,
-        "submittedBy": job.metadata.annotations.get(names.SUBMITTED_BY, ""),
-        "createdAt": job.metadata.creation_timestamp,
+        "submittedBy": work.metadata.annotations.get(names.SUBMITTED_BY, ""),
+        "createdAt": work.metadata.creation_timestamp,
         "finishedAt": status.completion_time,
+    }
+
+
+def _of_job(job: GpuJob) -> dict[str, Any]:
+    spec = job.spec
+    return {
+        "kind": "GpuJob",
+        "source": "",
+        "warnings": list(warnings(spec)),
+        "gpus": spec.gpus,
+        "sharing": spec.sharing and spec.sharing.value,
+        "deviceClass": spec.device_class or None,
+        "image": spec.image,
+    }
+
+
+def _of_group(group: GpuGroup) -> dict[str, Any]:
+    return {
+        "kind": "GpuGroup",
+        "source": group.spec.source,
+        "warnings": [],
+        "gpus": group.spec.largest_request.get(names.GPU, 0),
+        "sharing": None,
+        "deviceClass": None,
+        "image": "",
     }

@@ -15,6 +15,7 @@ from dashboard.feeds.rows import Row
 def job_row(work: Workload) -> Row:
     status, topology = work.status, work.spec.topology
     return {
+        **summary(work),
         **(_of_job(work) if isinstance(work, GpuJob) else _of_group(work)),
         "required": topology.required if topology else "",
         "preferred": topology.preferred if topology else "",
@@ -29,9 +30,6 @@ def job_row(work: Workload) -> Row:
 
 def _of_job(job: GpuJob) -> Row:
     return {
-        **summary(job),
-        "kind": "GpuJob",
-        "source": "",
         "requeueable": True,
         "totalGpus": job.spec.workers * job.spec.gpus,
         "otherGpus": {name: units for name, units in job.spec.resources.items() if is_gpu_resource(name)},
@@ -41,29 +39,8 @@ def _of_job(job: GpuJob) -> Row:
 
 
 def _of_group(group: GpuGroup) -> Row:
-    spec, status = group.spec, group.status
-    largest = max((each.request for each in spec.sets), key=lambda request: request.get(names.GPU, 0), default={})
+    spec, largest = group.spec, group.spec.largest_request
     return {
-        "namespace": group.metadata.namespace,
-        "name": group.name,
-        "uid": group.metadata.uid,
-        "phase": status.phase.value,
-        "message": status.message,
-        "admitted": status.admitted,
-        "workers": spec.workers,
-        "gpus": largest.get(names.GPU, 0),
-        "nodes": list(status.nodes) if status.admitted else [],
-        "queue": group.queue,
-        "priority": spec.priority,
-        "image": "",
-        "epoch": status.epoch,
-        "restarts": status.restarts,
-        "maxRestarts": spec.max_restarts,
-        "submittedBy": "",
-        "createdAt": group.metadata.creation_timestamp,
-        "finishedAt": status.completion_time,
-        "kind": "GpuGroup",
-        "source": spec.source,
         "requeueable": spec.requeueable,
         "totalGpus": sum(each.count * each.request.get(names.GPU, 0) for each in spec.sets),
         "otherGpus": {name: units for name, units in largest.items() if is_gpu_resource(name) and name != names.GPU},

@@ -1,0 +1,76 @@
+"""Work that gpucloud queues and somebody else owns: finding its GpuGroup by name, and reading its logs."""
+
+from collections.abc import Iterable
+
+from controllers.actions.outcome import Refused
+from controllers.actions.podlogs import read_log
+from controllers.groups.conventions import OF_JOB
+from controllers.groups.types import GPU_GROUPS, ID_PREFIX, GpuGroup, Workload
+from controllers.jobs.types import GPU_JOBS, epoch_of
+from controllers.kube import names
+from controllers.kube.client import Client
+from controllers.kube.errors import NotFound
+from controllers.kube.resources import PODS
+from controllers.words import some
+
+DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+
+
+def find_workload(client: Client, key: str) -> Workload | None:
+    """The GpuJob of that name, or else the group."""
+    namespace, _, name = key.partition("/")
+    named = names.is_namespace_name(namespace) and names.is_object_name(name)
+    return (client.find(GPU_JOBS, key) if named else None) or find(client, key)
+
+
+def find(client: Client, key: str) -> GpuGroup | None:
+    """By the name of what it stands for, and then by its own; `group:NAME` asks for its own first."""
+    namespace, _, asked = key.partition("/")
+    name = asked.removeprefix(ID_PREFIX)
+    if not (name and names.is_namespace_name(namespace)):
+        return None
+    try:
+        groups = client.list(GPU_GROUPS, namespace)
+    except NotFound:  # the CRD is not installed
+        return None
+    own = [group for group in groups if group.name == name]
+    sourced = [group for group in groups if group.spec.source_name == name]
+    found = (own or sourced) if asked != name else (sourced or own)
+    found = [group for group in found if not group.over] or found
+    if len(found) > 1:
+        choices = some([f"{ID_PREFIX}{group.name} ({group.spec.source})" for group in found])
+        raise Refused(f"{key} could be any of {choices}; name one", 409)
+    return found[0] if found else None
+
+
+def not_a_job(client: Client, key: str) -> Refused:
+    """Why nothing is done to a name that is no GpuJob's. What a group stands for is not ours to delete."""
+    if (group := find(client, key)) is None:
+        return Refused(f"there is no job {key}", 404)
+    what = f"{key} is not a GpuJob, but the {group.spec.source}, which gpucloud only queues"
+    return Refused(f"{what}; to cancel it, {_how_to_cancel(group)}", 409)
+
+
+def _how_to_cancel(group: GpuGroup) -> str:
+    spec, namespace = group.spec, group.metadata.namespace
+    if group.name.startswith(OF_JOB):
+        return f"run `kubectl delete job {spec.source_name} -n {namespace}`"
+    if spec.owner:
+        return f"run `kubectl delete {spec.owner.kind.lower()} {spec.owner.name} -n {namespace}`"
+    return "delete or scale down what owns its pods" if spec.requeueable else "delete its pods"
+
+
+def logs(client: Client, group: GpuGroup, rank: int, *, tail: int | None, follow: bool) -> Iterable[bytes]:
+    """Of the newest pod that has had this rank, from the container that `kubectl logs` would choose."""
+    called = f"the {group.spec.source}"
+    if not 0 <= rank < max(1, group.spec.workers):
+        raise Refused(f"{called} has no worker {rank}; its ranks run from 0 to {max(0, group.spec.workers - 1)}", 404)
+    selector = {"labelSelector": f"{names.GROUP_UID}={group.metadata.uid},{names.RANK}={rank}"}
+    pods = client.list(PODS, group.metadata.namespace, selector)
+    pod = max(pods, key=lambda each: (epoch_of(each), each.metadata.creation_timestamp or ""), default=None)
+    if pod is None or pod.status.phase == "Pending":
+        why = "its pods are gone" if group.status.finished else group.status.message or "it has not started"
+        raise Refused(f"{called} has no log: {why}", 409)
+    containers, marked = [each.name for each in pod.spec.containers], pod.metadata.annotations.get(DEFAULT_CONTAINER)
+    container = marked if marked and marked in containers else containers[0]
+    return read_log(client, pod, container, tail=tail, follow=follow)
