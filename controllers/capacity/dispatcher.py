@@ -21,7 +21,9 @@ from controllers.capacity.watch import OUTSIDE, STRAY, WAITING, CapacityWatch, w
 from controllers.cluster import Cluster
 from controllers.groups.conventions import OVERFLOW_GATE, group_key
 from controllers.groups.ranks import pinned
+from controllers.groups.types import GpuGroup
 from controllers.inventory.requests import pod_request
+from controllers.jobs.types import Blocker
 from controllers.kube import names
 from controllers.kube.client import Client
 from controllers.kube.errors import Conflict, NotFound
@@ -33,8 +35,6 @@ from controllers.kube.resources import PODS
 from controllers.providers.interface import Provider, Rejected, Unavailable
 
 KEY = "overflow"
-NO_ROOM = ("NoRoom", "Held", "NoSuchNode", "TooLarge")
-FOR_A_LIMIT = "the queue"  # Held and TooLarge are also said of a queue's limit, which overflow must not get round
 TICK_SECONDS, BEAT_SECONDS, SECONDS_A_PASS = 0.5, 5.0, 3.0
 
 
@@ -90,8 +90,7 @@ class Dispatcher:
         if group is None or not group.queued or group.spec.source_uid != pod.metadata.uid:
             return False
         rested = time.monotonic() > self._asked_at[pod.key] + self._cluster.config.overflow_seconds
-        said = (each for each in group.status.conditions if each.type == "Admitted")
-        return rested and any(each.reason in NO_ROOM and FOR_A_LIMIT not in each.message for each in said)
+        return rested and lacks_nodes(group)
 
     def _dispatch(self, pod: Pod) -> None:
         self._settle_doubt()
@@ -166,6 +165,12 @@ class Dispatcher:
             self._cluster.pods.remember(
                 statuses.write(self._client, pod, {"phase": phase, "reason": "NotSent", "message": why})
             )
+
+
+def lacks_nodes(group: GpuGroup) -> bool:
+    """Only then is money spent. Overflow must not get round a queue's rules."""
+    told = group.status.explanation
+    return told is not None and told.blocker == Blocker.NODES
 
 
 def _is_alive(pod: Pod) -> bool:

@@ -345,6 +345,7 @@ spec:
                     remedy: {type: string}
                     startsAt: *time
                     basis: {description: What the estimate rests on or why there is none., type: string}
+                    blocker: {description: "What would have to change: Nodes, Queue, Work or Time.", type: string}
                 attempts:
                   description: The latest assignments, oldest first.
                   type: array

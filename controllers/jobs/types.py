@@ -142,11 +142,21 @@ class Preemption(Shape, frozen=True):
     noticed_at: str | None = None
 
 
+class Blocker(StrEnum):
+    """What would have to change for waiting work to start."""
+
+    NODES = "Nodes"  # more room, or other nodes
+    QUEUE = "Queue"  # its queue's rules, or how much of the limit is left
+    WORK = "Work"  # the work itself, or something that it names
+    TIME = "Time"  # nothing
+
+
 class Explanation(Shape, frozen=True):
     position: int = 0  # among those that wait in its queue, from 1; 0 if it is not in line
     remedy: str = ""
     starts_at: str | None = None
     basis: str = ""  # what the estimate rests on, or why there is none
+    blocker: str = ""  # a `Blocker`; empty if an earlier release wrote this, or its CRD dropped the field
 
 
 class Grant(Shape, frozen=True):

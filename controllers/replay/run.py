@@ -15,6 +15,7 @@ from controllers.scheduling.model import Room, Running, Work
 from controllers.scheduling.shortfall import never_fits
 from controllers.scheduling.simulation import Moment, Step, simulate
 from controllers.scheduling.state import State
+from controllers.scheduling.wording import sentence
 
 POD_SLOTS = 110  # a kubelet's default
 
@@ -41,7 +42,7 @@ def replay(
     by_id: dict[str, Job] = {}
     for number, job in enumerate(jobs):
         if never := obstacle(job.gang):
-            outcome.never_fit.append((job, never.message))
+            outcome.never_fit.append((job, sentence(never)))
         else:
             by_id[f"{number:09}"] = job  # ids break ties, so jobs of one second keep the file's order
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from controllers.inventory.dra import ExactRequest, ResourceClaimTemplate
 from controllers.inventory.podsets import PodSet
 from controllers.kube.names import GPU
-from controllers.scheduling.filters.devices import NO_RESOURCE_CLAIM
-from controllers.scheduling.model import Role, Waiting
+from controllers.scheduling.model import Role
+from controllers.scheduling.reasons import NoResourceClaim
 
 
 class Classes(NamedTuple):
@@ -17,11 +17,10 @@ class Classes(NamedTuple):
     of_gpus: frozenset[str] = frozenset()  # those that select some node's GPUs, and are not for other drivers
     templates: Mapping[str, ResourceClaimTemplate] | None = None
 
-    def missing_template(self, namespace: str, roles: Iterable[Role]) -> Waiting | None:
+    def missing_template(self, namespace: str, roles: Iterable[Role]) -> NoResourceClaim | None:
         for name in (name for role in roles for name in role.pod.constraints.claim_templates):
             if self.templates is not None and f"{namespace}/{name}" not in self.templates:
-                why = f"the ResourceClaimTemplate {name} does not exist in the namespace {namespace}"
-                return Waiting(NO_RESOURCE_CLAIM, why)
+                return NoResourceClaim("ResourceClaimTemplate", namespace, name)
         return None
 
     def gpus_claimed(self, namespace: str, pods: PodSet) -> ExactRequest | None:

@@ -19,6 +19,7 @@ from controllers.kube.events import Recorder
 from controllers.kube.loop import Workers
 from controllers.kube.objects import Pod
 from controllers.kube.resources import PODS
+from controllers.words import job_name
 
 LOOK_SECONDS = 0.25
 OVERDUE_SECONDS = 60.0  # past the victims' grace period; the preemptor's start timeout then runs anyway
@@ -107,7 +108,7 @@ class Evictor:
             if preemptor.spec.priority > victim.spec.priority
             else f"the guarantee of {preemptor.queue}"
         )
-        message = f"preempted by {preemptor.id}, for {why}"
+        message = f"preempted by {job_name(preemptor.id)}, for {why}"
         if not is_requeueable(victim):
             message += "; bare pods cannot be requeued"
         self._write(victim, steps.ended(victim, Ending(Reason.PREEMPTED, message), now))

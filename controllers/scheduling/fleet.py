@@ -28,6 +28,10 @@ class Fleet:
         self.free = layout.matrix([room.free for room in layout.rooms])
         self.releasing = np.zeros_like(self.free)  # held by pods that are about to go
         self.admitted = np.zeros_like(self.free)  # held by gangs of ours, which end some day
+        self.tenants = [room.tenants for room in layout.rooms]
+        self.foreign = np.zeros_like(self.free)  # held by those
+        for node in (node for node, tenants in enumerate(self.tenants) if tenants):
+            self._count_tenants(node)
         self.closed = [room.closed for room in layout.rooms]
         self.open = np.array([not why for why in self.closed], np.bool_)
         self.existing, self.storage = ExistingPods(), Storage()
@@ -93,7 +97,15 @@ class Fleet:
             return False
         self.free[:, node] = self.layout.column(room.free)
         self.closed[node], self.open[node] = room.closed, not room.closed
+        if room.tenants != self.tenants[node]:
+            # Copies share these two, which seldom change.
+            self.tenants, self.foreign = self.tenants.copy(), self.foreign.copy()
+            self.tenants[node] = room.tenants
+            self._count_tenants(node)
         return True
+
+    def _count_tenants(self, node: int) -> None:
+        self.foreign[:, node] = self.layout.matrix([each.held for each in self.tenants[node]]).sum(axis=1)
 
     def usable(self, gang: Gang, role: Role) -> Mask:
         usable = self.layout.allows(gang, role) & self.open

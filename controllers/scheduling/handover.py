@@ -1,6 +1,5 @@
 """Room that is about to change hands: that of stopping pods, and that which kube-scheduler has promised to others."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 from controllers.groups.types import workload_id
@@ -13,7 +12,7 @@ from controllers.kube.clock import parse_stamp
 from controllers.kube.objects import Pod
 from controllers.kube.quantity import Amounts
 from controllers.scheduling.fleet import Fleet
-from controllers.scheduling.offers import devices_held, stocks_of
+from controllers.scheduling.offers import devices_held, held_by
 from controllers.scheduling.state import State
 
 # A pod that has been told to stop is expected to for this long, or until it is this far past its grace period.
@@ -48,9 +47,7 @@ def _given_back(ledger: Ledger, pod: Pod) -> tuple[Amounts, int]:
     parts = pod.metadata.labels.get(SHARING) in (Demand.SHARE, Demand.SLICE)
     gpus = 0 if parts else request.get(names.GPU, 0)
     if pod.spec.resource_claims and (usage := ledger.get(pod.spec.node_name)):
-        held = devices_held(usage, pod)
-        request |= Counter(stock.resource for stock in stocks_of(usage) for gpu in held if gpu in stock.gpus)
-        gpus += sum(gpu.whole for gpu in held)
+        return held_by(usage, pod), gpus + sum(gpu.whole for gpu in devices_held(usage, pod))
     return request, gpus
 
 

@@ -133,6 +133,10 @@ class Layout:
         return mask
 
 
+def is_in_bytes(resource: str) -> bool:
+    return resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
+
+
 def repelling(taints: Sequence[Taint], tolerations: Sequence[Toleration]) -> Taint | None:
     hard = (taint for taint in taints if taint.effect != "PreferNoSchedule")
     return next((taint for taint in hard if not any(each.tolerates(taint) for each in tolerations)), None)

@@ -12,8 +12,8 @@ from controllers.jobs.types import DEFAULT_QUEUE, Demand
 from controllers.kube import names
 from controllers.kube.objects import NodeTerm, Taint, Toleration
 from controllers.kube.quantity import Amounts
+from controllers.scheduling.reasons import Need, Paused
 
-RECONFIGURING = "being reconfigured"
 DEVICE = "device"  # a kind of demand, beside those of `Demand`
 
 
@@ -79,6 +79,10 @@ class Role:
     def gpus(self) -> int:
         return dict(self.request).get(names.GPU, 0)
 
+    @property
+    def need(self) -> Need:
+        return Need(self.workers, self.gpus, self.wants.kind, self.wants.name)
+
 
 def role(
     workers: int,
@@ -127,12 +131,6 @@ class Gang:
 
 
 @dataclass(frozen=True)
-class Waiting:
-    reason: str
-    message: str
-
-
-@dataclass(frozen=True)
 class Work:
     id: str
     gang: Gang
@@ -146,7 +144,7 @@ class Work:
     interrupted: bool = False  # it lost a node or a pod, and has room held for it without waiting to age
     may_preempt: bool = True
     deadline: float | None = None  # the most seconds that it may run
-    paused: Waiting | None = None  # why it is not to be considered now
+    paused: Paused | None = None  # why it is not to be considered now
 
 
 @dataclass(frozen=True)
@@ -160,6 +158,15 @@ class Running:
     resources: tuple[str, ...] = ()  # as in its placement
 
 
+class Tenant(NamedTuple):
+    """A pod that holds GPUs, and that another scheduler has placed."""
+
+    pod: str  # its key
+    name: str  # what people call it
+    node: str
+    held: Amounts  # of every resource
+
+
 @dataclass(frozen=True)
 class Room:
     """A node."""
@@ -169,13 +176,14 @@ class Room:
     free: Amounts
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
-    closed: str = ""  # why it takes no new work, such as "cordoned" or "Suspect"
+    closed: str = ""  # why it takes no new work: a `Closed`, or its liveness
     whole_gpus: bool = True  # false where nvidia.com/gpu stands for a share or a slice
     offers: tuple[Offer, ...] = ()
     divided_cards: int = 0
     parts: tuple[str, ...] = ()  # the resources that those cards are divided into
     contested: bool = False  # both the device plugin and DRA offer its GPUs
     product: Product | None = None  # by default, what its labels say
+    tenants: tuple[Tenant, ...] = ()
 
     @cached_property
     def gpu(self) -> Product:

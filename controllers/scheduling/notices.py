@@ -6,7 +6,7 @@ from contextlib import suppress
 from controllers.cluster import Cluster
 from controllers.groups.types import Workload
 from controllers.jobs import status as steps
-from controllers.jobs.types import Explanation
+from controllers.jobs.types import Explanation, JobStatus
 from controllers.kube.client import Client
 from controllers.kube.clock import parse_stamp, stamp
 from controllers.kube.errors import ApiError
@@ -15,6 +15,7 @@ from controllers.scheduling.explain import Explainer
 from controllers.scheduling.forecast import Estimate, Forecast
 from controllers.scheduling.model import Work
 from controllers.scheduling.tracker import Snapshot, Tracker
+from controllers.scheduling.wording import advice, sentence
 
 # The numbers in a message change with every pod. The head of a queue is kept current, and its tail less so.
 REWORD_SECONDS, SECONDS_A_PLACE = 2.0, 0.1
@@ -26,6 +27,8 @@ class Notices:
     def __init__(self, client: Client, cluster: Cluster, tracker: Tracker) -> None:
         self._client, self._cluster, self._tracker = client, cluster, tracker
         self._due: dict[str, float] = {}
+        # A CRD from an earlier release drops newer fields. What it has cut short is not written again and again.
+        self._cut: dict[str, tuple[str, JobStatus]] = {}
         self._forecast: Forecast | None = None
         self._foreseen: set[str] = set()
         self._forecast_due = 0.0
@@ -33,6 +36,7 @@ class Notices:
     def write(self, snapshot: Snapshot, decided: Round, now: float) -> None:
         state = snapshot.state
         self._due = {work.id: self._due.get(work.id, 0) for work in state.waiting()}
+        self._cut = {key: each for key, each in self._cut.items() if key in self._due}
         due = [work for work in state.waiting() if self._due[work.id] <= now]
         if not due:
             return
@@ -44,13 +48,18 @@ class Notices:
             workload, why = snapshot.workloads[work.id], explainer.why(work)
             explanation = self._explanation(work, workload, explainer, now)
             self._due[work.id] = now + REWORD_SECONDS + SECONDS_A_PLACE * explanation.position
-            status = steps.waiting(workload, why.reason, why.message, now, explanation)
-            if status != workload.status:
+            status = steps.waiting(workload, why.reason, sentence(why), now, explanation)
+            if status != workload.status and (workload.metadata.resource_version, status) != self._cut.get(work.id):
                 written += 1
                 with suppress(ApiError):
-                    self._cluster.remember(steps.write_status(self._client, workload, status))
+                    self._store(workload, status)
             if written == WRITES_A_CYCLE or time.monotonic() > until:
                 return
+
+    def _store(self, workload: Workload, status: JobStatus) -> None:
+        self._cluster.remember(stored := steps.write_status(self._client, workload, status))
+        if stored.status != status:
+            self._cut[workload.id] = stored.metadata.resource_version, status
 
     def _foresee(self, snapshot: Snapshot, now: float) -> None:
         if now >= self._forecast_due:
@@ -61,13 +70,14 @@ class Notices:
             self._forecast_due = now + (time.thread_time() - began) / FORECAST_SHARE
 
     def _explanation(self, work: Work, workload: Workload, explainer: Explainer, now: float) -> Explanation:
-        position, remedy = explainer.positions.get(work.id, 0), explainer.remedy(work)
+        position, remedy = explainer.positions.get(work.id, 0), advice(explainer.remedies(work))
+        blocker = explainer.why(work).blocker
         if not position:
-            return Explanation(0, remedy, None, "it cannot run as things are")
+            return Explanation(0, remedy, None, "it cannot run as things are", blocker)
         foreseen = self._forecast and work.id in self._foreseen
         estimate = self._forecast.of(work.id) if self._forecast and foreseen else Estimate(None, "not worked out yet")
         told = workload.status.explanation and workload.status.explanation.starts_at
         starts_at = None if estimate.at is None else stamp(round(estimate.at))
         if told and estimate.at is not None and abs(parse_stamp(told) - estimate.at) < 10 + 0.1 * (estimate.at - now):
             starts_at = told
-        return Explanation(position, remedy, starts_at, estimate.basis)
+        return Explanation(position, remedy, starts_at, estimate.basis, blocker)

@@ -1,10 +1,12 @@
 """What a node can give to each kind of demand, and under which of its resources."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from controllers.inventory.devices import PREFIX, Devices, Gpu
 from controllers.inventory.hardware import MIG_PREFIX, SHARED_SUFFIX, Unit
+from controllers.inventory.requests import pod_request
 from controllers.inventory.selectors import selects
 from controllers.inventory.usage import NodeUsage
 from controllers.jobs.types import Demand
@@ -63,6 +65,15 @@ def devices_held(usage: NodeUsage, pod: Pod) -> list[Gpu]:
         for gpu in usage.devices.taken
         if {each.uid for claim in claims[gpu.key] for each in claim.status.reserved_for} == {pod.metadata.uid}
     ]
+
+
+def held_by(usage: NodeUsage, pod: Pod) -> Amounts:
+    """The room that comes free when the pod goes."""
+    held = {**pod_request(pod.spec), "pods": 1}
+    if pod.spec.resource_claims:
+        devices = devices_held(usage, pod)
+        held |= Counter(stock.resource for stock in stocks_of(usage) for gpu in devices if gpu in stock.gpus)
+    return held
 
 
 def offers_of(usage: NodeUsage, stocks: list[Stock]) -> tuple[Offer, ...]:

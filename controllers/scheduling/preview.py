@@ -11,6 +11,7 @@ from controllers.scheduling.model import Work
 from controllers.scheduling.queues import refusal
 from controllers.scheduling.ring import ring
 from controllers.scheduling.tracker import Tracker
+from controllers.scheduling.wording import advice, sentence
 
 
 class Casualty(Shape, omit_defaults=False, frozen=True):
@@ -60,13 +61,13 @@ def preview(job: GpuJob, tracker: Tracker, now: float, ageing: float) -> Preview
         where, resources = start.placement.where, sorted(set(start.placement.resources)) if job.spec.sharing else []
         return Preview(True, nodes=nodes, where=where, ring=modelled, victims=victims, resources=resources)
     explainer = Explainer(state, decided, now, ageing)
-    why, position, remedy = explainer.why(work), explainer.positions.get(work.id, 0), explainer.remedy(work)
+    why, position, remedy = explainer.why(work), explainer.positions.get(work.id, 0), advice(explainer.remedies(work))
     if not position:
-        return Preview(False, why.reason, why.message, remedy=remedy)
+        return Preview(False, why.reason, sentence(why), remedy=remedy)
     estimate = Forecast(state, tracker.history(), now, ageing).of(work.id)
     wait = None if estimate.at is None else estimate.at - now
     return Preview(
-        False, why.reason, why.message, position=position, remedy=remedy, wait_seconds=wait, basis=estimate.basis
+        False, why.reason, sentence(why), position=position, remedy=remedy, wait_seconds=wait, basis=estimate.basis
     )
 
 
@@ -76,7 +77,7 @@ def preview_queue(name: str, spec: QueueSpec | None, tracker: Tracker, now: floa
     after = before.copy()
     after.queues = {key: each for key, each in {**before.queues, name: spec}.items() if each is not None}
     refused = {
-        work.id: why.message
+        work.id: sentence(why)
         for work in before.waiting()
         if work.queue == name and (why := refusal(work, after)) and not refusal(work, before)
     }

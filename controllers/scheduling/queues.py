@@ -6,36 +6,32 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from controllers.kube import names
-from controllers.scheduling.model import Waiting, Work
+from controllers.scheduling import reasons as r
+from controllers.scheduling.model import Work
 from controllers.scheduling.state import State
-from controllers.words import count, some
 
 EXPRESS_SHARE = 0.2
 # Kubernetes itself, or we, put these tolerations on pods whose authors never asked for them.
 _IMPLIED = (names.GPU, "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
-def refusal(work: Work, state: State) -> Waiting | None:
+def refusal(work: Work, state: State) -> r.Refusal | None:
     """Why the queue will not run this work, however long it waits."""
     name, quota = work.queue, state.quota(work.queue)
     if not state.has_queue(name):
-        return Waiting("NoSuchQueue", f"there is no queue {name}")
+        return r.NoSuchQueue(name)
     if quota.namespaces is not None and work.namespace not in quota.namespaces:
-        users = f"is for {some(quota.namespaces)}" if quota.namespaces else "is closed"
-        return Waiting("NotAllowed", f"the namespace {work.namespace} may not use the queue {name}, which {users}")
+        return r.NamespaceNotAllowed(name, work.namespace, tuple(quota.namespaces))
     if quota.max_priority is not None and work.priority > quota.max_priority:
-        return Waiting(
-            "NotAllowed", f"priority {work.priority} is above the queue {name}'s highest, {quota.max_priority}"
-        )
+        return r.PriorityNotAllowed(name, work.priority, quota.max_priority)
     if quota.allowed_tolerations is not None:
         for each in (
             toleration for role in work.gang.roles for toleration in role.tolerations if toleration not in role.implied
         ):
             if each.key not in (*quota.allowed_tolerations, *_IMPLIED):
-                return Waiting("NotAllowed", f"the queue {name} does not allow tolerating {each.key or 'every taint'}")
+                return r.TolerationNotAllowed(name, each.key)
     if quota.limit is not None and work.gang.gpus > quota.limit:
-        needs = count(work.gang.gpus, "GPU")
-        return Waiting("TooLarge", f"can never fit: needs {needs}, and the queue {name} is limited to {quota.limit:,}")
+        return r.QueueTooSmall(name, work.gang.gpus, quota.limit)
     return None
 
 

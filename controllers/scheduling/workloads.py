@@ -4,12 +4,12 @@ from collections.abc import Container
 from dataclasses import replace
 from itertools import compress
 
-from controllers.groups.types import Workload, is_requeueable
+from controllers.groups.types import Workload, is_requeueable, workload_id
 from controllers.inventory.constraints import UNCONSTRAINED
 from controllers.inventory.devices import PREFIX
 from controllers.inventory.hardware import Unit
 from controllers.inventory.products import Product
-from controllers.inventory.usage import NodeUsage
+from controllers.inventory.usage import NodeUsage, vm_of
 from controllers.jobs.grants import resources_by_rank
 from controllers.jobs.status import Reason, avoided, evictions_in_vain
 from controllers.jobs.types import GpuJob, Topology
@@ -17,29 +17,31 @@ from controllers.kube import names
 from controllers.kube.clock import parse_stamp
 from controllers.kube.quantity import add, amount
 from controllers.liveness.heartbeat import Liveness
+from controllers.scheduling import reasons as r
 from controllers.scheduling.device_classes import NO_CLASSES, Classes
 from controllers.scheduling.model import (
     ANY_NODE,
     DEVICE,
-    RECONFIGURING,
     Gang,
     Role,
     Room,
     Running,
-    Waiting,
+    Tenant,
     Wants,
     Work,
     pod_info,
     role,
 )
-from controllers.scheduling.offers import divided_cards, offers_of, stocked, stocks_of
+from controllers.scheduling.offers import divided_cards, held_by, offers_of, stocked, stocks_of
 from controllers.scheduling.podsets import declared_sets, pod_sets
+from controllers.scheduling.quotas import quota_refusal
 
 # Once may be bad luck. After that, a job with a misspelt image would go on evicting others for ever.
 MOST_EVICTIONS_IN_VAIN = 2
+_CORDON_TAINT = "node.kubernetes.io/unschedulable"
 # Kubernetes mirrors a cordon or a silence in these, a moment later. The node is closed for that already.
 _MIRRORED_TAINTS = (
-    "node.kubernetes.io/unschedulable",
+    _CORDON_TAINT,
     "node.kubernetes.io/unreachable",
     "node.kubernetes.io/not-ready",
     names.REPAIR_TAINT,
@@ -59,17 +61,6 @@ def work_of(
     if not roles:
         return None
     topology = spec.topology or Topology()
-    paused = None
-    if not isinstance(workload, GpuJob) and workload.spec.incomplete:
-        paused = Waiting("Incomplete", workload.spec.incomplete)
-    elif (wants := roles[0].wants).kind == DEVICE and classes.problem:
-        paused = Waiting("NoDevices", classes.problem)
-    elif wants.kind == DEVICE and wants.name not in classes.names:
-        paused = Waiting("NoSuchClass", f"there is no device class {wants.name}")
-    elif missing := classes.missing_template(workload.metadata.namespace, roles):
-        paused = missing
-    elif status.retry_at and parse_stamp(status.retry_at) > now:
-        paused = Waiting(status.attempt.reason, f"will try again: {status.attempt.message}")
     deadline: float | None = spec.active_deadline_seconds
     if deadline and status.start_time:  # it runs from the first admission
         deadline -= (admitted_at(workload) if status.admitted else now) - parse_stamp(status.start_time)
@@ -87,8 +78,25 @@ def work_of(
         interrupted=status.attempt.reason in (Reason.NODE_LOST, Reason.WORKER_LOST),
         may_preempt=status.evictions_in_vain < MOST_EVICTIONS_IN_VAIN or not evictions_in_vain(workload),
         deadline=deadline,
-        paused=paused,
+        paused=_paused(workload, roles, classes, now),
     )
+
+
+def _paused(workload: Workload, roles: tuple[Role, ...], classes: Classes, now: float) -> r.Paused | None:
+    status, namespace, wants = workload.status, workload.metadata.namespace, roles[0].wants
+    if not isinstance(workload, GpuJob) and workload.spec.incomplete:
+        return r.Incomplete(workload.spec.incomplete)
+    if wants.kind == DEVICE and classes.problem:
+        return r.NoDevices(classes.problem)
+    if wants.kind == DEVICE and wants.name not in classes.names:
+        return r.NoSuchClass(wants.name)
+    if missing := classes.missing_template(namespace, roles):
+        return missing
+    if status.retry_at and parse_stamp(status.retry_at) > now:
+        last = status.attempt
+        quota = quota_refusal(namespace, last.message) if last.reason == Reason.REFUSED else None
+        return r.BackingOff(last.reason, last.public_message, quota)
+    return None
 
 
 def admitted_at(workload: Workload) -> float:
@@ -136,18 +144,7 @@ def running_of(work: Work, workload: Workload, *, preemptible: bool) -> Running 
 def room_of(usage: NodeUsage, liveness: Liveness) -> Room:
     node, free = usage.node, dict(usage.allocatable)
     add(free, usage.held or {}, -1)
-    mirrored = {taint.key for taint in node.spec.taints if taint.key in _MIRRORED_TAINTS}
-    if names.REPAIR_TAINT in mirrored:
-        closed = "in repair"
-    elif liveness is not Liveness.UP:
-        closed = liveness.value
-    elif names.SHARING_TAINT in mirrored:
-        closed = RECONFIGURING
-    elif usage.cordoned or _MIRRORED_TAINTS[0] in mirrored:
-        closed = "cordoned"
-    else:
-        closed = "" if node.ready == "True" and not mirrored and not node.metadata.deletion_timestamp else "not ready"
-    taints = tuple(taint for taint in node.spec.taints if taint.key not in mirrored)
+    taints = tuple(taint for taint in node.spec.taints if taint.key not in _MIRRORED_TAINTS)
     whole = usage.unit(names.GPU) not in (Unit.SHARE, Unit.SLICE)
     allocatable, labels, stocks = usage.allocatable, node.metadata.labels, stocks_of(usage)
     if devices := usage.devices:
@@ -158,4 +155,25 @@ def room_of(usage: NodeUsage, liveness: Liveness) -> Room:
     contested = bool(devices and devices.gpus and usage.has_plugin)
     offers = offers_of(usage, stocks)
     gpus = whole, offers, *divided_cards(usage), contested, Product(usage.hardware.model, usage.hardware.memory)
-    return Room(node.name, allocatable, free, labels, taints, closed, *gpus)
+    return Room(node.name, allocatable, free, labels, taints, _closed(usage, liveness), *gpus, _tenants(usage))
+
+
+def _closed(usage: NodeUsage, liveness: Liveness) -> str:
+    """A cordon comes last, so that a node is said to be cordoned only if lifting that would open it."""
+    node = usage.node
+    mirrored = {taint.key for taint in node.spec.taints if taint.key in _MIRRORED_TAINTS}
+    if names.REPAIR_TAINT in mirrored:
+        return r.Closed.IN_REPAIR
+    if liveness is not Liveness.UP:
+        return liveness.value
+    if names.SHARING_TAINT in mirrored:
+        return r.Closed.RECONFIGURING
+    if node.ready != "True" or mirrored - {_CORDON_TAINT} or node.metadata.deletion_timestamp:
+        return r.Closed.NOT_READY
+    return r.Closed.CORDONED if usage.cordoned or mirrored else ""
+
+
+def _tenants(usage: NodeUsage) -> tuple[Tenant, ...]:
+    """A claim that stands in for its pod, which is not bound yet, is nobody's."""
+    pods = {each.pod.key: each.pod for each in usage.holders if each.pod.spec.node_name and not workload_id(each.pod)}
+    return tuple(Tenant(key, vm_of(pod) or key, usage.node.name, held_by(usage, pod)) for key, pod in pods.items())

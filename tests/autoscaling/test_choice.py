@@ -11,7 +11,8 @@ from controllers.inventory.constraints import Constraints, PodTerm
 from controllers.inventory.storage import Storage, StorageClass, Volume, VolumeClaim
 from controllers.jobs import status as steps
 from controllers.kube.objects import NodeTerm, Requirement
-from controllers.scheduling.model import Gang, PodInfo, Waiting, Wants, Work, role
+from controllers.scheduling.model import Gang, PodInfo, Wants, Work, role
+from controllers.scheduling.reasons import BackingOff
 from controllers.scheduling.workloads import work_of
 from tests.autoscaling.autoscalers import REQUIRED
 from tests.builders import NOW, job, rack, work
@@ -50,7 +51,7 @@ def test_only_work_that_lacks_nodes_asks_and_it_keeps_asking_while_they_arrive(r
 
 def test_work_that_has_only_begun_to_wait_is_backing_off_or_is_resting_does_not_ask():
     assert chosen(Scene([]), work("a"), waited=14) == ([], {})
-    assert chosen(Scene([]), work("a", paused=Waiting("StartTimeout", ""))) == ([], {})
+    assert chosen(Scene([]), work("a", paused=BackingOff("StartTimeout", ""))) == ([], {})
     assert chosen(Scene([]), work("a"), resting=[work("a")]) == ([], {})
 
 

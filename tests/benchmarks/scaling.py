@@ -22,6 +22,7 @@ from controllers.scheduling.fleet import Fleet
 from controllers.scheduling.forecast import Forecast
 from controllers.scheduling.model import Running, Work
 from controllers.scheduling.state import State
+from controllers.scheduling.wording import advice, sentence
 from tests.benchmarks.targets import Targets
 from tests.builders import NOW, gang, room
 
@@ -65,7 +66,10 @@ def decide(state, starts=0):
     if len(decided.starts) != starts:
         raise SystemExit(f"{len(decided.starts)} jobs started, and {starts} should have.")
     explainer = Explainer(state, decided, NOW, AGEING_SECONDS)
-    return [(explainer.positions[work.id], explainer.why(work), explainer.remedy(work)) for work in state.waiting()]
+    return [
+        (explainer.positions[work.id], sentence(explainer.why(work)), advice(explainer.remedies(work)))
+        for work in state.waiting()
+    ]
 
 
 def estimate(state):

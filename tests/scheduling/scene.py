@@ -9,6 +9,7 @@ from controllers.scheduling.fleet import Fleet
 from controllers.scheduling.model import Running
 from controllers.scheduling.shortfall import shortfall
 from controllers.scheduling.state import State
+from controllers.scheduling.wording import advice, sentence
 from tests.builders import NOW
 
 AGED = AGEING_SECONDS + 1
@@ -42,7 +43,7 @@ class Scene:
         for start in self.round.starts:
             self.state.settle(start.work.id)
         self.explainer = Explainer(self.state, self.round, self.now, AGEING_SECONDS)
-        waiting = {work.id: self.explainer.why(work).message for work in self.state.waiting()}
+        waiting = {work.id: sentence(self.explainer.why(work)) for work in self.state.waiting()}
         return {**waiting, **{start.work.id: start.placement.nodes for start in self.round.starts}}
 
     def evicted_by(self, work):
@@ -52,4 +53,7 @@ class Scene:
 
     def remedy(self, work):
         self.decide(work)
-        return self.explainer.remedy(work)
+        return self.advice(work)
+
+    def advice(self, work):
+        return advice(self.explainer.remedies(work))

@@ -5,7 +5,8 @@ import pytest
 from controllers.config import AGEING_SECONDS
 from controllers.kube import names
 from controllers.scheduling.cycle import cycle
-from controllers.scheduling.model import Gang, Waiting, Work, role
+from controllers.scheduling.model import Gang, Work, role
+from controllers.scheduling.reasons import BackingOff
 from controllers.scheduling.simulation import simulate
 from tests.builders import NOW, rack, room, work
 from tests.scheduling.scene import AGED, Scene
@@ -113,7 +114,7 @@ def test_a_gang_spreads_at_once_if_stopping_pods_would_not_free_one_domain():
 
 
 def test_paused_work_is_passed_over():
-    paused = work("first", waited=1, paused=Waiting("Refused", "later"))
+    paused = work("first", waited=1, paused=BackingOff("Refused", "later"))
     assert Scene(rack("a", 1)).decide(paused, work("second")) == {"first": "later", "second": ("a1",)}
 
 

@@ -199,7 +199,7 @@ def test_a_slices_memory_is_the_labels_word_and_otherwise_the_profiles():
 def test_a_wait_is_explained_in_its_own_unit_with_a_remedy(spec, nodes, message, remedy):
     where, work = scene(*nodes), ask(**spec)
     assert where.decide(work) == {work.id: message}
-    assert remedy in where.explainer.remedy(work)
+    assert remedy in where.advice(work)
 
 
 def test_a_preemptor_evicts_only_holders_of_a_slice_that_would_do():

@@ -78,7 +78,7 @@ def test_anti_affinity_over_zones_takes_a_zone_for_each_worker_or_says_why_not_a
     assert Scene(zones(a=2, b=2)).decide(three)["x"] == f"can never fit: {why}"
     scene = Scene(zones(a=2, b=2, c=1)).run(work("full", gpus=4, priority=1), "c1")
     assert scene.decide(three)["x"] == f"needs 3 GPUs, 16 free, but {why}"
-    assert scene.explainer.remedy(three).endswith("ask for 2 workers")
+    assert scene.advice(three).endswith("ask for 2 workers")
 
 
 def test_an_existing_pods_anti_affinity_keeps_out_work_that_has_no_rule_of_its_own():
@@ -223,7 +223,7 @@ def test_a_claim_that_no_node_could_use_is_named_and_nobody_is_evicted_for_it(ob
     scene = stored(Scene(zones(a=1)).run(work("low", gpus=4), "a1"), *objects)
     urgent = pods("x", (2, claiming("data")), priority=1)
     assert scene.decide(urgent) == {"x": f"the PersistentVolumeClaim data {why}"}
-    assert (scene.explainer.remedy(urgent), scene.explainer.positions) == (
+    assert (scene.advice(urgent), scene.explainer.positions) == (
         "create or mend that claim, or name another",
         {},
     )

@@ -2,7 +2,9 @@ import pytest
 
 from controllers.kube import names
 from controllers.kube.objects import NodeTerm, Requirement, Taint, Toleration
-from controllers.scheduling.model import Gang, Placement, Waiting, Wants, role
+from controllers.scheduling.model import Gang, Placement, Wants, role
+from controllers.scheduling.reasons import Waiting
+from controllers.scheduling.wording import sentence
 from tests.builders import gang, rack, room
 from tests.scheduling.scene import place
 
@@ -33,7 +35,7 @@ def test_a_gang_that_fits_no_domain_spreads_over_the_fewest():
 
 def test_a_gang_that_requires_one_domain_waits_though_two_would_do():
     waiting = place(gang(4, required=True), [*rack("a", 3), room("a4", "a", used=1), *rack("b", 2)])
-    assert waiting == Waiting("NoRoom", "needs 4 GPUs in one domain; a has 3 free")
+    assert (waiting.reason, sentence(waiting)) == ("NoRoom", "needs 4 GPUs in one domain; a has 3 free")
 
 
 def test_a_gang_spreads_over_the_fewest_domains_of_the_label_that_it_prefers():
@@ -132,7 +134,7 @@ def test_a_node_of_shares_takes_one_gpu_workers_only():
             gang(2, needs={"cpu": 4000}),
             [*rack("a", 1, 2, has={"cpu": 6000}), room("a2", "a", used=1, has={"cpu": 6000})],
             "NoRoom",
-            "needs 2 GPUs, 2 free but only 1 usable; a1 is short of CPU",
+            "needs 2 GPUs, 2 free but only 1 usable; a1 is short of CPU (6 CPUs free, and a worker needs 4 CPUs)",
         ),
         (gang(2), rack("a", 4, closed="Suspect"), "NoRoom", "needs 2 GPUs, 0 free; a1, a2 and 2 more are Suspect"),
         (
@@ -144,7 +146,8 @@ def test_a_node_of_shares_takes_one_gpu_workers_only():
     ],
 )
 def test_a_waiting_gang_is_told_why_in_numbers(wanted, rooms, reason, message):
-    assert place(wanted, rooms) == Waiting(reason, message)
+    waiting = place(wanted, rooms)
+    assert (waiting.reason, sentence(waiting)) == (reason, message)
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def test_the_ring_enters_each_node_rack_and_zone_once():
 
 def test_required_holds_a_gang_to_that_level_and_racks_of_one_name_in_two_zones_are_two():
     assert place(gang(4, level="zone", required=True), grid(), DEEP).where == "east"
-    assert place(gang(3, level="rack", required=True), grid(), DEEP).message.startswith("can never fit")
+    assert place(gang(3, level="rack", required=True), grid(), DEEP).reason == "TooLarge"
 
 
 def test_a_spread_gang_is_said_to_be_on_the_widest_domains_that_it_spans():

@@ -5,7 +5,7 @@ Those that look only at a node and the pod are in `layout` and `fleet`.
 
 from controllers.scheduling.filters import binding, devices, interpod, volumes
 from controllers.scheduling.filters.rule import Context, Rule
-from controllers.scheduling.model import Waiting
+from controllers.scheduling.reasons import ClaimProblem, Constraint, Filter
 
 _FILTERS = (
     volumes.reach,
@@ -23,11 +23,11 @@ _FILTERS = (
 def rules_for(context: Context) -> list[list[Rule]]:
     """For each role of the gang."""
     roles = range(len(context.gang.roles))
-    if missing := missing_claim(context):
-        return [[Rule(missing.message, missing.message, context.nowhere)] for _ in roles]
+    if missing_claim(context):
+        return [[Rule(Constraint(Filter.UNUSABLE_CLAIM), context.nowhere)] for _ in roles]
     return [[rule for each in _FILTERS for rule in each(context, number)] for number in roles]
 
 
-def missing_claim(context: Context) -> Waiting | None:
+def missing_claim(context: Context) -> ClaimProblem | None:
     """Why no node at all will do, until somebody mends a claim."""
     return volumes.problem(context) or devices.problem(context)

@@ -13,8 +13,8 @@ from controllers.scheduling.filters.rule import Context, Rule, anywhere_in
 from controllers.scheduling.filters.volumes import claims_of, class_of
 from controllers.scheduling.layout import Mask
 from controllers.scheduling.model import PodInfo
+from controllers.scheduling.reasons import Constraint, Filter
 from controllers.scheduling.topology import Ints
-from controllers.words import some
 
 # What a claim would get on a node, beside the number of an existing volume.
 NOTHING, NEW = -1, -2
@@ -67,11 +67,10 @@ def delayed(context: Context, role: int) -> Iterator[Rule]:
                 choices.add(binder.unbound(context.pod(peer)), node)
         return binder.bindable(claims, choices)
 
-    named = [f"the claim {each.claim.name}" if each.claim else "an ephemeral claim" for each in claims]
-    what = some(list(dict.fromkeys(named)))
+    named = tuple(dict.fromkeys(each.claim.name if each.claim else "" for each in claims))
     competing = peers and any(each.claim or each.candidates for each in claims)
     slots = anywhere_in(binder.bindable(claims, before))
-    yield Rule(f"the volumes to be had for {what}", f"without a volume for {what}", slots, given if competing else None)
+    yield Rule(Constraint(Filter.VOLUME_SUPPLY, named), slots, given if competing else None)
 
 
 class _Binder:

@@ -11,15 +11,16 @@ from controllers.scheduling.filters.rule import ANY_NUMBER, Context, Rule, anywh
 from controllers.scheduling.layout import Mask
 from controllers.scheduling.model import PodInfo, Wants
 from controllers.scheduling.node_labels import Domains
+from controllers.scheduling.reasons import Constraint, Filter
 from controllers.scheduling.topology import Ints
-from controllers.words import some
 
 
 def exclusives(context: Context, role: int) -> Iterator[Rule]:
     for own in context.pod(role).constraints.exclusives:
         clashing = partial(_conflicts, own)
-        name, why = f"its {own.name}", f"in use by another pod with the {own.name}"
-        yield _apart(context, role, context.layout.labels.each_node, clashing, name, why)
+        yield _apart(
+            context, role, context.layout.labels.each_node, clashing, Constraint(Filter.EXCLUSIVE, (own.name,))
+        )
 
 
 def _conflicts(own: Exclusive, pod: PodInfo) -> bool:
@@ -31,8 +32,9 @@ def anti_affinity(context: Context, role: int) -> Iterator[Rule]:
     pod, existing, domains = context.pod(role), context.existing, context.layout.labels.domains
     for term in repelling_terms(pod):
         key = term.term.topology_key
-        name = f"its pod anti-affinity on {key}"
-        yield _apart(context, role, domains(key), partial(existing.matches, term), name, f"ruled out by {name}")
+        yield _apart(
+            context, role, domains(key), partial(existing.matches, term), Constraint(Filter.ANTI_AFFINITY, (key,))
+        )
 
     def keys_against(other: PodInfo) -> set[str]:
         return {term.term.topology_key for term in repelling_terms(other) if existing.matches(term, pod)}
@@ -41,13 +43,12 @@ def anti_affinity(context: Context, role: int) -> Iterator[Rule]:
     if existing.may_repel(pod):
         others += [other for other, _ in existing.by_kind() if other.constraints.anti_affinity]
     for key in sorted({key for other in others for key in keys_against(other)}):
-        name = f"another pod's anti-affinity on {key}"
         repels = partial(lambda key, other: key in keys_against(other), key)
-        yield _apart(context, role, domains(key), repels, name, f"ruled out by {name}")
+        yield _apart(context, role, domains(key), repels, Constraint(Filter.OTHERS_ANTI_AFFINITY, (key,)))
 
 
 def _apart(
-    context: Context, role: int, domains: Domains, selected: Callable[[PodInfo], bool], name: str, why: str
+    context: Context, role: int, domains: Domains, selected: Callable[[PodInfo], bool], constraint: Constraint
 ) -> Rule:
     """No domain may have both a pod of this role and a selected one. A node that is in no domain is free of that."""
     peers = context.peers(role, selected)
@@ -60,7 +61,7 @@ def _apart(
         return clear
 
     independent = not peers or (peers == [role] and domains.single_nodes)
-    return Rule(name, why, slots, None if independent else given)
+    return Rule(constraint, slots, None if independent else given)
 
 
 def affinity(context: Context, role: int) -> Iterator[Rule]:
@@ -84,7 +85,7 @@ def _near(context: Context, role: int, seeker: int) -> Rule | None:
     levels = [context.layout.labels.domains(key) for key in keys]
     labelled: Mask = np.logical_and.reduce([each.labelled for each in levels])
     present = context.count(selected, attracting=True)
-    name = f"its pod affinity on {some(keys)}"
+    constraint = Constraint(Filter.AFFINITY, tuple(keys))
 
     def exists(pods: Ints) -> bool:
         return any(pods[each.labelled].any() for each in levels)
@@ -95,17 +96,16 @@ def _near(context: Context, role: int, seeker: int) -> Rule | None:
         beside: Mask = np.logical_and.reduce([each.around(pods) > 0 for each in levels])
         return beside
 
-    why = f"ruled out by {name}"
     if role != seeker:
         # Pods are bound in no set order. If this one came first and elsewhere, the seeker could no longer go first.
         def follows(placed: Ints) -> Mask:
             return near(placed[seeker]) if placed[seeker].any() else np.ones_like(labelled)
 
-        return None if exists(present) else Rule(name, why, context.nowhere + ANY_NUMBER, follows)
+        return None if exists(present) else Rule(constraint, context.nowhere + ANY_NUMBER, follows)
     peers = context.peers(role, selected)
     if not peers or (peers == [role] and exists(present)):
-        return Rule(name, why, anywhere_in(near(present)), lasting=False)
-    return Rule(name, why, anywhere_in(labelled), lambda placed: near(present + placed[peers].sum(axis=0)))
+        return Rule(constraint, anywhere_in(near(present)), lasting=False)
+    return Rule(constraint, anywhere_in(labelled), lambda placed: near(present + placed[peers].sum(axis=0)))
 
 
 def spread(context: Context, role: int) -> Iterator[Rule]:
@@ -126,16 +126,16 @@ def _spread(context: Context, role: int, constraint: Spread) -> Iterator[Rule]:
         within: Mask = domains.labelled & (around - (around[eligible].min() if enough_domains else 0) <= allowed)
         return within
 
-    def rule(name: str, test: Callable[[Ints], Mask]) -> Rule:
-        why = f"ruled out by {name}"
+    def rule(kind: Filter, test: Callable[[Ints], Mask]) -> Rule:
+        named = Constraint(kind, (key,))
         if not peers:
-            return Rule(name, why, anywhere_in(test(present)), lasting=False)
-        return Rule(name, why, anywhere_in(domains.labelled), lambda placed: test(present + placed[peers].sum(axis=0)))
+            return Rule(named, anywhere_in(test(present)), lasting=False)
+        return Rule(named, anywhere_in(domains.labelled), lambda placed: test(present + placed[peers].sum(axis=0)))
 
-    yield rule(f"its topology spread over {key}", even)
+    yield rule(Filter.SPREAD, even)
     if constraint.honours_affinity and constraint.min_domains > 1:
         # Our pin leaves kube-scheduler one eligible node, and so fewer domains than the minimum.
-        yield rule("its spread's minDomains, which allows a pinned pod maxSkew to a node", lambda pods: pods <= allowed)
+        yield rule(Filter.MIN_DOMAINS, lambda pods: pods <= allowed)
 
 
 def _eligible(context: Context, role: int, constraint: Spread) -> Mask:

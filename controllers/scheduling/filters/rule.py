@@ -10,6 +10,7 @@ from controllers.inventory.storage import Storage
 from controllers.scheduling.existing import ExistingPods, Seat
 from controllers.scheduling.layout import Layout, Mask
 from controllers.scheduling.model import Gang, PodInfo
+from controllers.scheduling.reasons import Constraint, InUse
 from controllers.scheduling.topology import Ints
 
 ANY_NUMBER = 2**31
@@ -19,12 +20,12 @@ ANY_NUMBER = 2**31
 class Rule:
     """One constraint on the nodes of one role."""
 
-    name: str  # as in "cannot be placed to suit ..."
-    why: str  # as in "node-1 is ..."
+    constraint: Constraint
     slots: Ints  # the most of the role's workers that each node could take
     # Where the gang's pods constrain each other: the nodes that can take one more, given those of each role by node.
     given: Callable[[Ints], Mask] | None = None
     lasting: bool = True  # false if it may be met later because other pods have come
+    in_use: InUse | None = None  # who has the claim that it is about
 
 
 @dataclass(frozen=True)

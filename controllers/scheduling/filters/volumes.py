@@ -11,11 +11,11 @@ from controllers.inventory.storage import Storage, StorageClass, Volume, VolumeC
 from controllers.kube.objects import NodeTerm, Requirement
 from controllers.scheduling.filters.rule import ANY_NUMBER, Context, Rule, anywhere_in
 from controllers.scheduling.layout import Mask
-from controllers.scheduling.model import PodInfo, Waiting
+from controllers.scheduling.model import PodInfo
 from controllers.scheduling.node_labels import NodeLabels
+from controllers.scheduling.reasons import ClaimFault, Constraint, Filter, InUse, NoVolume, StorageUnknown
 from controllers.scheduling.topology import Ints
 
-NO_VOLUME = "NoVolume"
 # Each with the label that stands in for it on a node.
 _ZONE_LABELS = {
     "topology.kubernetes.io/zone": "topology.kubernetes.io/zone",
@@ -33,37 +33,35 @@ def class_of(request: VolumeRequest, storage: Storage) -> StorageClass | None:
     return storage.classes.get(storage.default_class if request.storage_class is None else request.storage_class)
 
 
-def problem(context: Context) -> Waiting | None:
+def problem(context: Context) -> NoVolume | StorageUnknown | None:
     storage, users = context.storage, Counter[str]()
     for role in context.gang.roles:
         constraints = role.pod.constraints
         users.update({f"{role.pod.namespace}/{name}": role.workers for name in constraints.claims})
         if (constraints.claims or constraints.ephemeral) and storage.problem:
-            return Waiting("StorageUnknown", storage.problem)
+            return StorageUnknown(storage.problem)
     if storage.withheld:
         return None
-    return next(
-        (Waiting(NO_VOLUME, why) for key, pods in users.items() if (why := _unusable(key, pods, storage))), None
-    )
+    return next(filter(None, (_unusable(key, pods, storage) for key, pods in users.items())), None)
 
 
-def _unusable(key: str, pods: int, storage: Storage) -> str:
+def _unusable(key: str, pods: int, storage: Storage) -> NoVolume | None:
     namespace, _, name = key.partition("/")
-    claim, called = storage.claims.get(key), f"the PersistentVolumeClaim {name}"
+    claim, unusable = storage.claims.get(key), partial(NoVolume, namespace, name)
     if claim is None:
-        return f"{called} does not exist in the namespace {namespace}"
+        return unusable(ClaimFault.MISSING)
     if claim.metadata.deletion_timestamp:
-        return f"{called} is being deleted"
+        return unusable(ClaimFault.DELETING)
     if claim.status.phase == "Lost" or (claim.bound and claim.spec.volume_name not in storage.volumes):
-        return f"{called} has lost its volume {claim.spec.volume_name}"
+        return unusable(ClaimFault.LOST, claim.spec.volume_name)
     if pods > 1 and _is_single_use(claim):
-        return f"{called} is ReadWriteOncePod, and {pods:,} workers would use it"
+        return unusable(ClaimFault.SINGLE_USE, workers=pods)
     storage_class = storage.classes.get(claim.storage_class)
     if claim.bound or (storage_class and storage_class.waits_for_consumer and not claim.spec.volume_name):
-        return ""
+        return None
     if claim.storage_class and not storage_class and not claim.spec.volume_name:
-        return f"{called} is not bound, and there is no storage class {claim.storage_class}"
-    return f"{called} is not bound to a volume yet"
+        return unusable(ClaimFault.NO_CLASS, claim.storage_class)
+    return unusable(ClaimFault.UNBOUND)
 
 
 def reach(context: Context, role: int) -> Iterator[Rule]:
@@ -72,8 +70,7 @@ def reach(context: Context, role: int) -> Iterator[Rule]:
         if claim.bound and (volume := context.storage.volumes.get(claim.spec.volume_name)):
             nodes = labels.matching(volume.node_terms) & _in_zone(volume, labels)
             if not nodes.all():
-                name = f"the volume of the claim {claim.name}"
-                yield Rule(name, f"out of reach of {name}", anywhere_in(nodes))
+                yield Rule(Constraint(Filter.VOLUME_REACH, (claim.name,)), anywhere_in(nodes))
 
 
 def _in_zone(volume: Volume, labels: NodeLabels) -> Mask:
@@ -96,9 +93,8 @@ def single_use(context: Context, role: int) -> Iterator[Rule]:
     for claim in filter(_is_single_use, claims_of(context.pod(role), context.storage)):
         users = (seat for pod, seats in context.existing.by_kind() if _uses(claim, pod) for seat in seats)
         if user := next(users, None):
-            name = f"the ReadWriteOncePod claim {claim.name}"
-            whose = user.owner or f"a pod on {user.node}"
-            yield Rule(name, f"of no use while {whose} has {name}", context.nowhere)
+            in_use = InUse(claim.name, user.owner, user.node)
+            yield Rule(Constraint(Filter.SINGLE_USE, (claim.name,)), context.nowhere, in_use=in_use)
 
 
 def _uses(claim: VolumeClaim, pod: PodInfo) -> bool:
@@ -140,10 +136,10 @@ def _attach_limit(context: Context, role: int, driver: str, limits: Ints) -> Rul
         spare -= sum(coming.values()) + new
         return np.maximum(spare // own, 0) if own else anywhere_in((spare >= 0) | (new == 0))
 
-    name = f"the limit on attached {driver} volumes"
+    limit = Constraint(Filter.ATTACH_LIMIT, (driver,))
     alone = not any(any(volumes) for number, volumes in peers.items() if number != role)
     empty = np.zeros((len(peers), len(limits)), np.int64)
-    return Rule(name, f"at {name}", slots(empty), None if alone else lambda placed: slots(placed) > 0)
+    return Rule(limit, slots(empty), None if alone else lambda placed: slots(placed) > 0)
 
 
 def _attached(context: Context, driver: str) -> tuple[dict[str, set[int]], Ints]:

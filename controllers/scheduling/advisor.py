@@ -1,0 +1,257 @@
+"""What would let waiting work start. A remedy is tried before it is offered.
+
+Room that comes free goes to whoever is next, so a remedy that makes room is tried by running the cycle, with the work
+that comes before. That is done for the front of the line; further back, only the work's own spec can help it.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, islice
+
+from controllers.jobs.types import Demand
+from controllers.scheduling import reasons as r
+from controllers.scheduling import remedies as m
+from controllers.scheduling.cycle import Awaits, Hold, cycle
+from controllers.scheduling.edits import fewer_workers, reshapings
+from controllers.scheduling.fleet import Fleet, shift
+from controllers.scheduling.holds import nodes_to_hold
+from controllers.scheduling.model import DEVICE, Placement, Work
+from controllers.scheduling.placement import place
+from controllers.scheduling.queues import refusal, within_guarantee
+from controllers.scheduling.shortfall import never_fits
+from controllers.scheduling.state import State
+from controllers.scheduling.topology import Ints
+
+PRIORITIES_TRIED = 3
+_ADVICE: dict[type, m.Advice] = {
+    r.NoSuchQueue: m.Advice.OTHER_QUEUE,
+    r.NamespaceNotAllowed: m.Advice.SUIT_QUEUE,
+    r.PriorityNotAllowed: m.Advice.SUIT_QUEUE,
+    r.TolerationNotAllowed: m.Advice.SUIT_QUEUE,
+    r.NoVolume: m.Advice.MEND_VOLUME,
+    r.NoResourceClaim: m.Advice.CREATE_CLAIM,
+    r.NoSuchClass: m.Advice.OTHER_CLASS,
+    r.NoDevices: m.Advice.ALLOW_DRA,
+}
+_FOR_KINDS: dict[str, m.Advice] = {
+    Demand.SHARE: m.Advice.OFFER_SHARES,
+    Demand.SLICE: m.Advice.OFFER_SLICES,
+    DEVICE: m.Advice.OFFER_DEVICES,
+}
+
+
+class Advisor:
+    """`front` is the waiting work that the cycle comes to first, by id."""
+
+    def __init__(
+        self, state: State, holds: Mapping[str, Hold], front: Mapping[str, Work], now: float, ageing: float
+    ) -> None:
+        self._state, self._fleet, self._holds, self._front = state, state.fleet, holds, front
+        self._now, self._ageing = now, ageing
+        self._unheld_fleets: dict[str, Fleet] = {}
+        self._rooms: dict[str, list[tuple[int, Ints]]] = {}
+
+    def remedies(self, work: Work, why: r.Waiting) -> Iterator[m.Remedy]:
+        """The gentlest first. Each is worked out only when it is asked for."""
+        if type(why) in _ADVICE:
+            yield _ADVICE[type(why)]
+        elif isinstance(why, r.BackingOff) and why.quota:
+            yield m.MendQuota(why.quota)
+        elif isinstance(why, r.NoSuchNode):
+            yield from self._by_joining(work, why.divided)
+            yield m.Advice.OTHER_NODES
+            if (kind := work.gang.main.wants.kind) in _FOR_KINDS and isinstance(why, r.NotOffered | r.GpusTooSmall):
+                yield _FOR_KINDS[kind]
+        elif isinstance(why, r.TooLarge):
+            yield from self._by_joining(work, why.divided)
+            yield from self._by_shrinking(work)
+            yield m.Advice.ADD_NODES
+        elif isinstance(why, r.QueueTooSmall):
+            yield from self._by_shrinking(work)
+            yield from self._by_enlarging(work)
+        elif isinstance(why, r.OverLimit | r.LimitHeld):
+            yield from self._by_waiting(work)
+            yield from self._by_quota(work)
+        elif isinstance(why, r.NoRoom | r.RoomHeld):
+            yield from self._for_room(work, why.divided if isinstance(why, r.NoRoom) else None)
+
+    def _for_room(self, work: Work, divided: r.Divided | None) -> Iterator[m.Remedy]:
+        fleet, first = self._unheld(work), work.id in self._front
+        if not work.may_preempt:
+            yield m.Advice.MEND_START
+        if first:
+            yield from self._by_reopening(work, fleet)
+            yield from self._by_joining(work, divided)
+        yield from reshapings(work, fleet)
+        yield from self._by_waiting(work)
+        if work.may_preempt and fleet.layout.is_certain(work.gang.main.wants):
+            yield from self._by_priority(work) if first else self._by_priority_far_back(work, fleet)
+        if first:
+            yield from self._by_moving(work, fleet)
+        if fewer := fewer_workers(work, fleet):
+            yield fewer
+
+    def _trial(self, work: Work, change: m.Change | None = None) -> tuple[str, ...] | None:
+        """Whom the work would preempt in the next cycle; None unless it starts, or will with nothing more done."""
+        state = self._state.copy()
+        state.lines = {}
+        for each in {**self._front, work.id: work}.values():
+            state.submit(each)
+        if change:
+            change.apply(state)
+        decided = cycle(state, self._now, self._ageing)
+        if start := next((each for each in decided.starts if each.work is work), None):
+            return tuple(victim.work.id for victim in start.victims)
+        hold = decided.holds.get(work.id)
+        return () if hold and hold.awaits in (Awaits.STOPPING, Awaits.DOMAIN) else None
+
+    def _tried(self, work: Work, change: m.Change) -> Iterator[m.Change]:
+        if self._trial(work, change) is not None:
+            yield change
+
+    def _by_reopening(self, work: Work, fleet: Fleet) -> Iterator[m.Remedy]:
+        if fleet.open.all():
+            return
+        opened = fleet.copy()
+        opened.open[:] = True
+        if placement := place(work.gang, opened):
+            closed = {name: why for name in placement.nodes if (why := fleet.closed[fleet.layout.index[name]])}
+            if closed:
+                yield from self._tried(work, m.Reopen(tuple(closed), frozenset(closed.values())))
+
+    def _by_joining(self, work: Work, idle: r.Divided | None) -> Iterator[m.Remedy]:
+        if idle and self._left(work) >= work.gang.gpus:
+            yield m.MakeWhole(idle.nodes)
+
+    def _by_waiting(self, work: Work) -> Iterator[m.Remedy]:
+        state, gang = self._state, work.gang
+        held = nodes_to_hold(gang, self._fleet, self._fleet.free)
+        if held is None or (gang.gpus and gang.gpus > (state.shares.get(work.queue, gang.gpus))):
+            return
+        if work.id in self._front and (ending := self._ending(work, held)) and self._trial(work, ending) is not None:
+            yield ending
+        else:
+            yield m.AwaitTurn()
+
+    def _ending(self, work: Work, held: Placement) -> m.AwaitEnd | None:
+        """The work on the nodes that are nearest to free, and the oldest of its queue if that is at its limit."""
+        running = self._state.running
+        in_the_way = () if place(work.gang, self._unheld(work)) else {*held.nodes}
+        ending = {key for node in in_the_way for key in self._running_on.get(node, ())}
+        where, lacking = held.where * bool(ending), work.gang.gpus - self._left(work)
+        if lacking > 0:
+            own = (each for each in running.values() if each.work.queue == work.queue and each.work.gang.gpus)
+            for each in sorted(own, key=lambda each: (each.work.id not in ending, each.since, each.work.id)):
+                if lacking > 0:
+                    where *= each.work.id in ending
+                    ending.add(each.work.id)
+                    lacking -= each.work.gang.gpus
+        return m.AwaitEnd(tuple(sorted(ending)), where) if ending else None
+
+    def _by_moving(self, work: Work, fleet: Fleet) -> Iterator[m.Remedy]:
+        """Other schedulers' pods, from as few nodes as the gang would take."""
+        if fleet.foreign.any() and (placement := place(work.gang, fleet, fleet.free + fleet.foreign)):
+            lacking = (fleet.lacking(work.gang, placement.nodes, fleet.free) > 0).any(axis=0)
+            if tenants := tuple(each for node in lacking.nonzero()[0] for each in fleet.tenants[node]):
+                yield from self._tried(work, m.AwaitForeign(tenants))
+
+    def _by_quota(self, work: Work) -> Iterator[m.Remedy]:
+        state, queue = self._state, work.queue
+        if work.id in self._front and place(work.gang, self._unheld(work)):
+            enough = self._taken(work) + work.gang.gpus
+            if (limit := state.quota(queue).limit) is not None and limit < enough:
+                yield from self._tried(work, m.RaiseLimit(queue, enough))
+            elif state.shares.get(queue, enough) < enough:
+                yield from self._tried(work, m.AwaitShare(queue, enough))
+
+    def _by_enlarging(self, work: Work) -> Iterator[m.Remedy]:
+        if never_fits(work.gang, self._fleet):
+            return
+        enough = m.RaiseLimit(work.queue, self._taken(work) + work.gang.gpus)
+        if place(work.gang, self._unheld(work)) and self._trial(work, enough) is not None:
+            yield enough
+        else:
+            yield m.ThenWait(m.RaiseLimit(work.queue, work.gang.gpus))
+
+    def _by_shrinking(self, work: Work) -> Iterator[m.Remedy]:
+        """For work that can never run as it is: what would start now, or else what could some day."""
+        limit, left = self._state.quota(work.queue).limit, self._left(work)
+
+        def edits(fleet: Fleet, gpus: int) -> list[m.Edit]:
+            kept = reshapings(work, fleet) if work.gang.gpus <= gpus else ()
+            return [*kept, *filter(None, [fewer_workers(work, fleet, gpus)])]
+
+        if now := edits(self._unheld(work), left):
+            yield from now
+        else:
+            yield from map(m.ThenWait, edits(self._fleet.emptied(), work.gang.gpus if limit is None else limit))
+
+    def _priorities(self, work: Work, fleet: Fleet) -> Iterator[int]:
+        """Those that its queue allows, and at which that queue's lower work leaves room for it; the lowest first."""
+        held = self._fleet.free - fleet.free
+        for priority, room in self._rooms_by_priority(work.queue):
+            allowed = priority > work.priority and not refusal(replace(work, priority=priority), self._state)
+            if allowed and place(work.gang, fleet, room - held):
+                yield priority
+
+    def _by_priority(self, work: Work) -> Iterator[m.Remedy]:
+        passing = [max(hold.work.priority for hold in self._holds.values()) + 1] if self._holds else []
+        priorities = chain(islice(self._priorities(work, self._unheld(work)), PRIORITIES_TRIED), passing)
+        for priority in (each for each in priorities if each > work.priority):
+            if (victims := self._trial(replace(work, priority=priority))) is not None:
+                yield m.RaisePriority(priority, victims)
+                return
+
+    def _by_priority_far_back(self, work: Work, fleet: Fleet) -> Iterator[m.Remedy]:
+        """Finding the victims costs far more than finding that there are some."""
+        if self._owed <= {work.queue} and not self._state.unconfirmed:  # or else the cycle may not let it preempt
+            yield from map(m.RaisePriority, islice(self._priorities(work, fleet), 1))
+
+    def _rooms_by_priority(self, queue: str) -> list[tuple[int, Ints]]:
+        """For ever higher priorities, the room that there would be without the queue's work below each."""
+        if queue not in self._rooms:
+            state, room, rooms = self._state, self._fleet.free, []
+            for priority in sorted(priority for name, priority in state.tiers if name == queue):
+                room = room.copy()
+                for identity, running in state.tiers[queue, priority].items():
+                    if running.preemptible:
+                        shift(room, state.claims[identity], 1)
+                rooms.append((priority + 1, room))
+            self._rooms[queue] = rooms
+        return self._rooms[queue]
+
+    def _taken(self, work: Work) -> int:
+        """The GPUs of its queue that are in use, or held for other work."""
+        holds = (hold.work for hold in self._holds.values() if hold.work.id != work.id)
+        held = sum(other.gang.gpus for other in holds if other.queue == work.queue)
+        return self._state.usage[work.queue] + self._state.stopping[work.queue] + held
+
+    def _left(self, work: Work) -> int:
+        """How many of its GPUs its queue's limit would let it have now."""
+        limit = self._state.limit(work.queue)
+        return work.gang.gpus if limit is None else max(0, limit - self._taken(work))
+
+    @cached_property
+    def _owed(self) -> set[str]:
+        """The queues whose waiting work is within their guarantee."""
+        return {line[0].queue for line in self._state.lines.values() if within_guarantee(line[0], self._state)}
+
+    @cached_property
+    def _running_on(self) -> dict[str, list[str]]:
+        by_node: dict[str, list[str]] = {}
+        for key, running in self._state.running.items():
+            for node in running.nodes:
+                by_node.setdefault(node, []).append(key)
+        return by_node
+
+    def _unheld(self, work: Work) -> Fleet:
+        """The fleet without the room that is held for others."""
+        key = work.id if work.id in self._holds else ""
+        if key not in self._unheld_fleets:
+            others = [hold for hold in self._holds.values() if hold.work.id != key and hold.nodes]
+            fleet = self._unheld_fleets[key] = self._fleet.copy() if others else self._fleet
+            for hold in others:
+                shift(fleet.free, fleet.claim(hold.work.gang, hold.nodes, hold.resources), -1)
+                fleet.existing.assume(hold.work.id, hold.work.gang, hold.nodes, held=True)
+        return self._unheld_fleets[key]

@@ -1,0 +1,318 @@
+"""Random clusters and jobs: every number in a reason is the cluster's, and every remedy starts the job.
+
+The cluster is kept here as plain lists, from which the numbers are worked out again and to which remedies are applied.
+`python -m tests.scheduling.test_reasons_hold 20000` runs more seeds, and counts what they came upon.
+"""
+
+import random
+import sys
+from collections import Counter
+from dataclasses import dataclass, replace
+from unittest import mock
+
+from controllers.kube import names
+from controllers.kube.objects import Taint
+from controllers.policies import QueueSpec
+from controllers.scheduling import explain
+from controllers.scheduling import reasons as r
+from controllers.scheduling import remedies as m
+from controllers.scheduling.cycle import MOST_PATIENCE, Awaits, cycle
+from controllers.scheduling.fleet import Fleet
+from controllers.scheduling.model import Room, Tenant, Work
+from controllers.scheduling.state import Memory, State
+from controllers.scheduling.wording import advice, sentence
+from tests.builders import NOW, gang
+
+SEEDS = 150
+GPU, RDMA, GIB, AGEING = names.GPU, "example.com/rdma", 2**30, 600.0
+HUGE = {GPU: 64, "cpu": 10**6, "memory": 10**4 * GIB, RDMA: 64, "pods": 110}
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    domain: str
+    has: dict
+    closed: str = ""
+    tainted: bool = False
+    tenants: tuple = ()
+
+
+@dataclass(frozen=True)
+class World:
+    nodes: tuple
+    queues: dict
+    running: tuple = ()
+    waiting: tuple = ()
+    shares: tuple = ()
+    memory: Memory = Memory()  # noqa: RUF009  # it is frozen
+
+    def free(self, node):
+        left = Counter(node.has)
+        for each in node.tenants:
+            left.subtract(each.held)
+        for each in self.running:
+            for _ in range(each.nodes.count(node.name)):
+                left.subtract(dict(each.work.gang.main.request))
+        return left
+
+    def used(self, queue):
+        return sum(len(each.nodes) * each.work.gang.main.gpus for each in self.running if each.work.queue == queue)
+
+    def state(self):
+        def room(node):
+            free = {
+                name: units - sum(each.held.get(name, 0) for each in node.tenants) for name, units in node.has.items()
+            }
+            taints = (Taint("reserved", effect="NoSchedule"),) * node.tainted
+            return Room(
+                node.name, node.has, free, {names.DOMAIN: node.domain}, taints, node.closed, tenants=node.tenants
+            )
+
+        state = State(Fleet([*map(room, self.nodes)]), {name: QueueSpec(**spec) for name, spec in self.queues.items()})
+        state.shares, state.memory = dict(self.shares), self.memory
+        for each in self.running:
+            state.start(each)
+        for each in self.waiting:
+            state.submit(each)
+        return state
+
+    def step(self, now=NOW):
+        """After one cycle, whose victims stop at once and are gone."""
+        decided = cycle(state := self.state(), now, AGEING)
+        running = tuple(replace(each, preemptible=True) for each in state.running.values())
+        return replace(self, running=running, waiting=tuple(state.waiting()), memory=state.memory), decided, state
+
+
+def fitting(amounts, work):
+    return max(0, min(amounts.get(resource, 0) // need for resource, need in work.gang.main.request))
+
+
+def random_node(chance, name):
+    has = {
+        GPU: chance.choice([0, 1, 2, 4, 4, 8, 8]),
+        "cpu": chance.choice([14_000, 20_000, 64_000, 64_000]),
+        "memory": chance.choice([32, 128, 512]) * GIB,
+        "pods": chance.choice([2, 110, 110, 110]),
+        RDMA: chance.choice([0, 1, 8, 8]),
+    }
+    held = {GPU: chance.randint(1, max(1, has[GPU])), "cpu": chance.choice([0, 6500]), "pods": 1}
+    tenants = (Tenant(f"x/on-{name}", f"x/on-{name}", name, held),) * (has[GPU] > 0 and chance.random() < 0.2)
+    closed = chance.choice([""] * 9 + [r.Closed.CORDONED, "Dead"])
+    return Node(name, chance.choice("aab"), has, closed, chance.random() < 0.05, tenants)
+
+
+def random_work(chance, name):
+    needs = {
+        "cpu": chance.choice([0, 0, 500, 4000, 16_000]),
+        "memory": chance.choice([0, 0, 0, 24, 100]) * GIB,
+        RDMA: chance.choice([0, 0, 0, 0, 1, 2]),
+    }
+    workers, gpus = chance.choice([1, 1, 1, 2, 2, 3, 4]), chance.choice([0, 1, 1, 1, 2, 2, 4, 8])
+    shape = gang(workers, gpus, needs=needs, required=chance.random() < 0.25)
+    waited = chance.uniform(0, 100) + chance.choice([0, 0, 2 * AGEING])
+    return Work(name, shape, NOW - waited, chance.choice(["default", "default", "red"]), priority=chance.randint(0, 2))
+
+
+def random_world(chance):
+    """One in which nothing more would start."""
+    queues = {
+        "default": chance.choice([{}, {}, {"limit": 6}, {"limit": 12, "guaranteed": 4}, {"max_priority": 2}]),
+        "red": chance.choice([{}, {"limit": 4}, {"guaranteed": 6}, {"max_priority": 1}]),
+    }
+    nodes = tuple(random_node(chance, f"n{n}") for n in range(chance.randint(2, 7)))
+    works = tuple(random_work(chance, f"j{n:02}") for n in range(chance.randint(3, 12)))
+    world = World(nodes, queues, waiting=works, shares=(("red", 3),) * (chance.random() < 0.15))
+    for _ in range(20):
+        after, decided, state = world.step()
+        if not decided.starts and after.memory == world.memory:
+            return after, decided, state
+        world = after
+    raise AssertionError("it does not settle")
+
+
+def check_short(short, nodes, amounts_of, work):
+    """They are exactly the nodes on which that resource allows fewer workers than the GPUs do."""
+    worker = work.gang.main
+
+    def by_gpus(node):
+        return min(worker.workers, amounts_of(node)[GPU] // worker.gpus) if worker.gpus else worker.workers
+
+    expected = set()
+    for resource, need in worker.request:
+        if lacking := [node for node in nodes if amounts_of(node)[resource] // need < by_gpus(node)]:
+            most = max(amounts_of(node)[resource] for node in lacking)
+            expected.add(r.Short(tuple(node.name for node in lacking), resource, need, most))
+    assert set(short) == expected
+
+
+def check_no_room(why, world, work):
+    scope = [node for node in world.nodes if why.domain in (None, node.domain)]
+    opened = [node for node in scope if not (node.closed or node.tainted)]
+    assert (why.domain is not None) == work.gang.required
+    assert why.free == sum(world.free(node)[GPU] for node in opened)
+    assert why.fitting == sum(fitting(world.free(node), work) for node in opened) < work.gang.workers
+    check_short([each for each in why.obstacles if isinstance(each, r.Short)], opened, world.free, work)
+    barred = {name: each.bar for each in why.obstacles if isinstance(each, r.Barred) for name in each.nodes}
+    shut = (node for node in scope if node not in opened and fitting(node.has, work))
+    assert barred == {node.name: node.closed or r.Tainted("reserved") for node in shut}
+    tenants = [each for node in opened if fitting(node.has, work) and work.gang.gpus for each in node.tenants]
+    held = tuple(each.node for each in tenants), sum(each.held[GPU] for each in tenants), tuple(t.name for t in tenants)
+    assert why.foreign == (held if tenants else None)
+    if why.scattered:
+        assert why.scattered == sum(world.free(node)[GPU] > 0 for node in opened)
+    if why.free >= work.gang.gpus:  # GPUs are not what it lacks, so something else must be named
+        assert why.scattered or why.obstacles or not opened
+
+
+def check_numbers(why, world, work):
+    worker, quota = work.gang.main, world.queues[work.queue]
+    if hasattr(why, "need"):
+        assert why.need == (worker.workers, worker.gpus, "", "")
+    match why:
+        case r.NoRoom():
+            check_no_room(why, world, work)
+        case r.TooFewNodes():
+            domains = Counter()
+            for node in world.nodes:
+                domains[node.domain if work.gang.required else ""] += fitting(node.has, work)
+            assert why.fitting == max(domains.values()) < worker.workers
+            check_short(why.short, world.nodes, lambda node: node.has, work)
+        case r.WorkerTooLarge(_, resource, amount, most):
+            assert amount == dict(worker.request)[resource] > most == max(node.has[resource] for node in world.nodes)
+        case r.NoNodeHasAll():
+            assert not any(fitting(node.has, work) for node in world.nodes)
+        case r.OverLimit(queue, gpus, used, limit, _):
+            limits = [quota.get("limit", 99), dict(world.shares).get(queue, 99)]
+            assert (queue, gpus, used, limit) == (
+                work.queue,
+                worker.workers * worker.gpus,
+                world.used(queue),
+                min(limits),
+            )
+            assert used + gpus > limit
+        case r.QueueTooSmall(_, gpus, limit):
+            assert gpus == worker.workers * worker.gpus > limit == quota["limit"]
+        case r.PriorityNotAllowed(_, priority, highest):
+            assert priority == work.priority > highest == quota["max_priority"]
+        case r.LimitHeld(limit, holders, _):
+            held = sum(each.gang.gpus for each in world.waiting if each.id in holders and each.queue == work.queue)
+            assert limit - held < world.used(work.queue) + work.gang.gpus <= limit
+        case r.RoomHeld(holders, waited):
+            assert waited == NOW - next(each for each in world.waiting if each.id == holders[0]).created
+            assert starts(replace(world, waiting=(work,)), work.id)
+        case _:
+            assert isinstance(why, r.OneDomain)
+
+
+def edited(work, remedy):
+    worker = work.gang.main
+    shape = {"workers": worker.workers, "gpus": worker.gpus, "required": work.gang.required}
+    needs = {resource: units for resource, units in worker.request if resource != GPU}
+    match remedy:
+        case m.Spread():
+            shape["required"] = False
+        case m.FewerWorkers(workers):
+            shape["workers"] = workers
+        case m.SmallerWorkers(need):
+            assert need.workers * need.gpus == worker.workers * worker.gpus
+            shape |= {"workers": need.workers, "gpus": need.gpus}
+        case m.AskLess(amounts):
+            needs |= dict(amounts)
+        case m.RaisePriority(priority):
+            return replace(work, priority=priority)
+    return replace(work, gang=gang(**shape, needs=needs))
+
+
+def applied(world, work, remedy):
+    def with_nodes(change):
+        return replace(world, nodes=tuple(map(change, world.nodes)))
+
+    match remedy:
+        case m.Reopen(nodes):
+            return with_nodes(lambda node: replace(node, closed="") if node.name in nodes else node)
+        case m.AwaitForeign(gone):
+            return with_nodes(lambda node: replace(node, tenants=tuple(t for t in node.tenants if t not in gone)))
+        case m.AwaitEnd(works):
+            return replace(world, running=tuple(each for each in world.running if each.work.id not in works))
+        case m.RaiseLimit(queue, limit):
+            return replace(world, queues={**world.queues, queue: {**world.queues[queue], "limit": limit}})
+        case m.AwaitShare(queue, share):
+            return replace(world, shares=((queue, share),))
+    return replace(world, waiting=tuple(edited(each, remedy) if each is work else each for each in world.waiting))
+
+
+def starts(world, identity):
+    """In the next cycle, or once the pods or the one domain that this has it wait for have had their time."""
+    now = NOW
+    for _ in range(4):
+        world, decided, _ = world.step(now)
+        if start := next((each for each in decided.starts if each.work.id == identity), None):
+            return start
+        if (hold := decided.holds.get(identity)) is None or hold.awaits not in (Awaits.STOPPING, Awaits.DOMAIN):
+            return None
+        if hold.awaits is Awaits.DOMAIN:  # nothing is promised about what others do in that time
+            world, now = replace(world, waiting=(hold.work,)), now + MOST_PATIENCE
+    return None
+
+
+def starts_in_turn(world, identity):
+    """If all that runs ends, again and again."""
+    for _ in range(len(world.waiting) + 1):
+        if starts(world := replace(world, running=()), identity):
+            return True
+        world = world.step()[0]
+    return False
+
+
+def check_remedy(remedy, world, work):
+    match remedy:
+        case m.AwaitTurn():
+            assert starts_in_turn(world, work.id)
+        case m.ThenWait(step):
+            assert starts_in_turn(applied(world, work, step), work.id)
+        case m.Advice.ADD_NODES:
+            added = replace(world, nodes=(*world.nodes, Node("z1", "z", HUGE)))
+            assert starts_in_turn(replace(added, shares=()), work.id)
+        case m.Advice.SUIT_QUEUE:
+            assert work.priority > world.queues[work.queue]["max_priority"]
+        case _:
+            assert (start := starts(applied(world, work, remedy), work.id))
+            if isinstance(remedy, m.RaisePriority) and remedy.victims is not None:
+                assert tuple(each.work.id for each in start.victims) == remedy.victims
+
+
+def check(seed):
+    """The kinds of reason and remedy that it came upon."""
+    chance = random.Random(seed)
+    world, decided, state = random_world(chance)
+    seen = []
+    # With a short front, most work is told what work far back in a long line is.
+    with mock.patch.multiple(explain, FRONT=chance.choice([12, 12, 0]), REMEDIES_SHOWN=99):
+        explainer = explain.Explainer(state, decided, NOW, AGEING)
+        for work in world.waiting:
+            why, remedies = explainer.why(work), explainer.remedies(work)
+            try:
+                check_numbers(why, world, work)
+                for remedy in remedies:
+                    check_remedy(remedy, world, work)
+            except AssertionError as error:
+                error.add_note(f"seed {seed}, {work.id}: {sentence(why)}; remedies: {advice(remedies)}")
+                raise
+            assert sentence(why)
+            assert bool(advice(remedies)) == bool(remedies)
+            seen += [type(each) for each in (why, *remedies)]
+    return seen
+
+
+def test_the_numbers_in_a_reason_are_the_clusters_and_each_remedy_starts_the_job():
+    seen = {kind for seed in range(SEEDS) for kind in check(seed)}
+    assert seen >= {r.NoRoom, r.RoomHeld, r.TooFewNodes, r.WorkerTooLarge, r.NoNodeHasAll, r.OverLimit, r.QueueTooSmall}
+    assert seen >= {*m.Edit.__args__, *m.Change.__args__, m.AwaitTurn, m.ThenWait}
+
+
+if __name__ == "__main__":
+    tally = Counter(kind for seed in range(int(sys.argv[1])) for kind in check(seed))
+    for module in (r, m):
+        found = {kind.__name__: times for kind, times in tally.most_common() if kind.__module__ == module.__name__}
+        print(f"{sum(found.values()):,} {module.__name__.rpartition('.')[2]}: {found}")
