@@ -17,6 +17,7 @@ from controllers.config import Config
 from controllers.groups.controller import GroupController
 from controllers.jobs.controller import JobController
 from controllers.jobs.passes import Gate
+from controllers.jobs.stalls import StallNotices
 from controllers.kube import names, watchdog
 from controllers.kube.client import Client
 from controllers.kube.events import Recorder
@@ -72,6 +73,7 @@ class Runtime:
             admission.dry_runs,
             jobs,
             *([jobs.fences] if jobs.fences else []),
+            StallNotices(writer, cluster, self._events, self._leading),
             self.groups,
             NodeWriter(writer, cluster.nodes, cluster.monitor, self._events, self._leading),
             self.triage,

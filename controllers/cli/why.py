@@ -11,7 +11,9 @@ from controllers.cli.fleet import connect
 from controllers.cli.jobs import job_key
 from controllers.cli.output import show
 from controllers.groups.types import GpuGroup, Workload, is_requeueable
-from controllers.jobs.types import Explanation, JobCondition, Ring
+from controllers.jobs.doubts import warnings
+from controllers.jobs.status import STALLED, stall_of
+from controllers.jobs.types import Explanation, GpuJob, JobCondition, Ring
 from controllers.kube.clock import parse_stamp
 from controllers.words import count, duration, job_name, some
 
@@ -31,6 +33,7 @@ def facts_of(workload: Workload) -> dict[str, Any]:
     status, told = workload.status, workload.status.explanation or Explanation()
     kind = status.phase.value if status.finished else "Admitted"
     condition = next((each for each in status.conditions if each.type == kind), JobCondition())
+    stall = stall_of(status)
     ring, preemption = status.attempt.ring if status.admitted else None, status.preemption
     return {
         "job": workload.id,
@@ -41,6 +44,9 @@ def facts_of(workload: Workload) -> dict[str, Any]:
         "admitted": status.admitted,
         "reason": condition.reason or None,
         "message": status.message or UNSEEN,
+        "stalledSince": stall and stall.last_transition_time,
+        "blocker": told.blocker or None,
+        "warnings": list(warnings(workload.spec)) if isinstance(workload, GpuJob) else [],
         "position": told.position or None,
         "remedy": told.remedy or None,
         "startsAt": told.starts_at,
@@ -61,8 +67,12 @@ _RING_FIELDS = list(zip(Ring.__struct_fields__, Ring.__struct_encode_fields__, s
 
 def lines(facts: dict[str, Any], now: float) -> Iterator[tuple[str, str]]:
     yield "Job", job_name(facts["job"]) + (f" ({facts['source']})" if facts["source"] else "")
-    yield "State", ", ".join(dict.fromkeys(filter(None, [facts["phase"], facts["reason"]])))
+    since = facts["stalledSince"]
+    yield "State", ", ".join(dict.fromkeys(filter(None, [facts["phase"], STALLED if since else facts["reason"]])))
     yield "Why", facts["message"]
+    if since:
+        yield "Progress", f"none for {duration(now - parse_stamp(since))} (since {since})"
+    yield from (("Warning", each) for each in facts["warnings"])
     yield "Queue", facts["queue"] + (f", position {facts['position']:,}" if facts["position"] else "")
     if facts["remedy"]:
         yield "Remedy", facts["remedy"]

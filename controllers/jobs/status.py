@@ -32,6 +32,7 @@ ATTEMPTS_KEPT = 10
 MESSAGE_LENGTH = 1000
 AVOID_SECONDS, AVOIDED_KEPT = 120.0, 2000
 FIRST_PAUSE, LONGEST_PAUSE = 5.0, 300.0
+STALLED = "Stalled"  # a condition, which is there only while it is true
 STORE_READY = "StoreReady"  # a condition that only an attempt which has waited for the artifact store has
 
 
@@ -72,7 +73,9 @@ def waiting(job: Workload, reason: str, message: str, now: float, explanation: E
     status = replace(
         job.status, observed_generation=job.metadata.generation, explanation=explanation, avoid_nodes=refusers(job)
     )
-    return with_condition(saying(status, message), "Admitted", False, reason, message[:MESSAGE_LENGTH], now)
+    # A wait for the next try is about that refusal already.
+    status = replace(status, message=message[:MESSAGE_LENGTH]) if reason in _FALSE_STARTS else saying(status, message)
+    return with_condition(status, "Admitted", False, reason, message[:MESSAGE_LENGTH], now)
 
 
 def admitted(
@@ -110,15 +113,29 @@ def admitted(
 
 def running(status: JobStatus, now: float) -> JobStatus:
     attempt = replace(status.attempt, started_at=status.attempt.started_at or stamp(now))
-    message = f"running on {attempt.where}"
+    message = stall.message if (stall := stall_of(status)) else f"running on {attempt.where}"
     attempts = (*status.attempts[:-1], attempt)
     return replace(status, phase=Phase.RUNNING, message=message, attempts=attempts, evictions_in_vain=0, avoid_nodes={})
+
+
+def stalled(status: JobStatus, cause: str, since: float) -> JobStatus:
+    message = f"stalled on {status.attempt.where}; {cause}"[:MESSAGE_LENGTH]
+    return with_condition(replace(status, message=message), STALLED, True, "NoProgress", message, since)
+
+
+def moving(status: JobStatus, now: float) -> JobStatus:
+    return running(_without(status, STALLED), now) if stall_of(status) else status
+
+
+def stall_of(status: JobStatus) -> JobCondition | None:
+    """Its last transition is the gang's last progress."""
+    return next((each for each in status.conditions if each.type == STALLED), None)
 
 
 def ended(job: Workload, ending: Ending, now: float) -> JobStatus:
     """Finish the job, or take the gang down so that it queues again."""
     status = replace(job.status, observed_generation=job.metadata.generation, preemption=None, explanation=None)
-    status = replace(status, conditions=tuple(each for each in status.conditions if each.type != STORE_READY))
+    status = _without(status, STALLED, STORE_READY)
     reason, message, summary = ending.reason, ending.message[:MESSAGE_LENGTH], ""
     if reason is Reason.WORKER_FAILED:  # by this reason alone `public_message` knows that a log may be quoted
         message, summary = ": ".join(filter(None, (message, ending.output)))[:MESSAGE_LENGTH], message
@@ -159,7 +176,7 @@ def saying(status: JobStatus, message: str) -> JobStatus:
     """With that message, followed until the job runs by why a node last refused it."""
     for attempt in reversed(status.attempts if status.avoid_nodes else ()):
         if attempt.reason in _FALSE_STARTS:
-            message += "" if attempt.message in message else f"; attempt {attempt.epoch} failed: {attempt.message}"
+            message += f"; attempt {attempt.epoch} failed: {attempt.public_message}"
         if attempt.reason in _FALSE_STARTS or attempt.started_at:
             break
     return replace(status, message=message[:MESSAGE_LENGTH])
@@ -181,6 +198,10 @@ def with_condition(status: JobStatus, kind: str, true: bool, reason: str, messag
     new = JobCondition(kind, str(true), reason, message, since)
     conditions = tuple(new if each is old else each for each in status.conditions)
     return replace(status, conditions=conditions if old else (*conditions, new))
+
+
+def _without(status: JobStatus, *kinds: str) -> JobStatus:
+    return replace(status, conditions=tuple(each for each in status.conditions if each.type not in kinds))
 
 
 def _pause(status: JobStatus) -> float:

@@ -4,6 +4,7 @@ from typing import Any
 
 from controllers.groups.types import GpuGroup, Workload
 from controllers.jobs.doubts import warnings
+from controllers.jobs.status import stall_of
 from controllers.jobs.types import GpuJob
 from controllers.kube import names
 
@@ -17,6 +18,7 @@ def summary(work: Workload) -> dict[str, Any]:
         "phase": status.phase.value,
         "message": status.message,
         "admitted": status.admitted,
+        "stalledSince": stall.last_transition_time if (stall := stall_of(status)) else None,
         "workers": spec.workers,
         **(_of_job(work) if isinstance(work, GpuJob) else _of_group(work)),
         "nodes": list(status.nodes) if status.admitted else [],

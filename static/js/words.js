@@ -61,6 +61,7 @@ export function nodeStates(node) {
 export function jobState(job) {
   if (job.preemption) return ["Preempting", "info"];
   if (job.stopping && job.attempts.at(-1)?.reason === "Preempted") return ["Preempted", "bad"];
+  if (job.stalledSince) return ["Stalled", "bad"];
   if (job.phase === "Pending") return job.admitted ? ["Starting", "info"] : ["Waiting", "warn"];
   return [job.phase, { Running: "good", Succeeded: "plain", Failed: "bad" }[job.phase]];
 }

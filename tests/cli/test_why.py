@@ -84,6 +84,10 @@ def test_an_estimate_is_ahead_overdue_or_unknown(starts_at, text):
     assert (shown["State"], shown["Queue"], shown["Remedy"]) == ("Pending, NoRoom", "default, position 3", "wait")
 
 
+def test_a_doubtful_figure_is_warned_of():
+    assert "gpuMemory" in dict(lines(facts_of(job(gpuMemory=40)), NOW))["Warning"]
+
+
 def test_a_preemptor_names_its_victims_and_their_notice():
     preemption = Preemption((Victim("team/a"), Victim("team/b")), grace_seconds=120)
     shown = told(steps.admitted(job(), ("n1",), "n1", NOW, None, preemption))

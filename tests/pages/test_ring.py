@@ -112,6 +112,8 @@ def test_fifteen_workers_blame_their_neighbours_and_the_page_points_at_the_one(v
         expect(row(page, 11)).to_contain_text("Culprit")
         expect(everything.locator(".gang-ring").first).to_contain_text(f"by worker 11 on {nodes[11]}")
         expect(detail.locator(".station.culprit > text")).to_have_text("11")
+        expect(detail.locator("#state .pill")).to_have_text("Stalled")
+        expect(detail.locator("#state")).to_contain_text(f"worker 11 on {nodes[11]} stopped it")
 
         # The stopped worker now waits too, and is behind the one that sends to it.
         said[11] = {"idleSeconds": 30, "exchanges": 2, "waiting": True, "waitingFor": 10}

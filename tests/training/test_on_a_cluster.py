@@ -116,12 +116,15 @@ def test_a_hang_restarts_only_a_gang_that_asks_for_that_and_its_culprit_reaches_
     runtime = leader(lambda job: "token")
     jobs = [team.start("patient", workers=3), team.start(workers=3, hangSeconds=60)]
     reports = [Report(n, 3, n, 99, waiting=True, waiting_for=(n - 1) % 3) for n in (0, 2)]
-    reports.append(Report(1, 3, 1, 99))
+    reports.append(Report(1, 3, 1, 99, step_seconds=1))
+
+    noted = []
 
     def restarted():
         for job in jobs:
             runtime.cluster.progress.take(job.key, job.metadata.uid, 1, reports, time.monotonic())
-        return team.job().status.epoch == 2
+        noted.append(team.job("patient").status.message)
+        return team.job().status.epoch == 2 and any(f"worker 1 on {jobs[0].status.nodes[1]}" in each for each in noted)
 
     until(restarted, 60)
     status, node = team.running(epoch=2).status, jobs[1].status.nodes[1]
