@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from controllers.actions.complaints import complaints, plainly, typed
 from controllers.actions.figures import with_figures_read
+from controllers.actions.groups import not_a_job
 from controllers.actions.manifest import MAX_BYTES, check_size, check_text, encoded
 from controllers.actions.outcome import Outcome, Refused
 from controllers.actions.plans import Effect, Naming, Plan, carry_out, note, subjects
-from controllers.groups.types import ID_PREFIX
+from controllers.actions.podlogs import read_log
 from controllers.inventory.podsets import PodSet
 from controllers.jobs.containers import CONTAINER, phase_of
 from controllers.jobs.doubts import warnings
@@ -30,7 +31,6 @@ NOT_INSTALLED = "this cluster has no GpuJob resource yet: run `gpucloud up --kub
 _KEPT_METADATA = ("name", "generateName", "namespace", "labels", "annotations")
 # These come with `kubectl get -o yaml`, and mean nothing for a new job.
 _SERVER_METADATA = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
-FOLLOW_SECONDS = 24 * 3600
 
 
 def prepare(manifest: Any, namespace: str, by: str) -> dict[str, Any]:
@@ -139,19 +139,14 @@ def logs(client: Client, key: str, rank: int, *, tail: int | None = None, follow
     if pod is None or phase_of(pod) == "Pending":
         why = "its pods are gone" if job.status.finished else job.status.message or "it has not started"
         raise Refused(f"{key} has no log: {why}", 409)
-    query: dict[str, str | int] = {"container": CONTAINER, "follow": str(follow).lower()}
-    if tail is not None:
-        query["tailLines"] = tail
-    return client.stream(f"{PODS.path(pod.key)}/log", query, FOLLOW_SECONDS if follow else 15)
+    return read_log(client, pod, CONTAINER, tail=tail, follow=follow)
 
 
 def find(client: Client, key: str) -> GpuJob:
     namespace, _, name = key.partition("/")
-    if name.startswith(ID_PREFIX):
-        raise Refused(f"{key} is not a GpuJob; use kubectl on the Job or the pods that it stands for", 409)
     job = client.find(GPU_JOBS, key) if names.is_namespace_name(namespace) and names.is_object_name(name) else None
     if job is None:
-        raise Refused(f"there is no job {key}", 404)
+        raise not_a_job(client, key)
     return job
 
 
