@@ -17,7 +17,7 @@ from controllers.capacity.drivers import Drivers
 from controllers.capacity.homecoming import Homecoming
 from controllers.capacity.translation import WHOLE_PODS, Unportable, lookup_in, work_of
 from controllers.capacity.types import DISPATCHED, VIRTUAL_TAINT, Dispatch, dispatch_of
-from controllers.capacity.watch import OUTSIDE, STRAY, WAITING, CapacityWatch, whereabouts
+from controllers.capacity.watch import OUTSIDE, STRAY, WAITING, CapacityWatch, is_alive, whereabouts
 from controllers.cluster import Cluster
 from controllers.groups.conventions import OVERFLOW_GATE, group_key
 from controllers.groups.ranks import pinned
@@ -73,8 +73,8 @@ class Dispatcher:
         ):
             self._beat_at = time.monotonic()
         steps: list[Callable[[], None]] = [partial(self._turn_away, pod) for pod in pods[STRAY]]
-        steps += [partial(self._send, pod) for pod in pods[OUTSIDE] if not pod.spec.node_name and _is_alive(pod)]
-        waiting = [pod for pod in pods[WAITING] if _is_alive(pod)]
+        steps += [partial(self._send, pod) for pod in pods[OUTSIDE] if not pod.spec.node_name and is_alive(pod)]
+        waiting = [pod for pod in pods[WAITING] if is_alive(pod)]
         self._asked_at = {pod.key: self._asked_at.get(pod.key, 0) for pod in waiting}
         waiting.sort(key=lambda pod: (self._asked_at[pod.key], pod.metadata.creation_timestamp))
         steps += [partial(self._dispatch, pod) for pod in waiting if self._is_due(pod)]
@@ -171,7 +171,3 @@ def lacks_nodes(group: GpuGroup) -> bool:
     """Only then is money spent. Overflow must not get round a queue's rules."""
     told = group.status.explanation
     return told is not None and told.blocker == Blocker.NODES
-
-
-def _is_alive(pod: Pod) -> bool:
-    return not (pod.finished or pod.metadata.deletion_timestamp)

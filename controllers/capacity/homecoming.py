@@ -1,12 +1,14 @@
 """Bringing pods home, one at a time: one is evicted outside, and its controller's replacement is admitted here."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 
 import msgspec
 
+from controllers.capacity.staying import Hindrance, Stay, StayNotices
 from controllers.capacity.types import VIRTUAL_TAINT, Health, dispatch_of
-from controllers.capacity.watch import HOME, OUTSIDE, WAITING, CapacityWatch
+from controllers.capacity.watch import HOME, OUTSIDE, WAITING, CapacityWatch, is_alive
 from controllers.cluster import Cluster
 from controllers.groups import derive
 from controllers.groups.catalog import Catalog
@@ -21,8 +23,11 @@ from controllers.kube.pods import FULL_PODS, FullPod, NodeAffinity
 from controllers.kube.resources import PODS
 from controllers.repair.drain import evict
 from controllers.scheduling.cycle import cycle
+from controllers.scheduling.explain import Explainer
 from controllers.scheduling.model import Work
 from controllers.scheduling.tracker import Tracker
+from controllers.scheduling.wording import sentence
+from controllers.words import duration, some
 
 REPLACEMENT_SECONDS = 2.0
 SHARE = 0.05  # of the worker's time
@@ -39,7 +44,7 @@ class Homecoming:
         events: Recorder,
     ) -> None:
         self._client, self._cluster, self._watch, self._tracker, self._events = client, cluster, watch, tracker, events
-        self._catalog = catalog
+        self._catalog, self._notices = catalog, StayNotices(client, cluster)
         self._works: dict[str, Work | None] = {}  # what each owner's pods ask of the scheduler
         self._room_since: dict[str, float] = {}  # by owner
         self._due_at = 0.0
@@ -48,39 +53,63 @@ class Homecoming:
         now, began = time.time(), time.thread_time()
         if now < self._due_at:
             return
-        dearest = sorted(
-            filter(self._may_return, self._watch.pods[OUTSIDE]), key=lambda pod: (dispatch_of(pod) or (0,))[-1]
-        )
-        # An owner whose pods do not get ready at home keeps those that serve outside.
-        unready = (pod for pod in self._watch.pods[HOME] if not (_is_ready(pod) or pod.finished))
-        failing = {pod.owner.uid for pod in unready if pod.owner and not pod.metadata.deletion_timestamp}
-        by_owner = {pod.owner.uid: pod for pod in dearest if pod.owner and pod.owner.uid not in failing}
+        outside = (pod for pod in self._watch.pods[OUTSIDE] if is_alive(pod))
+        dearest = sorted(outside, key=lambda pod: (dispatch_of(pod) or (0,))[-1])
+        unready = self._unready_at_home()
+        tied = {pod.key: self._tie(pod, unready) for pod in dearest}
+        by_owner = {pod.owner.uid: pod for pod in dearest if pod.owner and not tied[pod.key]}
         self._works = {
             uid: self._works[uid] if uid in self._works else self._work(pod) for uid, pod in by_owner.items()
         }
-        self._room_since = {uid: self._room_since.get(uid, now) for uid in self._fitting(now)}
+        stays = self._unadmitted(now)
+        self._room_since = {uid: self._room_since.get(uid, now) for uid in by_owner if uid not in stays}
         self._due_at = now + (time.thread_time() - began) / SHARE
-        if self._one_is_on_its_way(now):
-            return
-        for uid in reversed(by_owner):
-            pod = by_owner[uid]
-            if now - self._room_since.get(uid, float("inf")) >= self._cluster.config.return_seconds:
-                refusal = evict(self._client, pod)
-                words = (
-                    f"there is room at home, but {refusal}" if refusal else "there is room at home for its replacement"
-                )
-                self._events.record(PODS, pod, "NotReturned" if refusal else "Returning", words)
-                self._due_at = now + REPLACEMENT_SECONDS
-                if not refusal:
-                    return
+        patience, busy = self._cluster.config.return_seconds, self._one_is_on_its_way(now)
+        for uid in (uid for uid in reversed(by_owner) if uid not in stays):
+            if now - self._room_since[uid] < patience:
+                stays[uid] = Stay(Hindrance.SETTLING, duration(patience))
+            elif busy:
+                stays[uid] = Stay(Hindrance.AWAITING_TURN)
+            elif refused := self._bring_home(by_owner[uid], now):
+                stays[uid] = refused
+            else:
+                return
+        # Until then, other loops write to it on condition that it has not changed.
+        started = (pod for pod in dearest if pod.status.start_time)
+        self._notices.write(
+            (pod, stay) for pod in started if (stay := tied[pod.key] or (pod.owner and stays[pod.owner.uid]))
+        )
 
-    def _may_return(self, pod: Pod) -> bool:
-        if not pod.owner or pod.finished or pod.metadata.deletion_timestamp:
-            return False
+    def _bring_home(self, pod: Pod, now: float) -> Stay | None:
+        refusal = evict(self._client, pod)
+        self._due_at = now + REPLACEMENT_SECONDS
+        if not refusal:
+            self._events.record(PODS, pod, "Returning", "there is room at home for its replacement")
+            return None
+        stay = Stay(Hindrance.EVICTION_REFUSED, refusal)
+        self._events.record(PODS, pod, "NotReturned", stay.message)
+        return stay
+
+    def _unready_at_home(self) -> dict[str, list[str]]:
+        """The names of such pods, by their owner's UID."""
+        unready: dict[str, list[str]] = {}
+        for pod in self._watch.pods[HOME]:
+            if pod.owner and is_alive(pod) and not _is_ready(pod):
+                unready.setdefault(pod.owner.uid, []).append(pod.name)
+        return unready
+
+    def _tie(self, pod: Pod, unready: Mapping[str, list[str]]) -> Stay | None:
+        """What keeps the pod outside however much room there is."""
+        # A Job's pod would lose its work, and a bare pod its life.
+        if not pod.owner or pod.owner.kind not in ("ReplicaSet", "StatefulSet"):
+            return Stay(Hindrance.NOT_REPLACEABLE)
         if pod.owner.kind == "StatefulSet":  # it is not replaced until its provider has said that it has stopped
             provider = self._watch.providers.store.get((dispatch_of(pod) or [""])[0])
-            return provider is not None and provider.status.health is not Health.UNKNOWN
-        return pod.owner.kind == "ReplicaSet"  # a Job's pod would lose its work, and a bare pod its life
+            if provider is None or provider.status.health is Health.UNKNOWN:
+                return Stay(Hindrance.PROVIDER_UNKNOWN)
+        # An owner whose pods do not get ready at home keeps those that serve outside.
+        failing = unready.get(pod.owner.uid)
+        return Stay(Hindrance.UNREADY_AT_HOME, some(sorted(failing))) if failing else None
 
     def _work(self, pod: Pod) -> Work | None:
         full = self._client.get(FULL_PODS, pod.key)
@@ -88,15 +117,18 @@ class Homecoming:
         work = self._tracker.trial(GpuGroup(Meta(pod.name, pod.metadata.namespace), spec=wanted.spec), time.time())
         return work and replace(work, may_preempt=False)
 
-    def _fitting(self, now: float) -> list[str]:
-        """The owners of which one more pod would be admitted now, after all that waits has had its turn."""
+    def _unadmitted(self, now: float) -> dict[str, Stay]:
+        """The owners of which one more pod would not be admitted now, after all that waits has had its turn."""
         if not self._works:
-            return []
+            return {}
         state, ageing = self._tracker.snapshot(now).state, self._cluster.config.ageing_seconds
-        for work in filter(None, self._works.values()):
-            state.submit(replace(work, created=now))
-        started = {each.work.id for each in cycle(state, now, ageing).starts}
-        return [uid for uid, work in self._works.items() if work and work.id in started]
+        works = {uid: replace(work, created=now) for uid, work in self._works.items() if work}
+        for work in works.values():
+            state.submit(work)
+        explainer = Explainer(state, cycle(state, now, ageing), now, ageing)
+        whys = {uid: sentence(explainer.why(work)) for uid, work in works.items() if work.id not in state.running}
+        whys |= dict.fromkeys(self._works.keys() - works.keys(), "it cannot be queued")
+        return {uid: Stay(Hindrance.NOT_ADMITTED, why) for uid, why in whys.items()}
 
     def _one_is_on_its_way(self, now: float) -> bool:
         """One that is stopping at a provider that we cannot see, or that never gets ready, holds nobody up for long."""
@@ -107,7 +139,7 @@ class Homecoming:
 
         def is_starting(pod: Pod, patience: float) -> bool:
             young = now - parse_stamp(pod.metadata.creation_timestamp or "") < patience
-            return young and not (_is_ready(pod) or pod.finished or pod.metadata.deletion_timestamp)
+            return young and is_alive(pod) and not _is_ready(pod)
 
         starting = (is_starting(pod, config.overflow_timeout) for pod in pods[HOME])
         return any(starting) or any(is_starting(pod, config.start_timeout) for pod in pods[WAITING])

@@ -25,6 +25,10 @@ def whereabouts(pod: Pod) -> str:
     return HOME if names.MAY_OVERFLOW in pod.metadata.annotations else ""
 
 
+def is_alive(pod: Pod) -> bool:
+    return not (pod.finished or pod.metadata.deletion_timestamp)
+
+
 class CapacityWatch:
     def __init__(self, client: Client, cluster: Cluster) -> None:
         seconds = cluster.config.watch_seconds

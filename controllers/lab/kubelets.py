@@ -12,13 +12,21 @@ from controllers.kube.clock import parse_stamp, stamp
 from controllers.kube.errors import KubeError, NotFound
 from controllers.kube.informer import Informer
 from controllers.kube.loop import Ticker, Workers
-from controllers.kube.objects import Node
+from controllers.kube.objects import Node, condition
 from controllers.kube.resources import NODES
 from controllers.lab.commands import Commands
 from controllers.lab.environment import Unresolved
 from controllers.lab.registration import SIMULATED_ONLY, ready_condition
 from controllers.lab.repairs import RESTARTING, Repairs, action_of, held
-from controllers.lab.statuses import KILLED, PAST_DEADLINE, TERMINATED, never_started, pod_status, unconfigured
+from controllers.lab.statuses import (
+    KILLED,
+    PAST_DEADLINE,
+    TERMINATED,
+    never_started,
+    pod_status,
+    ready_again,
+    unconfigured,
+)
 from controllers.lab.stoppages import Stoppages
 from controllers.lab.workload import (
     EXECUTED,
@@ -96,7 +104,7 @@ class Kubelets:
         woke = old is None or _away(old) or old.status.node_info.boot_id != new.status.node_info.boot_id
         if woke and not _away(new):
             self._beats.add(new.name)
-        if woke or (old and old.metadata.annotations != new.metadata.annotations):
+        if woke or (old and (old.metadata.annotations, old.ready) != (new.metadata.annotations, new.ready)):
             for pod in self.bound[new.name]:
                 self._lives.add(pod.key)
 
@@ -147,6 +155,11 @@ class Kubelets:
         now, meta = time.time(), pod.metadata
         if pod.status.phase == "Running" and pod.end:
             return self._linger(pod, node, now)
+        # The node controller marks the pods of a silent node not Ready, and leaves it to the kubelet to say otherwise.
+        marked = condition(pod.status.conditions, "Ready").status == "False"
+        if pod.status.phase == "Running" and marked and node.ready == "True" and not meta.deletion_timestamp:
+            self._write_status(pod, ready_again(now))
+            return None
         if pod.status.phase == "Running" and pod.status.executed:
             if ending := self._real_ending(pod):
                 self._report(pod, node, ending)

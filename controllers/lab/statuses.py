@@ -53,6 +53,10 @@ def pod_status(pod: LabPod, identity: str, ending: Ending | None, now: float, *,
     }
 
 
+def ready_again(now: float) -> dict[str, Any]:
+    return {"conditions": [{"type": "Ready", "status": "True", "reason": None, "lastTransitionTime": stamp(now)}]}
+
+
 def never_started(pod: LabPod, now: float) -> dict[str, Any]:
     """It was deleted before its containers ran. A kubelet says so before it lets the pod go."""
     message = "The container could not be located when the pod was terminated"

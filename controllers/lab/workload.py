@@ -9,7 +9,7 @@ from controllers.inventory.hardware import is_gpu_resource
 from controllers.inventory.requests import pod_request
 from controllers.jobs.containers import CONTAINER
 from controllers.kube import names
-from controllers.kube.objects import Container, KubeObject, Node, PodSpec, Shape
+from controllers.kube.objects import Condition, Container, KubeObject, Node, PodSpec, Shape
 from controllers.kube.resources import Resource
 
 EXIT_CODE = "lab.gpucloud.dev/exit-code"  # on a pod: end now, with this code
@@ -55,6 +55,7 @@ class LabPodStatus(Shape, frozen=True):
     phase: str = "Pending"
     start_time: str | None = None
     container_statuses: tuple[LabContainerStatus, ...] = ()
+    conditions: tuple[Condition, ...] = ()
 
     @property
     def container_id(self) -> str:

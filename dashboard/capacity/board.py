@@ -3,8 +3,9 @@
 from collections import Counter, defaultdict
 
 from controllers.actions.objects import version_of
+from controllers.capacity.staying import STAYING
 from controllers.capacity.types import DISPATCHED, Dispatch, Machine, Pool, ProviderObject, dispatch_of
-from controllers.capacity.watch import HOME, OUTSIDE, WAITING
+from controllers.capacity.watch import HOME, OUTSIDE, WAITING, is_alive
 from controllers.groups.conventions import group_key
 from controllers.inventory.requests import pod_request
 from controllers.kube import names
@@ -51,7 +52,8 @@ class Capacity(Periodic):
 
     def _pod(self, pod: Pod, place: str, dispatch: Dispatch | None) -> Row:
         group = self._cluster.groups.store.get(group_key(pod)) if place == WAITING else None
-        refused = condition(pod.status.conditions, DISPATCHED).message if place == WAITING else ""
+        told = condition(pod.status.conditions, DISPATCHED if place == WAITING else STAYING)
+        why = told.message if is_alive(pod) else ""
         ready = condition(pod.status.conditions, "Ready").status == "True"
         return {
             "place": place,
@@ -67,7 +69,7 @@ class Capacity(Periodic):
             "gpus": pod_request(pod.spec).get(names.GPU, 0),
             "model": dispatch.model if dispatch else "",
             "cost": dispatch.cost if dispatch else 0,
-            "message": "; ".join(filter(None, [group.status.message if group else pod.status.message, refused])),
+            "message": "; ".join(filter(None, [group.status.message if group else pod.status.message, why])),
             "createdAt": pod.metadata.creation_timestamp,
         }
 

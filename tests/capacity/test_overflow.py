@@ -6,12 +6,14 @@ from contextlib import contextmanager
 
 import pytest
 
+from controllers.capacity.staying import STAYING
 from controllers.capacity.types import DISPATCHED, PROVIDERS, Health, dispatch_of
 from controllers.kube import names
 from controllers.kube.objects import KubeObject, condition
 from controllers.kube.pods import FULL_PODS
 from controllers.kube.resources import EVENTS, NODES, PODS, SECRETS, Resource
 from controllers.lab.cloud.demo import DEPLOYMENTS
+from controllers.lab.kubelets import SILENT
 from controllers.liveness.monitor import Monitor
 from controllers.providers.conformance import check_provider
 from controllers.providers.interface import Account
@@ -113,6 +115,33 @@ def test_a_new_leader_sends_nothing_out_before_it_has_judged_the_nodes(outside, 
     runtime.cluster.monitor.sweep()
     outside.serves(home=1, outside=0)
     assert cloud.calls["create"] == 0
+
+
+def test_a_pod_that_stays_outside_says_why(outside, cluster, kube, kubelets, team):
+    def stays(pod, reason):
+        now = outside.when(pod, lambda now: condition(now.status.conditions, STAYING).reason == reason)
+        return condition(now.status.conditions, STAYING).message
+
+    outside.provider()
+    cluster(machines(2, 1), **QUICK)
+    filler = team.start("filler", priority=10)
+    outside.deploy(2)
+    outside.serves(home=1, outside=1)
+    at_home, away = sorted(outside.pods(), key=lambda pod: bool(dispatch_of(pod)))
+    assert stays(away, "NotAdmitted").endswith("would wait at home: needs 1 GPU, 0 free")
+    bare = outside.pod("bare")
+    assert stays(bare, "NotReplaceable").startswith("it finishes outside")
+
+    kube.patch(NODES, at_home.spec.node_name, {"metadata": {"annotations": {SILENT: "true"}}})
+    unready = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+    until(lambda: not kubelets.awake(at_home.spec.node_name))
+    kube.patch(PODS, at_home.key, unready, "status", media="application/strategic-merge-patch+json")
+    stays(away, "UnreadyAtHome")
+    team.end(team.pods(filler)[0], 0)
+    team.finished("filler")
+    assert stays(away, "UnreadyAtHome").endswith(f"not Ready at home: {at_home.name}")
+    kube.patch(NODES, at_home.spec.node_name, {"metadata": {"annotations": {SILENT: None}}})
+    outside.serves(home=2, outside=0)
 
 
 def test_the_pitfalls(outside, cloud, cluster, kube, team):

@@ -11,6 +11,7 @@ from controllers.inventory.hardware import hardware
 from controllers.jobs.types import GPU_JOBS
 from controllers.kube import names
 from controllers.kube.clock import stamp
+from controllers.kube.objects import condition
 from controllers.kube.resources import NODES, PODS
 from controllers.lab import demo, network
 from controllers.lab.fleets import Machine, parse_fleet
@@ -87,6 +88,27 @@ def test_a_silent_machine_leaves_its_pods_as_they_are_until_it_wakes(fleet, kube
     assert kube.get(PODS, cut_off.key).status.phase == "Running"
     kube.patch(NODES, "a1", {"metadata": {"annotations": {SILENT: None}}})
     until(lambda: kube.find(PODS, cut_off.key) is None)
+
+
+def test_a_pod_that_the_node_controller_marked_not_ready_is_ready_again_once_its_machine_is(
+    fleet, kube, kubelets, team
+):
+    def mark(resource, key, status):
+        patch = {"status": {"conditions": [{"type": "Ready", "status": status}]}}
+        kube.patch(resource, key, patch, "status", media="application/strategic-merge-patch+json")
+
+    def readiness():
+        return condition(kube.get(PODS, pod.key).status.conditions, "Ready").status
+
+    fleet(machines(1))
+    pod = team.plain_pod("serve", "a1")
+    kube.patch(NODES, "a1", {"metadata": {"annotations": {SILENT: "true"}}})
+    until(lambda: not kubelets.awake("a1"))
+    mark(NODES, "a1", "Unknown")
+    mark(PODS, pod.key, "False")
+    assert readiness() == "False"
+    kube.patch(NODES, "a1", {"metadata": {"annotations": {SILENT: None}}})
+    until(lambda: readiness() == "True")
 
 
 def test_every_job_of_the_demo_may_use_its_queue_fits_its_racks_and_keeps_off_the_small_machines(
