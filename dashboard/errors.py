@@ -30,8 +30,8 @@ def is_for_programs(request: HttpRequest) -> bool:
     return request.path.startswith(("/api/", "/metrics")) or "Authorization" in request.headers
 
 
-def refusal(cause: str, status: int) -> JsonResponse:
-    return JsonResponse({"error": cause}, status=status)
+def refusal(cause: str, status: int, **fields: str) -> JsonResponse:
+    return JsonResponse({"error": cause, **fields}, status=status)
 
 
 def error_page(request: HttpRequest, status: int, title: str, advice: str) -> HttpResponse:
@@ -85,7 +85,10 @@ class JsonRefusals(MiddlewareMixin):
         if status < 400 or not is_for_programs(request) or "json" in response.get("Content-Type", ""):
             return response
         causes = {404: f"there is no route {request.path}", 405: f"{request.path} does not take {request.method}"}
-        replacement = refusal(causes.get(status, response.reason_phrase.lower()), status)
+        # A job must not take a wrong address for a checkpoint that does not exist. Copies of the kit from earlier
+        # releases tell the two apart by the first words of the cause.
+        fields = {"code": "NoRoute"} if status == 404 else {}
+        replacement = refusal(causes.get(status, response.reason_phrase.lower()), status, **fields)
         if "Allow" in response:
             replacement["Allow"] = response["Allow"]
         return replacement

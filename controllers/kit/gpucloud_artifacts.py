@@ -126,11 +126,12 @@ class Console:
 
     def _refusal(self, status: int, answer: bytes) -> StoreError:
         try:
-            cause = str(json.loads(answer)["error"])
+            said = json.loads(answer)
+            cause = str(said["error"])
         except (ValueError, TypeError, KeyError):
             # Never NotFound: a job would take a proxy's 404 for having no checkpoint, and start afresh.
             return StoreError(f"{self.url} answered with HTTP status {status}", status)
-        kinds = {404: StoreError if cause.startswith("there is no route") else NotFound, 409: Fenced}
+        kinds = {404: StoreError if said.get("code") == "NoRoute" else NotFound, 409: Fenced}
         return kinds.get(status, StoreError)(cause, status)
 
 

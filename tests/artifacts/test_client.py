@@ -176,6 +176,12 @@ def test_a_pull_follows_a_tag_that_moves_under_it(web, push, tmp_path):
         web.store.pull("absent", tmp_path / "target")
 
 
+def test_a_wrong_address_is_not_taken_for_a_tag_that_does_not_exist(web, tmp_path):
+    with pytest.raises(StoreError) as refusal:
+        Store(f"{web.url}/api/v0", web.token).pull("absent", tmp_path / "target")
+    assert (refusal.value.status, isinstance(refusal.value, NotFound)) == (404, False)
+
+
 def test_of_racing_writers_the_highest_epoch_stays_while_collection_runs(web, push, pulled):
     def write(epoch):
         with suppress(Fenced):
