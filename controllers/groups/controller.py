@@ -131,7 +131,7 @@ class GroupController:
         cause = group.status.attempt.public_message or "its gang was taken down"
         takedown.delete(self._client, pods, cause, now)
         for pod in pods:
-            message = cause if pod.owner or BARE in cause else f"{cause}; {BARE}"
+            message = cause if pod.owner else f"{cause}; {BARE}"
             self._events.record(PODS, pod, "GangTakenDown", message, warning=True)
 
     def _refuse(self, key: str, job: BatchJob | None, why: str) -> None:

@@ -200,7 +200,7 @@ def _wait(group: GpuGroup, seen: Observed, own: list[Pod], now: float, config: C
         return stop
 
     if seen.wanted is None and not group.spec.requeueable:
-        cause = status.attempt.message.removesuffix(f"; {BARE}") or "its pods have gone"
+        cause = status.attempt.message or "its pods have gone"
         failed = steps.ended(group, Ending(Reason.WORKER_FAILED, f"{cause}; {BARE}"), now)
         failed = steps.with_condition(failed, Phase.FAILED.value, True, "NotRequeueable", failed.message, now)
         return Plan(status=replace(failed, nodes=()))

@@ -16,10 +16,9 @@ from controllers.scheduling.cycle import Awaits, Hold, cycle
 from controllers.scheduling.edits import fewer_workers, reshapings
 from controllers.scheduling.fleet import Fleet, shift
 from controllers.scheduling.holds import nodes_to_hold
-from controllers.scheduling.model import DEVICE, Placement, Work
+from controllers.scheduling.model import DEVICE, Work
 from controllers.scheduling.placement import place
 from controllers.scheduling.queues import refusal, within_guarantee
-from controllers.scheduling.shortfall import never_fits
 from controllers.scheduling.state import State
 from controllers.scheduling.topology import Ints
 
@@ -83,20 +82,31 @@ class Advisor:
         if first:
             yield from self._by_reopening(work, fleet)
             yield from self._by_joining(work, divided)
-        yield from reshapings(work, fleet)
+        yield from (each for each in reshapings(work, fleet) if self._keeps_its_room(each.edit(work), fleet))
         yield from self._by_waiting(work)
         if work.may_preempt and fleet.layout.is_certain(work.gang.main.wants):
             yield from self._by_priority(work) if first else self._by_priority_far_back(work, fleet)
         if first:
             yield from self._by_moving(work, fleet)
-        if fewer := fewer_workers(work, fleet):
+        if (fewer := fewer_workers(work, fleet)) and self._keeps_its_room(fewer.edit(work), fleet):
             yield fewer
+
+    def _keeps_its_room(self, edited: Work, fleet: Fleet) -> bool:
+        """A gang that could start only spread may wait for one domain instead, and others get what was held for it."""
+        placement = place(edited.gang, fleet) if edited.id in self._holds else None
+        if placement and placement.spread:
+            return edited.id in self._front and self._trial(edited) is not None
+        return True
 
     def _trial(self, work: Work, change: m.Change | None = None) -> tuple[str, ...] | None:
         """Whom the work would preempt in the next cycle; None unless it starts, or will with nothing more done."""
         state = self._state.copy()
         state.lines = {}
-        for each in {**self._front, work.id: work}.values():
+        rivals = self._front
+        if isinstance(change, m.RaiseLimit):  # it also lets in work that the queue refuses now
+            refused = (each for each in self._too_large.get(change.queue, ()) if each.gang.gpus <= change.limit)
+            rivals = {**rivals, **{each.id: each for each in refused}}
+        for each in {**rivals, work.id: work}.values():
             state.submit(each)
         if change:
             change.apply(state)
@@ -104,7 +114,9 @@ class Advisor:
         if start := next((each for each in decided.starts if each.work is work), None):
             return tuple(victim.work.id for victim in start.victims)
         hold = decided.holds.get(work.id)
-        return () if hold and hold.awaits in (Awaits.STOPPING, Awaits.DOMAIN) else None
+        if hold and hold.awaits is Awaits.DOMAIN:  # it starts spread in the end, unless others have taken that room
+            return () if place(work.gang, state.fleet) else None
+        return () if hold and hold.awaits is Awaits.STOPPING else None
 
     def _tried(self, work: Work, change: m.Change) -> Iterator[m.Change]:
         if self._trial(work, change) is not None:
@@ -125,26 +137,24 @@ class Advisor:
             yield m.MakeWhole(idle.nodes)
 
     def _by_waiting(self, work: Work) -> Iterator[m.Remedy]:
-        state, gang = self._state, work.gang
-        held = nodes_to_hold(gang, self._fleet, self._fleet.free)
-        if held is None or (gang.gpus and gang.gpus > (state.shares.get(work.queue, gang.gpus))):
+        if not place(work.gang, self._some_day):
             return
-        if work.id in self._front and (ending := self._ending(work, held)) and self._trial(work, ending) is not None:
+        if work.id in self._front and (ending := self._ending(work)) and self._trial(work, ending) is not None:
             yield ending
-        else:
+        elif work.queue not in self._short_of_shares:
             yield m.AwaitTurn()
 
-    def _ending(self, work: Work, held: Placement) -> m.AwaitEnd | None:
+    def _ending(self, work: Work) -> m.AwaitEnd | None:
         """The work on the nodes that are nearest to free, and the oldest of its queue if that is at its limit."""
-        running = self._state.running
-        in_the_way = () if place(work.gang, self._unheld(work)) else {*held.nodes}
-        ending = {key for node in in_the_way for key in self._running_on.get(node, ())}
-        where, lacking = held.where * bool(ending), work.gang.gpus - self._left(work)
+        running, fleet = self._state.running, self._fleet
+        held = None if place(work.gang, self._unheld(work)) else nodes_to_hold(work.gang, fleet, fleet.free)
+        ending = {key for node in set(held.nodes if held else ()) for key in self._running_on.get(node, ())}
+        where, lacking = held.where if held and ending else "", work.gang.gpus - self._left(work)
         if lacking > 0:
             own = (each for each in running.values() if each.work.queue == work.queue and each.work.gang.gpus)
             for each in sorted(own, key=lambda each: (each.work.id not in ending, each.since, each.work.id)):
                 if lacking > 0:
-                    where *= each.work.id in ending
+                    where = where if each.work.id in ending else ""
                     ending.add(each.work.id)
                     lacking -= each.work.gang.gpus
         return m.AwaitEnd(tuple(sorted(ending)), where) if ending else None
@@ -166,17 +176,17 @@ class Advisor:
                 yield from self._tried(work, m.AwaitShare(queue, enough))
 
     def _by_enlarging(self, work: Work) -> Iterator[m.Remedy]:
-        if never_fits(work.gang, self._fleet):
+        if not place(work.gang, self._some_day):
             return
         enough = m.RaiseLimit(work.queue, self._taken(work) + work.gang.gpus)
         if place(work.gang, self._unheld(work)) and self._trial(work, enough) is not None:
             yield enough
-        else:
+        elif work.queue not in self._state.shares:
             yield m.ThenWait(m.RaiseLimit(work.queue, work.gang.gpus))
 
     def _by_shrinking(self, work: Work) -> Iterator[m.Remedy]:
         """For work that can never run as it is: what would start now, or else what could some day."""
-        limit, left = self._state.quota(work.queue).limit, self._left(work)
+        limit, left = self._state.limit(work.queue), self._left(work)
 
         def edits(fleet: Fleet, gpus: int) -> list[m.Edit]:
             kept = reshapings(work, fleet) if work.gang.gpus <= gpus else ()
@@ -184,8 +194,8 @@ class Advisor:
 
         if now := edits(self._unheld(work), left):
             yield from now
-        else:
-            yield from map(m.ThenWait, edits(self._fleet.emptied(), work.gang.gpus if limit is None else limit))
+        elif work.queue not in self._short_of_shares:
+            yield from map(m.ThenWait, edits(self._some_day, work.gang.gpus if limit is None else limit))
 
     def _priorities(self, work: Work, fleet: Fleet) -> Iterator[int]:
         """Those that its queue allows, and at which that queue's lower work leaves room for it; the lowest first."""
@@ -220,6 +230,30 @@ class Advisor:
                 rooms.append((priority + 1, room))
             self._rooms[queue] = rooms
         return self._rooms[queue]
+
+    @cached_property
+    def _too_large(self) -> dict[str, list[Work]]:
+        """By queue, the head of each line that its limit refuses."""
+        found: dict[str, list[Work]] = {}
+        for head in (line[0] for line in self._state.lines.values()):
+            if isinstance(refusal(head, self._state), r.QueueTooSmall):
+                found.setdefault(head.queue, []).append(head)
+        return found
+
+    @cached_property
+    def _short_of_shares(self) -> set[str]:
+        """Queues in which work waits for more than this site's share, and may hold that until other sites give."""
+        state = self._state
+        heads = (line[0] for line in state.lines.values() if line[0].queue in state.shares)
+        larger = (work for work in heads if work.gang.gpus > state.shares[work.queue] and not refusal(work, state))
+        return {work.queue for work in larger if place(work.gang, self._some_day)}
+
+    @cached_property
+    def _some_day(self) -> Fleet:
+        """Once all our work has ended. Other schedulers' pods may never end, and closed nodes may never open."""
+        fleet = self._fleet.once_ours_have_ended()
+        fleet.free = fleet.free + fleet.releasing + fleet.admitted
+        return fleet
 
     def _taken(self, work: Work) -> int:
         """The GPUs of its queue that are in use, or held for other work."""

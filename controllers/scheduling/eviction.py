@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from controllers.cluster import Cluster
+from controllers.groups.lifecycle import BARE
 from controllers.groups.types import GpuGroup, Workload, is_requeueable, workload_id
 from controllers.inventory.requests import holds
 from controllers.jobs import status as steps
@@ -109,9 +110,10 @@ class Evictor:
             else f"the guarantee of {preemptor.queue}"
         )
         message = f"preempted by {job_name(preemptor.id)}, for {why}"
+        status = steps.ended(victim, Ending(Reason.PREEMPTED, message), now)
         if not is_requeueable(victim):
-            message += "; bare pods cannot be requeued"
-        self._write(victim, steps.ended(victim, Ending(Reason.PREEMPTED, message), now))
+            message += f"; {BARE}"
+        self._write(victim, replace(status, message=message))
         self._events.record(steps.resource_of(victim), victim, Reason.PREEMPTED.value, message, warning=True)
 
     def _lingering(self, preemption: Preemption) -> bool:

@@ -52,7 +52,8 @@ def _of_group(group: GpuGroup) -> Row:
 def _explanation(status: JobStatus) -> Row | None:
     if not (told := status.explanation):
         return None
-    return {"position": told.position, "remedy": told.remedy, "startsAt": told.starts_at, "basis": told.basis}
+    estimate = {"startsAt": told.starts_at, "basis": told.basis}
+    return {"position": told.position, "remedy": told.remedy, **estimate, "blocker": told.blocker or None}
 
 
 def _preemption(status: JobStatus) -> Row | None:

@@ -55,7 +55,11 @@ def test_taints_cpu_memory_and_pod_slots_each_keep_a_worker_off_a_node(fleet, co
     shape = {"cpu": 2, "memory": "2Gi", "nodeSelector": {names.DOMAIN: "a"}}
     assert team.start("first", **shape).status.nodes == ("a5",)
     team.submit("second", **shape)
-    obstacles = "a2 is short of CPU; a3 is short of memory; a4 is short of pod slots"
+    obstacles = (
+        "a1 is tainted reserved; a2 is short of CPU (1.5 CPUs free, and a worker needs 2 CPUs); "
+        "a3 is short of memory (1 GiB of memory free, and a worker needs 2 GiB of memory); "
+        "a4 is short of pod slots (0 pod slots free, and a worker needs 1 pod slot)"
+    )
     team.waiting("second", f"needs 1 GPU, 3 free but none usable; {obstacles}")
     tolerant = team.start("tolerant", tolerations=[{"key": "reserved", "operator": "Exists"}], **shape)
     assert tolerant.status.nodes == ("a1",)

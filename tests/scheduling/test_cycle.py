@@ -115,7 +115,7 @@ def test_a_gang_spreads_at_once_if_stopping_pods_would_not_free_one_domain():
 
 def test_paused_work_is_passed_over():
     paused = work("first", waited=1, paused=BackingOff("Refused", "later"))
-    assert Scene(rack("a", 1)).decide(paused, work("second")) == {"first": "later", "second": ("a1",)}
+    assert Scene(rack("a", 1)).decide(paused, work("second")) == {"first": "will try again: later", "second": ("a1",)}
 
 
 def test_express_work_does_not_have_a_gangs_held_room_for_more_than_an_hour():

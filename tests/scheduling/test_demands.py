@@ -136,7 +136,7 @@ def test_a_slices_memory_is_the_labels_word_and_otherwise_the_profiles():
             {**sliced("5G"), "workers": 4},
             [single("a", "2g.20gb", 3)],
             "can never fit: needs 4 slices of 2g.20gb, and the nodes that suit it have room for 3",
-            "ask for less",
+            "ask for 3 workers",
         ),
         (
             EXCLUSIVE,
@@ -164,8 +164,9 @@ def test_a_slices_memory_is_the_labels_word_and_otherwise_the_profiles():
         ),
         (
             {**EXCLUSIVE, "gpus": 4},
-            [node_usage(whole(name, 4), [gpus.tenant("p", {GPU: 2})]) for name in "ab"],
-            "needs 4 whole GPUs, 4 free but none usable; they are fragmented over 2 nodes",
+            [node_usage(whole(name, 4), [gpus.tenant(name, {GPU: 2})]) for name in "ab"],
+            "needs 4 whole GPUs, 4 free but none usable; they are fragmented over 2 nodes; "
+            "4 whole GPUs on a and b are held by team/a and team/b, which gpucloud did not schedule",
             "ask for 2 workers of 2 whole GPUs",
         ),
         (

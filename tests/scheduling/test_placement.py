@@ -84,7 +84,7 @@ def test_a_taint_that_only_prefers_keeps_nobody_off():
 def test_a_node_of_shares_takes_one_gpu_workers_only():
     shared = [room("t4", gpus=8, whole_gpus=False)]
     assert place(gang(2), shared).nodes == ("t4", "t4")
-    assert place(gang(1, gpus=2), shared).message.endswith("t4 is offering parts of GPUs")
+    assert sentence(place(gang(1, gpus=2), shared)).endswith("t4 is offering parts of GPUs")
 
 
 @pytest.mark.parametrize(
