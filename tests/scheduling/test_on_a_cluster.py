@@ -45,7 +45,8 @@ def test_with_seven_gpus_free_for_good_a_small_job_runs_past_an_aged_gang_of_eig
     cluster(machines(1, gpus=8), ageing_seconds=0)
     team.plain_pod("forever", "a1", {names.GPU: 1})
     team.submit("large", workers=8)
-    team.waiting("large", "needs 8 GPUs, 7 free")
+    held = f"1 GPU on a1 is held by {team.key('forever')}, which gpucloud did not schedule"
+    team.waiting("large", f"needs 8 GPUs, 7 free; {held}")
     assert team.start("small").status.nodes == ("a1",)
 
 

@@ -23,7 +23,7 @@ from controllers.scheduling.state import Memory, State
 from controllers.scheduling.wording import advice, sentence
 from tests.builders import NOW, gang
 
-SEEDS = 150
+SEEDS = 200
 GPU, RDMA, GIB, AGEING = names.GPU, "example.com/rdma", 2**30, 600.0
 HUGE = {GPU: 64, "cpu": 10**6, "memory": 10**4 * GIB, RDMA: 64, "pods": 110}
 
@@ -99,7 +99,7 @@ def random_node(chance, name):
     held = {GPU: chance.randint(1, max(1, has[GPU])), "cpu": chance.choice([0, 6500]), "pods": 1}
     tenants = (Tenant(f"x/on-{name}", f"x/on-{name}", name, held),) * (has[GPU] > 0 and chance.random() < 0.2)
     closed = chance.choice([""] * 9 + [r.Closed.CORDONED, "Dead"])
-    return Node(name, chance.choice("aab"), has, closed, chance.random() < 0.05, tenants)
+    return Node(name, chance.choice("aabc"), has, closed, chance.random() < 0.05, tenants)
 
 
 def random_work(chance, name):
@@ -109,7 +109,7 @@ def random_work(chance, name):
         RDMA: chance.choice([0, 0, 0, 0, 1, 2]),
     }
     workers, gpus = chance.choice([1, 1, 1, 2, 2, 3, 4]), chance.choice([0, 1, 1, 1, 2, 2, 4, 8])
-    shape = gang(workers, gpus, needs=needs, required=chance.random() < 0.25)
+    shape = gang(workers, gpus, needs=needs, required=chance.random() < 0.4)
     waited = chance.uniform(0, 100) + chance.choice([0, 0, 2 * AGEING])
     return Work(name, shape, NOW - waited, chance.choice(["default", "default", "red"]), priority=chance.randint(0, 2))
 
@@ -122,7 +122,7 @@ def random_world(chance):
     }
     nodes = tuple(random_node(chance, f"n{n}") for n in range(chance.randint(2, 7)))
     works = tuple(random_work(chance, f"j{n:02}") for n in range(chance.randint(3, 12)))
-    world = World(nodes, queues, waiting=works, shares=(("red", 3),) * (chance.random() < 0.15))
+    world = World(nodes, queues, waiting=works, shares=(("red", 3),) * (chance.random() < 0.3))
     for _ in range(20):
         after, decided, state = world.step()
         if not decided.starts and after.memory == world.memory:
