@@ -47,6 +47,12 @@ def stall(run: Run, workers: int, now: float, patience: float) -> Stall | None:
     return Stall(seconds, _finding(run, fresh, workers)) if seconds >= max(patience, run.window) else None
 
 
+def remarked(run: Run, workers: int, now: float) -> Stall | None:
+    """A stall that people are told of, whether or not the job asks to be restarted for it."""
+    patience = usual_patience(run)
+    return stall(run, workers, now, patience) if patience is not None and run.fresh(now) else None
+
+
 def ends_of_blame(waiting_for: Mapping[int, int]) -> set[int]:
     """Those who are waited for and wait for nobody. There are none if the blame goes round in a circle."""
     return set(waiting_for.values()) - waiting_for.keys()

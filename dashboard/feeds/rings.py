@@ -129,8 +129,7 @@ def _ring_row(work: Workload, run: Run | None, now: float) -> Row:
         "ranks": run.ranks,
         "reporting": len(fresh),
     }
-    patience = stalls.usual_patience(run)
-    if patience is not None and (stall := stalls.stall(run, len(nodes), now, patience)):
+    if stall := stalls.remarked(run, len(nodes), now):
         culprit = msgspec.to_builtins(culprit_of(stall.finding, nodes))
         row["stall"] = {
             "seconds": round(stall.seconds),
