@@ -109,7 +109,9 @@ def random_work(chance, name):
         RDMA: chance.choice([0, 0, 0, 0, 1, 2]),
     }
     workers, gpus = chance.choice([1, 1, 1, 2, 2, 3, 4]), chance.choice([0, 1, 1, 1, 2, 2, 4, 8])
-    shape = gang(workers, gpus, needs=needs, required=chance.random() < 0.4)
+    shape = gang(workers, gpus, needs=needs, required=chance.random() < 0.25)
+    if chance.random() < 0.1:  # only its wish for one domain is likely to hold this one up
+        shape = gang(chance.randint(4, 8), required=True)
     waited = chance.uniform(0, 100) + chance.choice([0, 0, 2 * AGEING])
     return Work(name, shape, NOW - waited, chance.choice(["default", "default", "red"]), priority=chance.randint(0, 2))
 
