@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib.metadata import version as package_version
 
@@ -18,8 +18,10 @@ from controllers.inventory.usage import NodeUsage, fleet_usage, name_of
 from controllers.kube.client import Client, Query
 from controllers.kube.credentials import load_credentials
 from controllers.kube.errors import ApiError, KubeError
-from controllers.kube.names import REAL_NODES
+from controllers.kube.names import LIVENESS, REAL_NODES
+from controllers.kube.objects import Node
 from controllers.kube.resources import NODES, PODS, Resource, T
+from controllers.liveness.heartbeat import Liveness
 from controllers.words import some
 
 
@@ -67,10 +69,27 @@ def nodes(args: Namespace) -> None:
             "arch": each.node.status.node_info.architecture,
             "os": each.node.status.node_info.operating_system,
             "kubelet": each.node.status.node_info.kubelet_version,
+            **_ailment(each.node),
         }
         for each in fleet_usage(client.list(NODES, selectors=REAL_NODES), (), _devices(client, claims=False))
     ]
-    show(args.output, rows, ("NAME", "GPUS", "ARCH", "OS", "KUBELET"), [list(row.values()) for row in rows])
+    lines = [([row[key] for key in ("name", "gpus", "arch", "os", "kubelet")], row.get("state")) for row in rows]
+    show(args.output, rows, *_with_states(("NAME", "GPUS", "ARCH", "OS", "KUBELET"), lines))
+
+
+def _ailment(node: Node) -> dict[str, str]:
+    """Its liveness as the controllers have recorded it, or else its own condition. Nothing for a node that is well."""
+    state = node.metadata.annotations.get(LIVENESS) or ("" if node.ready == "True" else "NotReady")
+    return {"state": state} if state else {}
+
+
+def _with_states(
+    header: Sequence[str], lines: Sequence[tuple[list[object], object]]
+) -> tuple[Sequence[str], list[list[object]]]:
+    """The column comes last, and only while some node is unwell, so that the others keep their places."""
+    if not any(state for _, state in lines):
+        return header, [line for line, _ in lines]
+    return (*header, "STATE"), [[*line, state or "Ready"] for line, state in lines]
 
 
 def usage(args: Namespace) -> None:
@@ -80,10 +99,13 @@ def usage(args: Namespace) -> None:
         client.list(NODES, selectors=REAL_NODES), client.list(PODS, selectors=unfinished), _devices(client, claims=True)
     )
     header = ("NODE", "SHARING", "CARDS", "RESOURCE", "UNIT", "ALLOCATABLE", "IN USE", "FREE", "HOLDERS")
-    show(args.output, [each.row() for each in usages], header, (line for each in usages for line in _lines(each)))
+    rows = [each.row() | _ailment(each.node) for each in usages]
+    states = zip(usages, (row.get("state") for row in rows), strict=True)
+    lines = [(line, state) for each, state in states for line in _lines(each, dead=state == Liveness.DEAD)]
+    show(args.output, rows, *_with_states(header, lines))
 
 
-def _lines(usage: NodeUsage) -> Iterator[list[object]]:
+def _lines(usage: NodeUsage, *, dead: bool) -> Iterator[list[object]]:
     node: list[object] = [usage.node.name, usage.hardware.sharing, usage.hardware.cards]
     if not usage.resources():  # such as a node whose device plugin is not running
         yield [*node, "", "", 0, 0, 0, ""]
@@ -97,7 +119,7 @@ def _lines(usage: NodeUsage) -> Iterator[list[object]]:
             usage.unit(resource),
             figures["allocatable"],
             figures["inUse"],
-            figures["free"],
+            "" if dead else figures["free"],
             some(holders),
         ]
 

@@ -39,6 +39,15 @@ def test_usage_shows_every_node_and_who_holds_what(mixed, gpuctl, team):
     assert t4 == ["t4", "time-sliced", "2", names.GPU, "share", "8", "1", "7", pod.key, "(1)"]
 
 
+def test_a_dead_node_says_so_and_has_no_free_gpu_to_show(fleet, gpuctl, kube):
+    fleet(machines(2, 8))
+    kube.patch(NODES, "a2", {"metadata": {"annotations": {names.LIVENESS: "Dead"}}})
+    for command in ("nodes", "usage"):
+        assert [row.get("state") for row in gpuctl(command, "-o", "json").json] == [None, "Dead"]
+        assert [line[-1] for line in gpuctl(command).table] == ["STATE", "Ready", "Dead"]
+    assert [line[7] for line in gpuctl("usage").table[1:]] == ["8", "-"]
+
+
 def test_an_empty_cluster_gives_empty_lists(gpuctl):
     assert [gpuctl(command, "-o", "json").json for command in ("nodes", "usage", "jobs")] == [[], [], []]
 
