@@ -192,13 +192,24 @@ def cancel(request: HttpRequest, namespace: str, name: str, body: Cancellation =
 
 @api.get("/jobs/{namespace}/{name}/logs", summary="The last lines of one worker's output")
 def logs(
-    request: HttpRequest, namespace: str, name: str, rank: int = 0, tail: Annotated[int, Query(ge=1, le=5000)] = 200
-) -> dict[str, str]:
+    request: HttpRequest,
+    namespace: str,
+    name: str,
+    rank: int = 0,
+    tail: Annotated[int, Query(ge=1, le=5000)] = 200,
+    optional: bool = False,
+) -> dict[str, str | None]:
+    """With `optional`, a job or a worker that has gone or is yet to start gives `{log: null, absent: why}`."""
     actions.require_namespace(request, namespace)
     text = b""
-    with actions.cluster() as client:
-        for chunk in jobs.logs(client, f"{namespace}/{name}", rank, tail=tail):
-            text = (text + chunk)[-LOG_BYTES:]
+    try:
+        with actions.cluster() as client:
+            for chunk in jobs.logs(client, f"{namespace}/{name}", rank, tail=tail):
+                text = (text + chunk)[-LOG_BYTES:]
+    except Refused as refused:
+        if optional and refused.code in (400, 404, 409):  # a kubelet answers 400 for a container that is not there
+            return {"log": None, "absent": str(refused)}
+        raise
     return {"log": text.decode(errors="replace")}
 
 
