@@ -52,7 +52,12 @@ class _Feeds(Collector):
             yield from _health(hub.rows("health"))
         if not hub.problem("telemetry"):
             yield from _telemetry(hub.rows("telemetry"))
-        for feed, gauges in (("controllers", _workers), ("capacity", _capacity), ("usage", _sites)):
+        for feed, gauges in (
+            ("alerts", _alerts),
+            ("controllers", _workers),
+            ("capacity", _capacity),
+            ("usage", _sites),
+        ):
             if not hub.problem(feed):
                 yield from gauges(hub.rows(feed))
         if hub.problem("summary"):
@@ -78,10 +83,14 @@ def _health(rows: dict[str, Any]) -> Iterator[GaugeMetricFamily]:
     yield _gauge("cordon_cap", "Nodes that may be cordoned automatically", [], {(): status["cap"]})
     yield _gauge("cordon_cap_used", "Nodes that are cordoned automatically", [], {(): status["capUsed"]})
     yield _gauge("repair_paused", "1 while automatic repair is paused", [], {(): bool(status["paused"])})
+    listed = sum(key.startswith("alert/") for key in rows)
+    yield _gauge("alerts_unlisted", "Firing alerts too many to list", [], {(): status["alerts"] - listed})
+
+
+def _alerts(rows: dict[str, Any]) -> Iterator[GaugeMetricFamily]:
     labels = ["name", "severity", "subject"]
-    firing = {tuple(row[label] for label in labels): 1 for key, row in rows.items() if key.startswith("alert/")}
+    firing = {tuple(row[label] for label in labels): 1 for row in rows.values()}
     yield _gauge("alert", "1 for each ticket or page that is firing", labels, firing)
-    yield _gauge("alerts_unlisted", "Firing alerts too many to list", [], {(): status["alerts"] - len(firing)})
 
 
 def _telemetry(rows: dict[str, Any]) -> Iterator[GaugeMetricFamily]:

@@ -25,6 +25,44 @@ groups:
           summary: 'Links went down together in {{ or $labels.subject "machines that have no domain" }}'
           description: No machine was drained for it. Look at their switch.
 
+      # More than five alike of the next five are one alert, with no subject.
+      - alert: GpucloudNodeDead
+        expr: max by (subject) (gpucloud_alert{name="NodeDead"})
+        labels: {severity: ticket}
+        annotations:
+          summary: '{{ with $labels.subject }}{{ . }} is Dead{{ else }}Many nodes are Dead{{ end }}'
+          description: Nothing is placed there, and its gangs restart elsewhere. Bring it back, or delete its Node.
+
+      - alert: GpucloudGangStalled
+        expr: max by (subject) (gpucloud_alert{name="GangStalled"})
+        for: 1m
+        labels: {severity: ticket}
+        annotations:
+          summary: '{{ with $labels.subject }}{{ . }} has stalled{{ else }}Many gangs have stalled{{ end }}'
+          description: It holds its GPUs and makes no progress. Its page names the worker that the others wait for.
+
+      - alert: GpucloudJobRestarting
+        expr: max by (subject) (gpucloud_alert{name="JobRestarting"})
+        labels: {severity: ticket}
+        annotations:
+          summary: '{{ with $labels.subject }}{{ . }} keeps restarting{{ else }}Many jobs keep restarting{{ end }}'
+          description: Its page says why each attempt ended.
+
+      - alert: GpucloudDrainStuck
+        expr: max by (subject) (gpucloud_alert{name="DrainStuck"})
+        labels: {severity: ticket}
+        annotations:
+          summary: '{{ with $labels.subject }}The drain of {{ . }} is stuck{{ else }}Many drains are stuck{{ end }}'
+          description: The Health page names the pod that stays, and what keeps it.
+
+      - alert: GpucloudSourceStale
+        expr: max by (subject) (gpucloud_alert{name="SourceStale"})
+        for: 1m
+        labels: {severity: ticket}
+        annotations:
+          summary: '{{ with $labels.subject }}The watch of {{ . }} is stale{{ else }}Many watches are stale{{ end }}'
+          description: What rests on it is out of date, other alerts included. The Controllers page says why.
+
       - alert: GpucloudAlertsUnlisted
         expr: max(gpucloud_alerts_unlisted) > 0
         labels: {severity: ticket}

@@ -2,13 +2,13 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import msgspec
 
 from controllers.cluster import Cluster
-from controllers.health.alerts import Alert
+from controllers.health.alerts import Alert, folded
 from controllers.health.blame import Blame
 from controllers.kube import names
 from controllers.kube.client import Client
@@ -17,7 +17,8 @@ from controllers.kube.errors import KubeError
 from controllers.kube.loop import Workers
 from controllers.kube.resources import CONFIG_MAPS
 from controllers.repair import webhook
-from controllers.repair.overview import alerts_of, blame_of
+from controllers.repair.attention import alerts_of, stale_sources
+from controllers.repair.overview import blame_of
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +26,30 @@ KEY = "alerts"
 RECORD = "gpucloud-alerts"
 LOOK_SECONDS = 1.0
 RETRY_SECONDS = 10.0
+# These often pass by themselves, and a new leader needs a while to see a stall. So each change must last to be sent.
+FICKLE, STEADY_SECONDS = ("GangStalled", "SourceStale"), 60.0
 
 Sent = dict[str, dict[str, Any]]
+
+
+class News:
+    """What the webhook has yet to hear."""
+
+    def __init__(self) -> None:
+        self._noticed: dict[tuple[str, bool], float] = {}  # by key, and whether it has been sent
+
+    def due(self, sent: Collection[str], firing: Sequence[Alert], now: float) -> tuple[list[Alert], list[str]]:
+        """The alerts that have begun, pages first, and the keys of those that have ended."""
+        listed = {alert.key: alert for alert in folded(firing)}
+        standing = {*listed, *(alert.key for alert in firing)}  # one that was folded in with others has not ended
+        begun, ended = [key for key in listed if key not in sent], [key for key in sent if key not in standing]
+        changes = ((key, key in sent) for key in (*begun, *ended))
+        self._noticed = {change: self._noticed.get(change, now) for change in changes}
+
+        def steady(key: str) -> bool:
+            return key.partition("/")[0] not in FICKLE or now - self._noticed[key, key in sent] >= STEADY_SECONDS
+
+        return [listed[key] for key in begun if steady(key)], list(filter(steady, ended))
 
 
 class Notifier:
@@ -34,38 +57,38 @@ class Notifier:
         self._client, self._cluster = client, cluster
         self.workers = Workers("alerts", self.reconcile, enabled)
         self._sent: Sent | None = None
+        self._news = News()
         self._blame: Blame | None = None
         self._blame_is_old = True
         cluster.fault_logs.store.listen(lambda _old, _new: setattr(self, "_blame_is_old", True))
 
     def resync(self) -> None:
-        self._sent = None
+        self._sent, self._news = None, News()
         if self._cluster.config.alert_webhook:
             self.workers.add(KEY)
 
     def reconcile(self, _: str) -> float | None:
-        cluster = self._cluster
-        if not (cluster.repairs.fresh and cluster.fault_logs.fresh):
-            return LOOK_SECONDS
+        cluster, now = self._cluster, time.time()
         if self._blame is None or self._blame_is_old:
             self._blame_is_old = False
             self._blame = blame_of(cluster)
-        firing = {alert.key: alert for alert in alerts_of(cluster, self._blame, time.time())}
+        # Without these, which alerts stand is unknown, and only that can be told.
+        known = cluster.repairs.fresh and cluster.fault_logs.fresh
         try:
-            self._send(firing)
+            self._send(alerts_of(cluster, self._blame, now) if known else list(stale_sources(cluster, now)), known)
         except (webhook.WebhookError, KubeError) as error:
             log.warning("sending alerts: %s", error)
             return RETRY_SECONDS
         return LOOK_SECONDS
 
-    def _send(self, firing: dict[str, Alert]) -> None:
+    def _send(self, firing: Sequence[Alert], complete: bool) -> None:
         sent = self._sent = self._read() if self._sent is None else self._sent
-        begun = sorted((each for key, each in firing.items() if key not in sent), key=lambda each: each.severity)
-        for alert in begun:  # pages first
+        begun, ended = self._news.due(sent, firing, time.monotonic())
+        for alert in begun:
             body = _body(alert)
             self._post(body, "firing")
             self._write(sent, {**sent, alert.key: body})
-        for key in sent.keys() - firing.keys():
+        for key in ended if complete else ():
             self._post(sent[key], "resolved")
             self._write(sent, {other: body for other, body in sent.items() if other != key})
 
@@ -98,5 +121,6 @@ def _body(alert: Alert) -> dict[str, Any]:
         "severity": alert.severity,
         "subject": alert.subject,
         "summary": alert.summary,
+        "link": alert.link,
         "since": stamp(alert.since or time.time()),
     }

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from functools import cache
 
 from controllers.cluster import Cluster
-from controllers.health.alerts import Alert, alerts
 from controllers.health.blame import Blame, blame
 from controllers.health.faults import Faults
 from controllers.health.limits import Limits, Line
@@ -42,7 +41,3 @@ def blame_of(cluster: Cluster, unwritten: Mapping[str, Faults] | None = None) ->
     logs = {log.name: log.spec.faults for log in cluster.fault_logs.store.values()} | dict(unwritten or {})
     recent = {node: tuple(each for each in faults if each.last > oldest) for node, faults in logs.items()}
     return blame(recent, domain_of, cluster.config)
-
-
-def alerts_of(cluster: Cluster, blamed: Blame, now: float) -> list[Alert]:
-    return alerts(line_of(cluster), limits_of(cluster), blamed, cluster.monitor.frozen, now, cluster.config)

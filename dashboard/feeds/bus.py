@@ -22,6 +22,7 @@ CLUSTER_FEEDS = (
     "headroom",
     "summary",
     "health",
+    "alerts",
     "claims",
     "telemetry",
     "rings",

@@ -1,4 +1,4 @@
-"""The `health` feed. However large the fleet or the storm, it has a bounded number of rows, and counts the rest."""
+"""The `health` and `alerts` feeds. However large the fleet or the storm, their rows are bounded, and count the rest."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -6,12 +6,14 @@ from dataclasses import asdict
 from heapq import nlargest, nsmallest
 
 from controllers.cluster import Cluster
+from controllers.health.alerts import Alert, folded, unlisted
 from controllers.health.blame import Blame
 from controllers.health.types import FINISHED, FaultLog, NodeRepair, Phase
 from controllers.kube.clock import parse_stamp, stamp
 from controllers.kube.installation import Ownership
 from controllers.kube.objects import Node
-from controllers.repair.overview import alerts_of, blame_of, limits_of, line_of
+from controllers.repair.attention import alerts_of
+from controllers.repair.overview import blame_of, limits_of, line_of
 from controllers.signals import Kind
 from dashboard.feeds.outlook import SHARE
 from dashboard.feeds.repairs import blame_row, card_row, faults_row
@@ -48,8 +50,8 @@ class _Pace:
 
 
 class Health:
-    def __init__(self, cluster: Cluster, table: Table, wake: Callable[[], None]) -> None:
-        self._cluster, self._table, self._wake = cluster, table, wake
+    def __init__(self, cluster: Cluster, table: Table, alerts: Table, wake: Callable[[], None]) -> None:
+        self._cluster, self._table, self._alerts, self._wake = cluster, table, alerts, wake
         self._board, self._blaming, self._grid = _Pace(BOARD_SECONDS), _Pace(BLAME_SECONDS), _Pace(BLAME_SECONDS)
         self._blamed = Blame()
         self._cards: dict[str, NodeRepair] = {}  # what each row was built from
@@ -62,6 +64,7 @@ class Health:
         for source in (cluster.fault_logs.store, cluster.topologies.store):
             source.listen(lambda _old, _new: self._want(self._blaming))
         cluster.nodes.store.listen(self._node_changed)
+        cluster.monitor.listen(lambda _change: self._want(self._board))
 
     def refresh(self) -> None:
         cluster = self._cluster
@@ -119,9 +122,11 @@ class Health:
                 self._table.put(f"repair/{name}", row)
         self._cards = cards
 
-        alerts = alerts_of(self._cluster, self._blamed, time.time())
-        gravest = nsmallest(ALERTS_SHOWN, alerts, key=lambda alert: alert.severity != "page")
-        self._show("alert", {each.key: {**asdict(each), "since": each.since and stamp(each.since)} for each in gravest})
+        alerts = folded(alerts_of(self._cluster, self._blamed, time.time()))
+        listed = {each.key: _alert_row(each) for each in alerts[:ALERTS_SHOWN]}
+        self._show("alert", listed)
+        rest = [unlisted(len(alerts) - len(listed))] if len(alerts) > len(listed) else []
+        self._alerts.replace(listed | {each.key: _alert_row(each) for each in rest})
         totals = {
             "phases": {phase.value: len(repairs) for phase, repairs in by_phase.items()},
             "underWay": sum(len(by_phase[phase]) for phase in by_phase.keys() - {*FINISHED, Phase.QUARANTINED}),
@@ -153,6 +158,10 @@ class Health:
         for name in rows.keys() | self._keys.get(kind, set()):
             self._table.put(f"{kind}/{name}", rows.get(name))
         self._keys[kind] = set(rows)
+
+
+def _alert_row(alert: Alert) -> Row:
+    return {**asdict(alert), "since": stamp(alert.since) if alert.since else None}
 
 
 def _latest(log: FaultLog) -> str:

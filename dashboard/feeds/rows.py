@@ -96,6 +96,10 @@ def map_row(usage: NodeUsage, verdict: Verdict, domain: str, repair: Row | None)
     }
 
 
+def owners(usage: NodeUsage) -> list[str]:
+    return [_owner(holder.pod)[0] for holder in usage.holders]
+
+
 def _owner(pod: Pod) -> tuple[str, str]:
     """A GpuJob or a group with its queue, or else the VM or the pod itself with none."""
     job = workload_id(pod)

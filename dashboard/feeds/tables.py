@@ -7,6 +7,7 @@ from typing import Any
 
 from controllers.groups.types import Workload
 from controllers.health.types import NodeRepair
+from controllers.inventory.usage import NodeUsage
 from controllers.kube.informer import Informer
 from controllers.kube.loop import attempt
 from controllers.kube.objects import KubeObject, Pod
@@ -14,6 +15,7 @@ from controllers.runtime import Runtime
 from dashboard.feeds import repairs, rows, work
 from dashboard.feeds.bus import CLUSTER_FEEDS, Trouble
 from dashboard.feeds.claims import Claims
+from dashboard.feeds.colours import Colours
 from dashboard.feeds.health import Health
 from dashboard.feeds.outlook import Outlook
 from dashboard.feeds.rings import Rings
@@ -35,9 +37,10 @@ class Tables:
         self._jobs: set[str] = set()
         self._map: dict[str, Row] = {}
         self._totals = FleetTotals()
+        self._colours = Colours()
         self._simulated: set[str] = set()
         self._outlook = Outlook(runtime)
-        self._health = Health(runtime.cluster, self.tables["health"], self.touched.set)
+        self._health = Health(runtime.cluster, self.tables["health"], self.tables["alerts"], self.touched.set)
         self._settled = self._changed = False
         self._known: list[bool] = []
         self._readable: list[bool] = []
@@ -82,7 +85,9 @@ class Tables:
 
     def listed(self) -> set[str]:
         """The feeds whose rows mean something. An empty table before the first list would look like an empty fleet."""
-        return {feed for feed, sources in self._sources.items() if sources[0].synced}
+        listed = {feed for feed, sources in self._sources.items() if sources[0].synced}
+        # A source that fails is one of the alerts, so that feed has none that could make it stale.
+        return listed | {"alerts"} if self._settled else listed
 
     def troubles(self) -> dict[str, Trouble]:
         found = {}
@@ -113,11 +118,7 @@ class Tables:
             attempt("reading the scheduler's state", self._look)
         with self._lock:
             nodes, jobs, self._nodes, self._jobs = self._nodes, self._jobs, set(), set()
-        for name in nodes:
-            self._refresh_node(name)
-        for key in jobs:
-            job = cluster.workload(key)
-            self.tables["jobs"].put(key, work.job_row(job) if job else None)
+        self._refresh_rows(nodes, jobs)
         attempt("reading the fleet's health", self._health.refresh)
         attempt("reading the claims", self._claims.refresh)
         attempt("reading the gangs' progress", lambda: self._rings.refresh(looked_at))
@@ -142,15 +143,35 @@ class Tables:
         self.tables["queues"].replace(self._outlook.queues)
         self.tables["headroom"].replace(self._outlook.headroom)
 
-    def _refresh_node(self, name: str) -> None:
-        usage, verdict = self._cluster.ledger.get(name), self._cluster.monitor.verdict(name)
+    def _refresh_rows(self, nodes: Collection[str], keys: Collection[str]) -> None:
+        cluster, colours = self._cluster, self._colours
+        usages, jobs = {name: cluster.ledger.get(name) for name in nodes}, {key: cluster.workload(key) for key in keys}
+        for name, usage in usages.items():
+            if usage:
+                colours.set_node(name, self._outlook.domain(usage.node) or usage.hardware.model, rows.owners(usage))
+            else:
+                colours.set_node(name, None)
+        for key, job in jobs.items():
+            colours.set_job(key, job.status.nodes if job and not job.over else None)
+        recoloured = colours.settle()
+        for name in {name for owner in recoloured for name in colours.nodes_of(owner)} - usages.keys():
+            usages[name] = cluster.ledger.get(name)
+        jobs |= {key: cluster.workload(key) for key in recoloured - jobs.keys()}
+        for name, usage in usages.items():
+            self._refresh_node(name, usage)
+        for key, job in jobs.items():
+            self.tables["jobs"].put(key, {**work.job_row(job), "colour": colours.of(key)} if job else None)
+
+    def _refresh_node(self, name: str, usage: NodeUsage | None) -> None:
+        verdict = self._cluster.monitor.verdict(name)
         old = self._map.pop(name, None)
         self._simulated.discard(name)
         domain = self._outlook.domain(usage.node) if usage else ""
         record = repairs.record_of(self._cluster, name)
         if usage:
-            record |= self._claims.of_node(usage)
-            self._map[name] = rows.map_row(usage, verdict, domain, record["repair"])
+            colours = {"colours": {owner: self._colours.of(owner) for owner in rows.owners(usage)}}
+            record |= self._claims.of_node(usage) | colours
+            self._map[name] = rows.map_row(usage, verdict, domain, record["repair"]) | colours
             if rows.is_simulated(usage):
                 self._simulated.add(name)
         self.tables["nodes"].put(name, rows.node_row(usage, verdict, domain, record) if usage else None)

@@ -11,7 +11,8 @@ from controllers.groups.objects import BATCH_JOBS
 from controllers.health.hold import is_tainted
 from controllers.health.types import FAULT_LOGS, NODE_REPAIRS
 from controllers.kube import names
-from controllers.kube.resources import NODES
+from controllers.kube.resources import NODES, PODS
+from controllers.repair.drain import DISRUPTION_BUDGETS
 from controllers.signals import SIGNALS, Kind, Signal, event_of
 from tests.builders import PATIENT
 from tests.waiting import until
@@ -96,3 +97,12 @@ def receiver(*first_answers):
             yield f"http://127.0.0.1:{server.server_port}/s3cret", calls
         finally:
             server.shutdown()
+
+
+def protect(team, pod, name="keep"):
+    """Returns once the budget's status says that it allows nothing."""
+    team.kube.patch(PODS, pod.key, {"metadata": {"labels": {"app": "web"}}})
+    spec = {"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}}
+    made = team.kube.create(DISRUPTION_BUDGETS, {"metadata": {"namespace": team.namespace, "name": name}, "spec": spec})
+    until(lambda: team.raw(DISRUPTION_BUDGETS, name)["status"]["currentHealthy"])
+    return made

@@ -11,17 +11,8 @@ from controllers.lab.kubelets import SILENT
 from controllers.lab.workload import STOP_SECONDS
 from controllers.repair.drain import DISRUPTION_BUDGETS, evict
 from tests.builders import PATIENT, machines
-from tests.health.support import FULL, steps
+from tests.health.support import FULL, protect, steps
 from tests.waiting import until
-
-
-def protect(team, pod, name="keep"):
-    """Returns once the budget's status says that it allows nothing."""
-    team.kube.patch(PODS, pod.key, {"metadata": {"labels": {"app": "web"}}})
-    spec = {"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}}
-    made = team.kube.create(DISRUPTION_BUDGETS, {"metadata": {"namespace": team.namespace, "name": name}, "spec": spec})
-    until(lambda: team.raw(DISRUPTION_BUDGETS, name)["status"]["currentHealthy"])
-    return made
 
 
 def test_a_disruption_budget_is_named_and_never_overruled(fleet, controllers, ward, team, kube):

@@ -188,6 +188,7 @@ class World:
         )
         node = {
             "metadata": {"name": box.name, "labels": {f"{names.GPU}.count": "8"}},
+            "spec": {"unschedulable": repair.spec.drain_only},
             "status": {"nodeInfo": {"bootID": f"boot-{boots}"}, "conditions": [{"type": "Ready", "status": "True"}]},
         }
         return Seen(
