@@ -7,7 +7,18 @@ const TOKENS = Array.from({ length: OWNER_COLOURS }, (_, index) => `owner-${inde
 const FORGET_MS = 60_000;
 const PRESENT = 100; // an owner on the page weighs as much as this many that have gone
 
-/** An owner keeps its colour while it is on the page. A new one takes the least used, starting from its name's. */
+function hash(name) {
+  let index = 0;
+  for (let at = 0; at < name.length; at++) index = (index * 31 + name.charCodeAt(at)) % 65521;
+  return index;
+}
+
+/** A job or other holder of GPUs has the colour that the feeds give it. An older record gives none. */
+export const holderToken = (owner, given) => TOKENS[given ?? hash(owner) % OWNER_COLOURS];
+export const holderStyle = (owner, given) => ({ "--owner": `var(--${holderToken(owner, given)})` });
+
+/** For what only one page colours, such as queues or tags.
+ *  An owner keeps its colour while it is on the page. A new one takes the least used, starting from its name's. */
 export class Palette {
   #given = new Map();
   #uses = Array(OWNER_COLOURS).fill(0);
@@ -34,8 +45,7 @@ export class Palette {
 
   #takeLeastUsed(owner) {
     const least = Math.min(...this.#uses);
-    let index = 0;
-    for (let at = 0; at < owner.length; at++) index = (index * 31 + owner.charCodeAt(at)) % 65521;
+    let index = hash(owner);
     while (this.#uses[index % OWNER_COLOURS] !== least) index++;
     this.#uses[index % OWNER_COLOURS] += PRESENT;
     return index % OWNER_COLOURS;

@@ -30,7 +30,7 @@ export function logIn() {
   location.assign(`/login/?next=${encodeURIComponent(location.pathname + location.search)}`);
 }
 
-class Feed {
+export class Feed {
   rows = new Map();
   known = false; // whether the rows have ever been true: until then, no rows does not mean an empty cluster
   connected = false;

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { search } from "./filters.js";
 import { jobLink, nodeLink, pill } from "./parts.js";
-import { byName, jobSize, jobState, nodeStates, number, since, some, UNITS } from "./words.js";
+import { byName, jobName, jobSize, jobState, nodeStates, number, since, some, UNITS } from "./words.js";
 
 export const nodeName = ["Node", (_, name) => nodeLink(name)];
 export const nodeState = ["State", (node) => h("div.pills", nodeStates(node).map(pill))];
@@ -35,7 +35,7 @@ export const JOB_COLUMNS = [
 /** Newest first, an order in which no update makes two rows change places. */
 export function matchingJobs(rows) {
   const matches = search();
-  const texts = (key, job) => [key, job.queue, job.submittedBy, job.source, job.phase, jobState(job)[0]];
+  const texts = (key, job) => [jobName(key), job.queue, job.submittedBy, job.source, job.phase, jobState(job)[0]];
   return [...rows]
     .filter(([key, job]) => matches(() => texts(key, job)))
     .sort(([a, first], [b, second]) => second.createdAt.localeCompare(first.createdAt) || byName(a, b));

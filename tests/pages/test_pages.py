@@ -3,6 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from controllers.jobs.types import GPU_JOBS
 from controllers.kube.resources import NODES
 from controllers.lab.fleets import home
 from controllers.lab.repairs import CURED_BY, HOLD, INCURABLE
@@ -76,6 +77,48 @@ def test_the_job_page_shows_attempts_placement_and_logs_and_cancels_after_a_prev
     page.keyboard.press("Enter")
     expect(page.locator("#empty")).to_contain_text(f"There is no job {job.key}")
     assert team.jobs() == []
+
+
+def test_a_log_that_is_asked_for_as_things_change_is_never_another_workers_and_never_an_error(visitor, fleet, team):
+    fleet(machines(2))
+    job, asked = team.start(workers=2), []
+    visitor.context.route("**/logs?*", lambda route: asked.append(route))
+    page = visitor.open(f"/jobs/{job.key}/")
+
+    def next_question():
+        until(lambda: page.wait_for_timeout(20) or asked)
+        return asked.pop()
+
+    for_worker_0 = next_question()
+    page.get_by_label("Worker", exact=True).fill("1")
+    for_worker_0.continue_()
+    for_worker_1 = next_question()
+    assert ("rank=1" in for_worker_1.request.url, page.locator("#log").inner_text()) == (True, "")
+
+    team.kube.delete(GPU_JOBS, job)
+    expect(page.locator("#empty")).to_contain_text("There is no job")
+    with page.expect_response("**/logs?*") as answer:
+        for_worker_1.continue_()
+    assert (answer.value.status, answer.value.json()) == (200, {"log": None, "absent": f"there is no job {job.key}"})
+
+
+def test_a_job_has_one_colour_on_every_page_and_its_neighbours_have_others(visitor, fleet, team):
+    fleet(machines(2, gpus=3))
+    names = [f"job-{number}" for number in range(6)]
+    for name in names:
+        team.submit(name)
+    nodes = {name: team.running(name).status.nodes[0] for name in names}
+
+    def colours(path, selector, expected):
+        found = visitor.open(path).locator(selector)
+        expect(found).to_have_count(expected)
+        pairs = found.evaluate_all("(all) => all.map((each) => [each.textContent, each.style.cssText])")
+        return {re.search(r"job-\d", text)[0]: re.search(r"owner-\d", style)[0] for text, style in pairs}
+
+    on_fleet = colours("/", "a.holder", 6)
+    assert len(set(on_fleet.values())) == 6
+    assert colours("/queue/", "#lanes .chip", 6) == on_fleet
+    assert colours("/nodes/a2/", ".card.taken", 3) == {name: on_fleet[name] for name in names if nodes[name] == "a2"}
 
 
 def test_the_node_page_draws_holders_and_heartbeats(visitor, fleet, team):

@@ -10,7 +10,8 @@ from controllers.kube.clock import stamp
 from controllers.kube.resources import NODES
 from controllers.signals import Kind
 from tests.builders import machines
-from tests.console.support import report
+from tests.console.support import bare_node, report
+from tests.pages.lettering import ILLEGIBLE, PACKED, WATCH_LETTERING
 from tests.pages.visitor import Visitor, never_reloaded, painted, row
 from tests.waiting import until
 
@@ -62,6 +63,40 @@ def test_a_display_is_hung_turns_its_scenes_says_when_it_is_stale_renews_and_is_
     expect(beside.locator("#standing")).to_contain_text("Live")
     for each in (screen, desk):
         each.context.close()
+
+
+def test_a_dead_node_heads_the_fleet_and_a_wall_that_can_be_read_from_afar(visitor, console, fleet, team, kube):
+    fleet([machine for rack in "abcde" for machine in machines(8, 8, f"h100-{rack}")])
+    for number in range(8):
+        team.submit(f"train-{number}", workers=2)
+    page = visitor.open("/")
+    expect(page.locator("#attention")).to_be_hidden()
+    bare_node(kube, "lost")
+    kube.patch(NODES, "lost", {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}, "status")
+    page.get_by_role("link", name="lost is Dead: it has no Lease").click()
+    expect(page.locator("#state")).to_contain_text("Dead")
+    assert until(lambda: console.feed(f"alerts?at={stamp(time.time() - 2)}")["items"]).keys() == {"NodeDead/lost"}
+
+    visitor.context.add_init_script(WATCH_LETTERING)
+    page.set_viewport_size({"width": 1920, "height": 1080})
+    for scene, part in (("rings", ".rest"), ("health", ".state"), ("controllers", ".path li"), ("fleet", ".domain")):
+        page.goto(f"/wall/?scenes={scene}")
+        expect(page.locator("#attention")).to_have_text("Needs attentionlost is Dead")
+        expect(page.locator(f".scene {part}").first).to_be_visible()
+        until(lambda: page.evaluate(ILLEGIBLE) == [])
+    until(lambda: page.evaluate("lettering['h100-e8']"))
+    assert page.evaluate(PACKED, [[1, 2], [4, 8], [10, 16], [100, 1], [320, 16]]) == [24, 14, 0, 0, 0]
+
+
+def test_on_a_phone_the_rewind_bar_is_one_row_and_the_past_offers_no_job_to_submit(visitor):
+    page = visitor.open("/")
+    page.set_viewport_size({"width": 390, "height": 844})
+    submit = page.get_by_role("link", name="Submit a job")
+    expect(submit).to_be_visible()
+    page.get_by_role("button", name="Pause").click()
+    expect(submit).to_be_hidden()
+    bar, live = page.locator("#rewind").bounding_box(), page.get_by_role("button", name="Go live").bounding_box()
+    assert (bar["height"] < 60, live["x"] + live["width"] < 390) == (True, True)
 
 
 def test_after_an_incident_the_slider_goes_back_to_it_and_its_page_tells_the_cost(

@@ -65,8 +65,12 @@ class Visitor:
         self.context.set_default_timeout(45_000)
         self.context.add_init_script(WATCH_FLIGHTS + WATCH_CARDS)
         self.errors = []
-        self.context.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
+        self.context.on("console", self._logged)
         self.context.on("weberror", lambda thrown: self.errors.append(thrown.error.stack))
+
+    def _logged(self, line):
+        if line.type == "error":
+            self.errors.append(f"{line.text} ({line.location['url']})")
 
     def open(self, path):
         page = self.context.new_page()
@@ -76,9 +80,9 @@ class Visitor:
         return page
 
     def leave(self):
-        errors = list(self.errors)
+        errors = dict.fromkeys(self.errors)  # a page that draws each second repeats itself
         self.context.close()
-        assert errors == []
+        assert not errors, "\n".join(["the browser logged errors:", *errors])
 
 
 def never_reloaded(*pages):

@@ -1,8 +1,8 @@
 // Faults by job and machine. A job's bug reads as a row, and a bad machine as a column.
 
 import { h } from "../dom.js";
-import { jobUrl, nodeUrl, nothing, pill } from "../parts.js";
-import { byName, capital, count, some, sum } from "../words.js";
+import { jobLink, jobUrl, nodeUrl, nothing, pill } from "../parts.js";
+import { byName, capital, count, jobName, some, sum } from "../words.js";
 import { ago, KINDS } from "./terms.js";
 
 const JOBS_SHOWN = 14;
@@ -69,7 +69,7 @@ export function grid(machines, faulty, blamed, condemned) {
     jobs
       .slice(0, JOBS_SHOWN)
       .sort(byName)
-      .map((job) => line(job, h("a.clipped", { href: jobUrl(job), title: job }, job))),
+      .map((job) => line(job, h("a.clipped", { href: jobUrl(job), title: jobName(job) }, jobName(job)))),
   ];
   const hidden = [
     jobs.length > JOBS_SHOWN && count(jobs.length - JOBS_SHOWN, "more job"),
@@ -101,7 +101,7 @@ export function suspects(jobs, links) {
       entry(
         "job",
         row,
-        ["The job ", h("a", { href: jobUrl(row.suspect) }, row.suspect)],
+        ["The job ", jobLink(row.suspect)],
         `It faulted on ${where(row)}, so its faults count against none of them.`,
       ),
     ),

@@ -1,8 +1,9 @@
 // What may hold a repair back, and what a person must hear of.
 
+import { gravestFirst, sentence, severityOf } from "../alerts.js";
 import { h } from "../dom.js";
 import { meter, pill } from "../parts.js";
-import { byName, capital, number } from "../words.js";
+import { number } from "../words.js";
 import { ago, phaseState, repairUrl } from "./terms.js";
 
 const SLOTS_DRAWN = 48;
@@ -56,21 +57,20 @@ function cap({ cap: size, capUsed }) {
 }
 
 function alerts(rows, total) {
-  const entry = ({ name, severity, subject, summary, since }) =>
+  const entry = (alert) =>
     h(
       "li",
-      { key: `${name}/${subject}` },
-      pill(severity === "page" ? ["Page", "bad"] : ["Ticket", "warn"]),
-      h("span.clipped", { title: summary }, summary.startsWith(`${subject} `) ? summary : capital(summary)),
-      since && ago(since),
+      { key: `${alert.name}/${alert.subject}` },
+      pill(severityOf(alert)),
+      h("a.clipped", { href: alert.link, title: alert.summary }, sentence(alert.summary, alert)),
+      alert.since && ago(alert.since),
     );
-  rows.sort((a, b) => byName(a.severity, b.severity) || byName(b.name, a.name) || byName(a.subject, b.subject));
   const rest = total > rows.length && h("li.quiet", `and ${number(total - rows.length)} more`);
   return tile(
     "alerts",
     ["Alerts", total > 0 && h("span", number(total))],
     total
-      ? h("ul.alerts", { tabindex: 0, "aria-label": "Alerts" }, rows.map(entry), rest)
+      ? h("ul.alerts", { tabindex: 0, "aria-label": "Alerts" }, gravestFirst(rows).map(entry), rest)
       : [h("p", h("b", "None")), h("small.quiet", "A quarantine opens a ticket; a spent budget or cap pages")],
   );
 }

@@ -1,8 +1,8 @@
 // One repair from its kernel line to its outcome.
 
 import { h } from "../dom.js";
-import { jobUrl, nodeLink, pill } from "../parts.js";
-import { capital, duration, number } from "../words.js";
+import { jobLink, jobUrl, nodeLink, pill } from "../parts.js";
+import { capital, duration, jobName, number } from "../words.js";
 import { timeLeft } from "./board.js";
 import { actionName, cause, faultName, phaseState, STEP_STATES } from "./terms.js";
 
@@ -19,13 +19,17 @@ function fault(each) {
     at: first,
     tone: "bad",
     title: [h("strong", faultName(each)), aside(device, count > 1 && `${number(count)} times`)],
-    body: [message && h("code", message), job && h("p", h("a", { href: jobUrl(job) }, job))],
+    body: [message && h("code", message), job && h("p", jobLink(job))],
   };
 }
 
 function displaced(work, linked) {
   const chip = (id) =>
-    h(linked.includes(id) ? "a.chip" : "span.chip", { href: linked.includes(id) && jobUrl(id) }, h("span.clipped", id));
+    h(
+      linked.includes(id) ? "a.chip" : "span.chip",
+      { href: linked.includes(id) && jobUrl(id) },
+      h("span.clipped", jobName(id)),
+    );
   const rest = work.length - DISPLACED_SHOWN;
   return h(
     "div.chips",

@@ -1,7 +1,7 @@
 // A node's GPUs as cells. Kubernetes says how many a pod holds, not which, so an owner simply keeps the cells it had.
 
-/** A cell is {unit, owner, queue, out, known, changedAt, previous}; `out` marks one that is unheld but not on offer. */
-export function assignCells(gpus, old, now) {
+/** A cell is {unit, owner, queue, colour, out, known, changedAt, previous}; `out` is unheld but not on offer. */
+export function assignCells(gpus, old, now, colours) {
   let offset = 0;
   return gpus.flatMap(({ unit, total, free, held }) => {
     const before = old?.slice(offset, offset + total) ?? [];
@@ -25,10 +25,11 @@ export function assignCells(gpus, old, now) {
         unit,
         owner,
         queue: queues.get(owner),
+        colour: colours?.[owner],
         known: free !== null,
         out: !owner && offered-- <= 0,
         changedAt: changed ? now : (was?.changedAt ?? -Infinity),
-        previous: changed ? was?.owner && { owner: was.owner, queue: was.queue } : was?.previous,
+        previous: changed ? was?.owner && { owner: was.owner, queue: was.queue, colour: was.colour } : was?.previous,
       };
     });
   });

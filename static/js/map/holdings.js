@@ -2,14 +2,14 @@
 
 import { sum } from "../words.js";
 
-/** A Map from `nameOf(owner, queue)` to {queue, units: {card: 8, ...}}. */
+/** A Map from `nameOf(owner, queue)` to {queue, colour, units: {card: 8, ...}}. */
 export function holdings(nodes, nameOf) {
   const found = new Map();
   for (const node of nodes) {
     for (const { unit, held } of node.gpus) {
       for (const [owner, queue, units] of held) {
         const name = nameOf(owner, queue);
-        if (!found.has(name)) found.set(name, { queue, units: {} });
+        if (!found.has(name)) found.set(name, { queue, colour: node.colours?.[owner], units: {} });
         const entry = found.get(name);
         entry.units[unit] = (entry.units[unit] ?? 0) + units;
       }

@@ -1,20 +1,19 @@
 // The fleet map: one cell a GPU, grouped by node and domain. Only the nodes that changed are drawn again.
 
-import { colour, onTheme, Palette } from "../colours.js";
+import { colour, holderToken, onTheme, Palette } from "../colours.js";
 import { calm, h, patch } from "../dom.js";
 import { byName, nodeStates, number, sum } from "../words.js";
 import { assignCells } from "./cells.js";
 import { arrange, justify, scaleFor, stretch } from "./layout.js";
-import { paintTile, SPECK } from "./paint.js";
+import { pack } from "./packing.js";
+import { nameWidth, paintTile, SPECK } from "./paint.js";
 import { Pointer } from "./pointer.js";
 import { spreadSheets } from "./sheets.js";
 
 const [PANEL_PADDING, PANEL_GAP] = [18, 10]; // as in map.css
-const ZOOMS = Array.from({ length: 32 }, (_, step) => Number((2.2 * 0.93 ** step).toFixed(3)));
 const groupOf = (node) => node.domain || (node.model ? `${node.model}, no domain` : "No domain");
 
 export class FleetMap {
-  jobs = new Palette();
   queues = new Palette();
   heldBack = new Map(); // owner -> the time before which its cells stay empty
   #choices = { colourBy: "job", shows: () => true, spotlight: null, readings: null };
@@ -24,16 +23,16 @@ export class FleetMap {
   #width = 0;
   #scale;
 
-  constructor(root) {
-    this.root = root;
+  /** One that is `packed` fits in its root's own height, as on a wall. Others are as tall as they need. */
+  constructor(root, { packed = false } = {}) {
+    Object.assign(this, { root, packed });
     root.classList.add("map");
     Object.assign(root, { tabIndex: 0, role: "application" });
     root.ariaLabel =
       "Fleet map. Arrow keys move between nodes and Enter opens one. A table on this page says the same.";
     this.pointer = new Pointer(this);
-    new ResizeObserver(() => root.clientWidth !== this.#width && requestAnimationFrame(() => this.#layOut())).observe(
-      root,
-    );
+    const resized = () => packed || root.clientWidth !== this.#width;
+    new ResizeObserver(() => resized() && requestAnimationFrame(() => this.#layOut())).observe(root);
     onTheme(() => this.repaint(this.#tiles.values()));
   }
 
@@ -48,7 +47,7 @@ export class FleetMap {
       const tile = old.get(name) ?? { name, stateAt: -Infinity };
       this.#tiles.set(name, tile);
       if (tile.node === node) continue;
-      const cells = assignCells(node.gpus, tile.cells, now);
+      const cells = assignCells(node.gpus, tile.cells, now, node.colours);
       moved ||= !tile.node || cells.length !== tile.cells.length || groupOf(node) !== groupOf(tile.node);
       if (tile.node && nodeStates(node)[0][0] !== nodeStates(tile.node)[0][0]) tile.stateAt = now;
       Object.assign(tile, { node, cells });
@@ -114,72 +113,33 @@ export class FleetMap {
     this.repaint(this.inOrder().filter(({ cells }) => cells.some((cell) => cell.owner === owner)));
   }
 
-  /** Magnify or shrink the map until it just fills its parent's height. */
-  fit() {
-    const fits = (zoom) => {
-      this.root.style.zoom = zoom;
-      this.#arrange();
-      return this.root.getBoundingClientRect().height <= this.root.parentNode.getBoundingClientRect().height;
-    };
-    if (!this.root.clientWidth) return;
-    let [low, high] = [0, ZOOMS.length - 1];
-    while (low < high) {
-      const middle = (low + high) >> 1;
-      if (fits(ZOOMS[middle])) high = middle;
-      else low = middle + 1;
-    }
-    if (Number(this.root.style.zoom) !== ZOOMS[low]) fits(ZOOMS[low]);
-    this.#paintAll();
-  }
-
   #layOut() {
-    if (this.root.style.zoom) return this.fit();
     this.#width = this.root.clientWidth;
     if (!this.#width) return;
-    this.#arrange();
-    this.#paintAll();
-  }
-
-  #arrange() {
-    const zoom = this.root.currentCSSZoom ?? 1;
-    this.#width = this.root.clientWidth;
     const tiles = [...this.#tiles.values()].sort((a, b) => byName(a.name, b.name));
-    const size = (group) => sum(group, (tile) => tile.cells.length);
-    this.#scale = scaleFor(size(tiles), this.#width);
     const groups = [...Map.groupBy(tiles, (tile) => groupOf(tile.node))];
     groups.sort(([a, first], [b, second]) => second.length - first.length || byName(a, b));
-    const sizes = groups.map(([, members]) => arrange(members, this.#scale, this.#width - PANEL_PADDING));
-    const factors = justify(
-      sizes,
-      Math.floor(this.root.getBoundingClientRect().width / zoom) + PANEL_GAP,
-      PANEL_PADDING + PANEL_GAP,
-    );
-    this.#domains = groups.map(([name, members], index) => {
-      const factor = this.#scale.label ? factors[index] : 1;
-      const [width, height] = [Math.floor(sizes[index].width * factor), sizes[index].height];
-      stretch(members, factor, this.#scale);
-      const area = h("div", { style: { width: `${width}px`, height: `${height}px` } });
-      const tally = h("span.quiet");
-      const header = h("header", { title: name }, h("h3", name), width > 100 && tally);
-      const element = h("section.domain", { "data-domain": name }, header, area);
-      const domain = { tiles: members, area, width, height, tally, element };
-      for (const tile of members) Object.assign(tile, { domain, tallied: null });
-      return domain;
-    });
-    this.root.classList.toggle("dense", this.#scale.cell[0] < SPECK);
+    const { scale, panels } = this.packed
+      ? pack(groups, this.#width, this.root.clientHeight, nameWidth)
+      : inRows(groups, this.#width, Math.floor(this.root.getBoundingClientRect().width));
+    this.#scale = scale;
+    this.#domains = panels.map((panel) => domainOf(panel, this.packed));
+    this.root.classList.toggle("dense", !this.packed && scale.cell[0] < SPECK);
     this.root.replaceChildren(...this.#domains.map((domain) => domain.element));
+    this.#paintAll();
   }
 
   #paintAll() {
-    spreadSheets(this.#domains, devicePixelRatio * (this.root.currentCSSZoom ?? 1), this.#scale.cell[0] < SPECK);
+    const ratio = devicePixelRatio * (this.root.currentCSSZoom ?? 1);
+    spreadSheets(this.#domains, ratio, this.root.classList.contains("dense"));
     this.#dirty = new Set(this.#tiles.values());
     this.#paint();
   }
 
   #paint() {
     const { colourBy } = this.#choices;
-    const token = ({ owner, queue }) =>
-      colourBy === "queue" ? (queue ? this.queues.token(queue) : "quiet") : this.jobs.token(owner);
+    const token = ({ owner, queue, colour: given }) =>
+      colourBy === "queue" ? (queue ? this.queues.token(queue) : "quiet") : holderToken(owner, given);
     const look = {
       ...this.#choices,
       scale: this.#scale,
@@ -194,6 +154,31 @@ export class FleetMap {
     this.#dirty.clear();
     for (const [domain, tiles] of dirty) this.repaint(paintIn(domain, tiles, look));
   }
+}
+
+/** Panels that wrap as words do, each row stretched to the edge. */
+function inRows(groups, width, edge) {
+  const cells = sum(groups, ([, tiles]) => sum(tiles, (tile) => tile.cells.length));
+  const scale = scaleFor(cells, width);
+  const sizes = groups.map(([, tiles]) => arrange(tiles, scale, width - PANEL_PADDING));
+  const factors = justify(sizes, edge + PANEL_GAP, PANEL_PADDING + PANEL_GAP);
+  const panels = groups.map(([name, tiles], index) => {
+    const factor = scale.label ? factors[index] : 1;
+    stretch(tiles, factor, scale);
+    return { name, tiles, width: Math.floor(sizes[index].width * factor), height: sizes[index].height };
+  });
+  return { scale, panels };
+}
+
+function domainOf({ name, tiles, x, y, width, height }, packed) {
+  const area = h("div", { style: { width: `${width}px`, height: `${height}px` } });
+  const tally = h("span.quiet");
+  const header = name && h("header", { title: name }, h("h3", name), width > 100 && tally);
+  const style = packed ? { left: `${x}px`, top: `${y}px` } : {};
+  const element = h("section.domain", { "data-domain": name, style }, header, area);
+  const domain = { tiles, area, width, height, tally, element };
+  for (const tile of tiles) Object.assign(tile, { domain, tallied: null });
+  return domain;
 }
 
 /** Returns the nodes that are still moving. */

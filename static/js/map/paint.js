@@ -30,7 +30,7 @@ export function paintTile(context, tile, look) {
     context.globalAlpha = strength;
   }
   // A narrow node has no room for its state beside its name, so the word is written over its faded cells.
-  const overwritten = word !== "Up" && scale.label && !scale.foot && tile.w - 2 * scale.pad < WIDE;
+  const overwritten = word !== "Up" && scale.label && !scale.foot && (scale.whole || tile.w - 2 * scale.pad < WIDE);
   const faded = strength * (overwritten || word === "Dead" ? 0.3 : 1);
   let moving = ripple < 1;
   const row = look.readingsOf(tile.name);
@@ -41,7 +41,7 @@ export function paintTile(context, tile, look) {
     else moving = paintCell(context, cell, place, cellLook) || moving;
   });
   context.globalAlpha = strength;
-  if (scale.label) caption(context, tile, word, ink, look);
+  if (scale.label) (scale.whole ? wholeCaption : caption)(context, tile, word, ink, look);
   if (word !== "Up") outline(context, box, scale.label ? 7 : 1, ink, tone === "warn" ? [4, 3] : []);
   if (word === "Dead" && !overwritten) cross(context, tile, scale, ink);
   if (tile === look.cursor) outline(context, box, scale.label ? 7 : 1, colour("ink"), []);
@@ -169,7 +169,8 @@ function trace(context, unit, [left, top, width, height], size) {
 }
 
 /** The node's name, and its state or else who holds it. */
-function caption(context, tile, word, ink, { scale: { cell, pad, label, foot, font }, heldBack, now }) {
+function caption(context, tile, word, ink, look) {
+  const { cell, pad, label, foot, font } = look.scale;
   const [left, width, top] = [tile.x + pad, tile.w - 2 * pad, tile.y + pad + label / 2 - 2];
   const write = (text, weight, style, align, y, room) => {
     Object.assign(context, {
@@ -187,11 +188,35 @@ function caption(context, tile, word, ink, { scale: { cell, pad, label, foot, fo
     8 -
     write(tile.name, foot ? 600 : 520, colour("ink"), "left", top, width * (foot || width < WIDE ? 1 : 0.56));
   const [weight, style] = up ? [400, colour("quiet")] : [620, ink];
-  const owners = ownersOf(tile.node).filter((owner) => !(heldBack.get(owner) > now));
-  const holders = owners.length > 1 ? `${owners.length} holders` : shortName(owners[0] ?? "");
   if (foot) write(up ? tile.node.model.replaceAll("-", " ") : word, weight, style, "left", bottom - 5, width);
-  else if (width >= WIDE) write(up ? holders : word, weight, style, "right", top, room);
+  else if (width >= WIDE) write(up ? holdersOf(tile, look) : word, weight, style, "right", top, room);
   else if (!up) write(word, weight, style, "center", bottom - cell[1] / 2, width);
+}
+
+/** For a wall, where nobody can point at a node to read the rest: nothing is shortened, and a state is written large. */
+function wholeCaption(context, tile, word, ink, look) {
+  const { pad, label, font, small } = look.scale;
+  const [left, width, top] = [tile.x + pad, tile.w - 2 * pad, tile.y + pad + label / 2 - 1];
+  Object.assign(context, { font: nameFont(font), fillStyle: colour("ink"), textAlign: "left" });
+  context.fillText(tile.name, left, top, width);
+  const [room, holders] = [width - context.measureText(tile.name).width - font / 2, holdersOf(tile, look)];
+  Object.assign(context, { font: `400 ${small}px ${FONT}`, fillStyle: colour("quiet"), textAlign: "right" });
+  if (context.measureText(holders).width <= room) context.fillText(holders, left + width, top);
+  Object.assign(context, { font: `680 ${font}px ${FONT}`, fillStyle: ink, textAlign: "center" });
+  if (word !== "Up") context.fillText(word, left + width / 2, tile.y + (label + tile.h) / 2, width);
+}
+
+const nameFont = (size) => `560 ${size}px ${FONT}`;
+const ruler = new OffscreenCanvas(1, 1).getContext("2d");
+
+export function nameWidth(name, size) {
+  ruler.font = nameFont(size);
+  return ruler.measureText(name).width;
+}
+
+function holdersOf(tile, { heldBack, now }) {
+  const owners = ownersOf(tile.node).filter((owner) => !(heldBack.get(owner) > now));
+  return owners.length > 1 ? `${owners.length} holders` : shortName(owners[0] ?? "");
 }
 
 /** Names in a fleet differ at the end, so it is the middle that gives way. */

@@ -5,7 +5,7 @@ import { inUse } from "../listings.js";
 import { nodeUrl, pill } from "../parts.js";
 import { withMoment } from "../rewind/moment.js";
 import { utilisationOf } from "../telemetry/terms.js";
-import { count, nodeStates, UNITS } from "../words.js";
+import { count, jobName, nodeStates, UNITS } from "../words.js";
 import { heldOf } from "./holdings.js";
 
 const HOLDERS_SHOWN = 8;
@@ -32,7 +32,7 @@ export class Pointer {
     this.#tip.hidden = !box;
     if (!box) return;
     const holders = tile.node.gpus.flatMap(({ unit, held }) =>
-      held.map(([owner, , units]) => h("div", `${owner} · ${count(units, UNITS[unit])}`)),
+      held.map(([owner, , units]) => h("div", `${jobName(owner)} · ${count(units, UNITS[unit])}`)),
     );
     const used = (each) => inUse(heldOf(each), each.total, each.unit);
     const readings = this.map.readingsOf(tile.name);

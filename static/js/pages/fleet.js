@@ -1,5 +1,7 @@
 // Where are my GPUs, and who has them?
 
+import { mountAlerts } from "../alerts.js";
+import { holderStyle } from "../colours.js";
 import { byId, coalesced, h, patch } from "../dom.js";
 import { feed } from "../feed.js";
 import { filter, onFilters, search } from "../filters.js";
@@ -11,7 +13,7 @@ import { LongTable } from "../table.js";
 import { busyTile, IDLE_COLUMNS, idleNotes, spread, whenNoneIdle } from "../telemetry/fleet.js";
 import { scaleKey } from "../telemetry/scale.js";
 import { utilisationOf } from "../telemetry/terms.js";
-import { amounts, byName, capital, count, nodeStates, number, some, UNITS } from "../words.js";
+import { amounts, byName, capital, count, jobName, nodeStates, number, some, UNITS } from "../words.js";
 
 const HOLDERS_SHOWN = 12;
 const refresh = coalesced(draw, 200);
@@ -26,9 +28,9 @@ const COLUMNS = [
   nodeName,
   nodeState,
   ...nodePlace,
-  ["Held", (node) => node.gpus.map((each) => inUse(heldOf(each), each.total, each.unit)).join(", ") || "no GPUs"],
+  ["Held", (node) => node.gpus.map((each) => inUse(heldOf(each), each.total, each.unit, each.profile)).join(", ") || "no GPUs"],
 ];
-const BY = ["By", (node) => some(ownersOf(node), 4), "prose"];
+const BY = ["By", (node) => some(ownersOf(node).map(jobName), 4), "prose"];
 const UTILISATION = ["Utilisation", (node, name) => node.gpus.length > 0 && utilisationOf(readingsOf(name))];
 const ASIDES = { health: "Nodes by state", utilisation: "How busy they are" };
 const table = new LongTable(byId("table"), [], refresh);
@@ -88,7 +90,6 @@ function holders(rows) {
   const byQueue = colourBy() === "queue";
   const size = ({ units }) => (units.card ?? 0) + (units.unknown ?? 0);
   const all = holdings(rows, (owner, queue) => (byQueue ? queue : owner));
-  if (!byQueue) map.jobs.keep(all);
   if (!all.size) return h("p.quiet", nodes.known && "Nobody holds a GPU. Jobs and pods appear here as they start.");
   const order = (a, b) => size(b[1]) - size(a[1]) || byName(a[0], b[0]);
   let largest = [];
@@ -98,13 +99,14 @@ function holders(rows) {
     }
   }
   const row = ([name, holder]) => {
-    const style = name ? (byQueue ? map.queues : map.jobs).style(name) : { "--owner": "var(--quiet)" };
+    const ofQueue = () => (name ? map.queues.style(name) : { "--owner": "var(--quiet)" });
+    const style = byQueue ? ofQueue() : holderStyle(name, holder.colour);
     const href = holder.queue && (byQueue ? `/queue/?q=${encodeURIComponent(name)}` : jobUrl(name));
     return h(
       "a.holder",
-      { key: name, style, href: href || null, tabindex: 0, title: name },
+      { key: name, style, href: href || null, tabindex: 0, title: jobName(name) },
       h("span.swatch"),
-      h("span.clipped", name || "Other pods"),
+      h("span.clipped", jobName(name) || "Other pods"),
       h("span.quiet", amounts(holder.units)),
       meter(size(largest[0][1]), [size(holder)]),
     );
@@ -189,7 +191,7 @@ function recolour() {
 
 function draw() {
   const matching = matchingNodes(nodes.rows, (node) =>
-    node.gpus.map(({ held }) => held.map((each) => each.slice(0, 2))),
+    node.gpus.map(({ held }) => held.map(([owner, queue]) => [jobName(owner), queue])),
   );
   const [rows, before] = [[...nodes.rows.values()], hidden];
   hidden = new Set(nodes.rows.keys());
@@ -205,6 +207,7 @@ function draw() {
   table.show(matching, rows.length ? "No node matches the search." : "No nodes to list.");
 }
 
+mountAlerts(byId("attention"));
 map.spotlightFrom(byId("holders"), "a.holder");
 onFilters(() => {
   recolour();

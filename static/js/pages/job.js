@@ -13,7 +13,7 @@ import { accused, ringState } from "../ring/terms.js";
 import { LongTable } from "../table.js";
 import { mountJobTelemetry } from "../telemetry/job.js";
 import { ringFacts, secondsTo, waitFacts } from "../verdicts.js";
-import { capital, duration, jobSize, jobState, nodeStates, since, some } from "../words.js";
+import { capital, duration, jobName, jobSize, jobState, nodeStates, since, some } from "../words.js";
 
 const LOG_MS = 2000;
 const ENDINGS = { Succeeded: "good", WorkerFailed: "bad", Hung: "bad", Evicted: "bad" };
@@ -121,22 +121,29 @@ function training(job, run) {
   showCheckpoints(job, run);
 }
 
+/** Which log is wanted, and of what moment in the job's life. */
+function wanted() {
+  const job = jobs.rows.get(key);
+  return job && [job.uid, job.epoch, job.phase, filter("rank")].join();
+}
+
 async function loadLog() {
-  const [log, job, rank] = [byId("log"), jobs.rows.get(key), Number(filter("rank"))];
+  const [log, job, rank, state] = [byId("log"), jobs.rows.get(key), Number(filter("rank")), wanted()];
   if (!log || !job || loading || document.hidden || jobs.problem || past()) return;
-  const state = [job.uid, job.epoch, job.phase, rank].join();
   if (job.phase !== "Running" && state === logged) return;
   [logged, loading] = [state, true];
   let text = job.epoch ? "Waiting for the workers to start." : "The log begins when the job does.";
   if (!Number.isInteger(rank) || rank < 0 || rank >= job.workers)
     text = `Workers are numbered 0 to ${job.workers - 1}.`;
   else if (job.phase !== "Pending" && job.epoch) {
-    text = await call(`jobs/${key}/logs?rank=${rank}`).then(
-      (answer) => answer.log,
+    // The feed trails the cluster, so the worker or the whole job may have gone. That is an answer, and no failure.
+    text = await call(`jobs/${key}/logs?rank=${rank}&optional=true`).then(
+      (answer) => answer.log ?? `${capital(answer.absent)}.`,
       (error) => `${capital(error.message)}.`,
     );
   }
   loading = false;
+  if (state !== wanted()) return loadLog(); // it is another worker's, or another attempt's
   const following = log.scrollTop + log.clientHeight >= log.scrollHeight - 8;
   const selecting = !getSelection().isCollapsed && log.contains(getSelection().anchorNode);
   if (following && !selecting) {
@@ -148,7 +155,7 @@ async function loadLog() {
 function draw() {
   const [job, act] = [jobs.rows.get(key), byId("act")];
   const gone = () =>
-    nothing(`There is no job ${key}`, "It was cancelled, outlived its time to live, or is yet to come.");
+    nothing(`There is no job ${jobName(key)}`, "It was cancelled, outlived its time to live, or is yet to come.");
   patch(byId("empty"), !job && (jobs.known ? gone() : unknown(jobs)));
   byId("found").hidden = !job;
   if (act) Object.assign(act, { hidden: !job, textContent: job?.finishedAt ? "Delete" : "Cancel" });
@@ -190,6 +197,7 @@ byId("act")?.addEventListener("click", () => {
 map.choose({ spotlight: (cell) => cell.owner === key });
 onFilters(() => {
   byId("log").replaceChildren();
+  logged = "";
   loadLog();
 });
 setInterval(loadLog, LOG_MS);

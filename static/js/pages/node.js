@@ -1,7 +1,7 @@
 // What is this machine doing?
 
 import { call, confirmAction } from "../api.js";
-import { onTheme, Palette } from "../colours.js";
+import { holderStyle, onTheme } from "../colours.js";
 import { byId, coalesced, h, patch } from "../dom.js";
 import { feed } from "../feed.js";
 import { offerFaults } from "../health/controls.js";
@@ -32,7 +32,7 @@ const refreshHeartbeat = coalesced(() => !byId("found").hidden && showHeartbeat(
 const nodes = feed("nodes", name).on(refresh);
 const readings = feed("readings", name).on(refresh);
 const heartbeats = feed("heartbeats", name).on(refreshHeartbeat);
-const palette = new Palette();
+const palette = { style: (owner) => holderStyle(owner, nodes.rows.get(name).colours?.[owner]) };
 const cards = new Cards(palette);
 let [history, toldStates] = [null, ""];
 let [evidence, toldRecord] = [null, ""];
@@ -146,7 +146,6 @@ function draw() {
   const cordon = node.cordonReason && `Cordoned by ${node.cordonedBy || "someone"}: ${node.cordonReason}`;
   const reasons = [capital(node.livenessReason), cordon].filter(Boolean).join(" · ");
   patch(byId("state"), nodeStates(node).map(pill), h("span.quiet", reasons));
-  palette.keep(new Set(node.holders.map(ownerOf)));
   patch(byId("offer"), offer(node));
   patch(byId("claim"), progress(node));
   patch(byId("gpus"), cards.draw(node, readings.rows.get(name)?.gpus));

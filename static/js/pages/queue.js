@@ -1,18 +1,18 @@
 // What waits, why, and until when?
 
+import { holderStyle } from "../colours.js";
 import { byId, calm, coalesced, h, patch } from "../dom.js";
 import { feed } from "../feed.js";
 import { filter, onFilters } from "../filters.js";
 import { around, FLIGHT_MS, fly } from "../flight.js";
 import { JOB_COLUMNS, matchingJobs } from "../listings.js";
-import { holdings } from "../map/holdings.js";
 import { FleetMap } from "../map/map.js";
 import { basis, jobUrl, nothing, pill, unknown } from "../parts.js";
 import { chip, gang } from "../queue/gang.js";
 import { headroom } from "../queue/headroom.js";
 import { holding, quota, quotaScale, whoMay } from "../queue/quota.js";
 import { LongTable } from "../table.js";
-import { byName, number } from "../words.js";
+import { byName, number, shortName } from "../words.js";
 
 const [WAITING_SHOWN, ADMITTED_SHOWN, FLIGHTS_AT_ONCE] = [6, 24, 6];
 // Admission often takes less than a frame. A gang stands in its lane this long, so that the eye can follow it out.
@@ -32,7 +32,8 @@ let last = null; // key -> the row at the last draw
 // A preemptor stays in its lane until its victims have gone.
 const placed = (job) => Boolean(job?.admitted && !job.finishedAt && !job.preemption);
 const element = (key) => byId("lanes").querySelector(`a[data-key="${CSS.escape(key)}"]`);
-const attributes = (key) => ({ key, href: jobUrl(key), style: map.jobs.style(key), class: key === mine && "mine" });
+const styleOf = (key) => holderStyle(key, jobs.rows.get(key).colour);
+const attributes = (key) => ({ key, href: jobUrl(key), style: styleOf(key), class: key === mine && "mine" });
 
 /** The first few, and always the job that this page was opened for. */
 function few(keys, most, show) {
@@ -64,7 +65,7 @@ function lane(name, members, scale) {
       h(
         "div.chips",
         { key: "chips" },
-        few(running, ADMITTED_SHOWN, (key) => chip(jobs.rows.get(key), attributes(key))),
+        few(running, ADMITTED_SHOWN, (key) => chip(attributes(key))),
       ),
   );
 }
@@ -113,7 +114,7 @@ function launch(key, nodeNames, outward) {
   if (!block || !fleet) return;
   // Only the block's head flies: all of it would hide the lane.
   const head = new DOMRect(block.left, block.top, Math.min(block.width, 190), Math.min(block.height, 36));
-  fly(jobs.rows.get(key).name, map.jobs.style(key), ...(outward ? [head, fleet] : [fleet, head]));
+  fly(shortName(key), styleOf(key), ...(outward ? [head, fleet] : [fleet, head]));
 }
 
 function draw() {
@@ -127,8 +128,6 @@ function draw() {
     leaving.delete(key);
     if (placed(jobs.rows.get(key))) launch(key, jobs.rows.get(key).nodes, true);
   }
-  const owners = holdings(nodes.rows.values(), (owner) => owner).keys();
-  map.jobs.keep(new Set([...owners, ...[...jobs.rows].filter(([, job]) => !job.finishedAt).map(([key]) => key)]));
   patch(byId("lanes"), lanes());
   patch(byId("headroom"), room.known ? headroom(room.rows) : unknown(room));
   for (const [key, from] of returning) launch(key, from, false);

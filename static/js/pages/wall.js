@@ -1,14 +1,17 @@
 // All of the above, from five metres. It has no controls, and runs for weeks.
 
+import { alertsFeed, gravestFirst, sentence, severityOf } from "../alerts.js";
 import { byId, coalesced, h, patch } from "../dom.js";
 import { feed, feeds } from "../feed.js";
 import { filter } from "../filters.js";
 import { basis, pill } from "../parts.js";
+import { fitting } from "../wall/fitting.js";
 import { SCENES } from "../wall/scenes.js";
 import { capital, duration } from "../words.js";
 
 const [WIDTH, HEIGHT] = [960, 540]; // what it is laid out for; it is magnified to the screen
 const RELEASE_MS = 60_000;
+const MOST_ALERTS = 6;
 const wall = byId("wall");
 const turnMs = 1000 * Math.max(2, Number(filter("seconds")) || 20);
 const asked = filter("scenes")
@@ -17,8 +20,10 @@ const asked = filter("scenes")
   .filter(Boolean);
 const refresh = coalesced(draw, 250);
 const summary = feed("summary").on(refresh);
+const allowed = wall.dataset.feeds.split(" ");
+const alerts = allowed.includes("alerts") && alertsFeed().on(refresh);
 const scenes = (asked.length ? asked : Object.keys(SCENES))
-  .filter((name) => Object.hasOwn(SCENES, name) && wall.dataset.feeds.split(" ").includes(SCENES[name].feed))
+  .filter((name) => Object.hasOwn(SCENES, name) && allowed.includes(SCENES[name].feed))
   .map((name) => {
     const root = byId("scenes").appendChild(h("div.scene", { "data-scene": name, hidden: true }));
     const source = feed(SCENES[name].feed).on(refresh);
@@ -52,6 +57,13 @@ function turn() {
   );
 }
 
+function drawAlerts() {
+  const [band, firing] = [byId("attention"), alerts && !revoked ? gravestFirst([...alerts.rows.values()]) : []];
+  const entry = (alert) => pill([sentence(alert.title, alert), severityOf(alert)[1]]);
+  band.hidden = !firing.length;
+  fitting(band, firing, MOST_ALERTS, (some) => [h("strong", "Needs attention"), some.map(entry)]);
+}
+
 function draw() {
   turn();
   const [wrong, cluster] = [trouble(), summary.rows.get("cluster")];
@@ -65,6 +77,7 @@ function draw() {
     cluster?.frozen && pill(["Liveness is frozen", "bad"]),
     pill(wrong ? ["Stale", "bad"] : summary.connected ? ["Live", "good"] : ["Connecting", "plain"]),
   );
+  drawAlerts();
   const figure = ([value, words, tone]) => h("p.panel", { class: tone }, h("b", value), h("span.quiet", words));
   patch(byId("figures"), !revoked && current?.source.known && current.show().filter(Boolean).map(figure));
   const connected = [...feeds.values()].every((each) => each.connected);

@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { pill } from "../parts.js";
 import { modelled, roughly, secondsTo } from "../verdicts.js";
-import { capital, jobSize, jobState, number, since } from "../words.js";
+import { capital, jobName, jobSize, jobState, number, shortName, since } from "../words.js";
 
 const PIPS_SHOWN = 12;
 
@@ -37,7 +37,7 @@ export function gang(job, attributes, position) {
     ),
     h(
       "span.title",
-      h("strong.clipped", { title: attributes.key }, job.name),
+      h("strong.clipped", { title: jobName(attributes.key) }, shortName(attributes.key)),
       state[0] !== "Waiting" && pill(state),
       h("small.quiet", notes.filter(Boolean).join(" · ")),
     ),
@@ -47,6 +47,7 @@ export function gang(job, attributes, position) {
   );
 }
 
-export function chip(job, attributes) {
-  return h("a.chip", { ...attributes, title: attributes.key }, h("span.swatch"), h("span.clipped", job.name));
+export function chip(attributes) {
+  const { key } = attributes;
+  return h("a.chip", { ...attributes, title: jobName(key) }, h("span.swatch"), h("span.clipped", shortName(key)));
 }

@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { time } from "../figures.js";
 import { basis, pill } from "../parts.js";
-import { byName, capital, count, duration } from "../words.js";
+import { byName, capital, count, duration, jobName } from "../words.js";
 import { point, svg } from "./svg.js";
 import { accused, figure, ringState, ringUrl, times } from "./terms.js";
 
@@ -41,7 +41,7 @@ export function card([key, ring]) {
     "a.panel.gang-ring",
     { key, href: ringUrl(key), class: state[1] },
     beads(ring),
-    h("div.name", h("strong.clipped", { title: key }, key), pill(state)),
+    h("div.name", h("strong.clipped", { title: jobName(key) }, jobName(key)), pill(state)),
     h("small.quiet.clipped", `${count(ring.workers, "worker")} on ${ring.where}`),
     h(
       "small.timings",

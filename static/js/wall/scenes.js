@@ -6,7 +6,6 @@ import { h, patch } from "../dom.js";
 import { feed, rowsUnder } from "../feed.js";
 import { Board } from "../health/board.js";
 import { rowsOf } from "../health/terms.js";
-import { holdings } from "../map/holdings.js";
 import { FleetMap } from "../map/map.js";
 import { bars, ending, joined } from "../migration/rounds.js";
 import { phaseState, route, VERDICTS } from "../migration/terms.js";
@@ -16,25 +15,20 @@ import { quota, quotaScale } from "../queue/quota.js";
 import { card, stalledFirst } from "../ring/card.js";
 import { chart, hours, whole } from "../usage/chart.js";
 import { byName, number, sum, UNITS } from "../words.js";
+import { fitting } from "./fitting.js";
 
-const ROWS = 5;
+const ROWS = 8; // more never fit
 const total = (key) => feed("summary").rows.get(key);
 const alarming = (value, words, tone = "bad") => [number(value), words, value > 0 && tone];
-const few = (items, most, show) => [
-  items.slice(0, most).map(show),
-  items.length > most && h("p.quiet.rest", `and ${number(items.length - most)} more`),
-];
+const few = (root, items, show) => fitting(root, items, ROWS, (some) => some.map(show));
 const line = (key, ...cells) => h("section.panel.line-up", { key }, h("h2.clipped", key), cells);
 const moving = (source) => [...source.rows].filter(([key, each]) => key !== "status" && !each.finished);
 const week = (source) =>
   rowsUnder(source, "team").flatMap(([name, team]) => (team[7].card ? [[name, team[7].card]] : []));
 
 function fleet(root, source) {
-  const map = new FleetMap(root.appendChild(h("div")));
-  map.root.style.zoom = 1; // which has it fill its parent from then on
-  new ResizeObserver(() => requestAnimationFrame(() => map.fit())).observe(root);
+  const map = new FleetMap(root.appendChild(h("div")), { packed: true });
   return () => {
-    map.jobs.keep(holdings(source.rows.values(), (owner) => owner));
     map.show(source.rows);
     const [gpus, nodes, jobs] = ["gpus", "nodes", "jobs"].map(total);
     if (!gpus || !nodes || !jobs) return [];
@@ -51,13 +45,10 @@ function fleet(root, source) {
 const queue = (root, source) => () => {
   const queues = [...source.rows].sort(([a, one], [b, other]) => other.used - one.used || byName(a, b));
   const scale = quotaScale(queues.map(([, each]) => each));
-  const shown = [...queues.slice(0, ROWS).sort(([a], [b]) => byName(a, b)), ...queues.slice(ROWS)];
   const waits = ({ waiting }) =>
     pill(waiting.length ? [`${number(waiting.length)} waiting`, "warn"] : ["None waits", "plain"]);
-  patch(
-    root,
-    few(shown, ROWS, ([name, each]) => line(name, quota(each, scale), waits(each))),
-  );
+  const row = ([name, each]) => line(name, quota(each, scale), waits(each));
+  fitting(root, queues, ROWS, (busiest) => busiest.sort(([a], [b]) => byName(a, b)).map(row));
   const jobs = total("jobs") ?? {};
   return [
     [number(jobs.running), "jobs running"],
@@ -83,7 +74,7 @@ function health(root, source) {
 
 const rings = (root, source) => () => {
   const gangs = stalledFirst(source.rows);
-  patch(root, few(gangs, 6, card));
+  few(root, gangs, card);
   return [
     [number(gangs.length), "gangs running"],
     alarming(gangs.filter(([, ring]) => ring.stall).length, "stalled"),
@@ -99,7 +90,7 @@ const migrations = (root, source) => () => {
     const rounds = measured && bars(joined(measured.rounds, forecast?.rounds ?? []), forecast ? ending(forecast) : []);
     return h("section.panel", { key }, h("div.toolbar", h("h2", vm), state, h("span.quiet", route(each))), rounds);
   };
-  patch(root, few(live, 2, panel));
+  few(root, live, panel);
   const diverging = live.filter(([, each]) => each.forecast?.verdict === "diverges");
   return [[number(live.length), "migrating"], alarming(diverging.length, "will not converge")];
 };
@@ -111,21 +102,22 @@ const capacity = (root, source) => () => {
   const part = (amount, of, words) => h("div.portion", meter(of, [amount]), h("span.quiet", words));
   const providers = rowsUnder(source, "provider").filter(([, each]) => each.offers.length);
   const lines = [
-    ...providers.map(([name, each]) =>
-      line(name, part(each.pods, all, `${number(each.pods)} of ${all} pods`), pill(providerState(each))),
+    ...providers.map(
+      ([name, each]) =>
+        () =>
+          line(name, part(each.pods, all, `${number(each.pods)} of ${all} pods`), pill(providerState(each))),
     ),
-    ...rowsUnder(source, "pool").map(([name, each]) =>
-      line(
-        `Pool ${name}`,
-        part(each.ready, each.replicas, `${each.ready} of ${each.replicas} machines`),
-        pill(poolState(each)),
-      ),
+    ...rowsUnder(source, "pool").map(
+      ([name, each]) =>
+        () =>
+          line(
+            `Pool ${name}`,
+            part(each.ready, each.replicas, `${each.ready} of ${each.replicas} machines`),
+            pill(poolState(each)),
+          ),
     ),
   ];
-  patch(
-    root,
-    few(lines, ROWS, (each) => each),
-  );
+  few(root, lines, (draw) => draw());
   return [
     [number(status.home), "pods at home"],
     [number(status.outside), "outside"],
@@ -136,14 +128,16 @@ const capacity = (root, source) => () => {
 
 const usage = (root, source) => () => {
   const teams = week(source).sort(([, a], [, b]) => whole(b) - whole(a));
-  const of = (...kinds) => hours(sum(teams, ([, split]) => sum(kinds, (kind) => split[kind])));
-  patch(root, chart("card", teams.slice(0, 6)));
+  const of = (...kinds) => hours(sum(teams, ([, split]) => sum(kinds, (kind) => split[kind] ?? 0)));
+  fitting(root, teams, ROWS, (some) => chart("card", some));
   const marked = (kind, words) => [h("i.mark", { class: kind }), words];
   return [
     [of("busy"), marked("busy", "hours busy")],
     [of("idle"), marked("idle", "idle")],
     [of("faults"), marked("faults", "lost to faults")],
+    [of("failures"), marked("failures", "to job failures")],
     [of("preemption"), marked("preemption", "to preemption")],
+    [of("planned"), marked("planned", "to planned work")],
   ];
 };
 

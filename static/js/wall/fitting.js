@@ -1,0 +1,16 @@
+// Nobody can scroll a wall, so a list shows as many whole items as there is room for, and counts the rest.
+
+import { h, patch } from "../dom.js";
+import { number } from "../words.js";
+
+export const overflows = (box) => box.scrollHeight > box.clientHeight + 1 || box.scrollWidth > box.clientWidth + 1;
+
+/** `arrange` makes the children of the first few items. */
+export function fitting(root, items, most, arrange) {
+  for (let shown = Math.min(most, items.length); shown >= 0; shown--) {
+    const rest = items.length - shown;
+    const more = rest > 0 && h("p.quiet.rest", `and ${number(rest)} more`);
+    patch(root, arrange(items.slice(0, shown)), more);
+    if (!overflows(root)) return;
+  }
+}

@@ -1,0 +1,115 @@
+"""Takes the pictures in docs/images from the lab's demo, waiting for each to have something to show.
+
+python -m tests.pages.screenshots [NAME ...]
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from controllers.kube.clock import parse_stamp, stamp
+from tests.pages.visitor import Visitor, chromium, log_in
+from tests.running import Console
+from tests.waiting import until
+
+IMAGES = Path(__file__).parents[2] / "docs/images"
+PATIENCE = 600
+LIGHT = ("node", "queue", "usage")
+SIZES = {"wall": (1920, 1080), "health": (1440, 1040), "migrations": (1440, 1100), "usage": (1440, 1100)}
+
+
+class Scenes:
+    """Each method brings its scene about, and returns its page and a selector of what must be seen there."""
+
+    def __init__(self, console):
+        self._console = console
+
+    def fleet(self):
+        self._post("nodes/h100-c5/cordon", reason="A fan is to be changed")
+        return "/", "#attention li:has-text('is Dead')"
+
+    def wall(self):
+        return "/wall/?scenes=fleet", "#attention .pill:has-text('is Dead')"
+
+    def queue(self):
+        return "/queue/", ".gang dt:has-text('Remedy')"
+
+    def node(self):
+        return "/nodes/h100-notebooks-1/", ".pill:has-text('Held but idle')"
+
+    def ring(self):
+        key, _ = self._row("rings", lambda key, row: row["stall"] and row["stall"]["seconds"] < 20)
+        return f"/rings/{key}/", "#state:has-text('Stalled')"
+
+    def health(self):
+        self._repair()
+        return "/health/", ".state[aria-label=Validating] .repair"
+
+    def rewind(self):
+        name = self._repair()
+        _, repair = self._row("health", lambda key, row: key == f"repair/{name}" and row["finished"])
+        began = next(parse_stamp(move["at"]) for move in repair["history"] if move["phase"] == "Remediating")
+        return f"/health/?at={stamp(began + 2)}", ".state[aria-label=Remediating] .repair"
+
+    def migrations(self):
+        return "/migrations/", "#moving .panel"
+
+    def capacity(self):
+        return "/capacity/", ".abroad .pod.running"
+
+    def usage(self):
+        return "/usage/", ".team"
+
+    def _repair(self):
+        """Breaks a machine that has work on it, and returns its repair's name."""
+        node, _ = self._row(
+            "nodes", lambda key, row: row["domain"] == "rack-b" and row["holders"] and not row["repairs"]
+        )
+        self._post(f"nodes/{node}/inject", fault="off-bus")
+        return self._row("nodes", lambda key, row: key == node and row["repair"])[1]["repair"]["name"]
+
+    def _row(self, feed, wanted):
+        def look():
+            time.sleep(0.5)
+            return next((each for each in self._console.feed(feed)["items"].items() if wanted(*each)), None)
+
+        return until(look, PATIENCE)
+
+    def _post(self, path, **body):
+        answer = self._console.request("POST", f"/api/v1/{path}", body)
+        assert answer.status == 200, answer.data
+
+
+def take(browser, console, login, name):
+    path, subject = getattr(Scenes(console), name)()
+    size = dict(zip(("width", "height"), SIZES.get(name, (1440, 900)), strict=True))
+    theme = "light" if name in LIGHT else "dark"
+    visitor = Visitor(browser, console.url, storage_state=login, viewport=size, color_scheme=theme)
+    page = visitor.context.new_page()
+    page.goto(path)
+    expect(page.locator(subject).first).to_be_visible(timeout=1000 * PATIENCE)
+    page.wait_for_timeout(1500)  # for what is on the move to arrive
+    page.screenshot(path=IMAGES / f"{name}.png")
+    visitor.leave()
+    print(f"took {name}.png")
+
+
+def main(names):
+    everything = [name for name in vars(Scenes) if not name.startswith("_")]
+    if unknown := set(names).difference(everything):
+        sys.exit(f"there is no picture called {min(unknown)}; they are {', '.join(everything)}")
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        Console(Path(directory) / "state") as console,
+        chromium() as browser,
+    ):
+        login = log_in(browser, console.ready["loginUrl"])
+        for name in names or everything:
+            take(browser, console, login, name)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
