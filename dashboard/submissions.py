@@ -64,7 +64,7 @@ class Submission:
 
     def _consequences(self, job: GpuJob) -> Iterator[Effect]:
         if found := obstacle(job):
-            words = f"The store would refuse it, so it would not start: {found.message}."
+            words = f"The store would refuse it, because {found.message}."
             yield Effect(BARRED, found.tag or self.key, words, {"takeOverHelps": found.take_over_helps})
         elif tag := _taken_over(job):
             words = f"Takes over {tag}, and can resume from it. The job that owned it can no longer write it."

@@ -100,8 +100,8 @@ def plan_removal(caller: Caller, name: str) -> Plan:
         facts = {"owner": tag.owner, "digest": None if running else tag.digest}
         yield Effect("remove", name, f"Removes {name}, which {tag.written_by} wrote. That cannot be undone.", facts)
         if running:
-            yield note(f"If the job that owns it, {tag.job}, restarts before it writes again, it starts afresh.")
-        elif tag.job:
+            yield note(f"If {tag.job} still runs, and restarts before it writes again, it starts afresh.")
+        if tag.job:
             yield note(f"A new job called {tag.job} can then use the tag, and starts afresh.")
         yield note("Chunks that nothing else needs go at the next collection.")
 

@@ -8,7 +8,7 @@ import { past } from "./rewind/moment.js";
 
 const TYPING_MS = 200;
 export const CHANGED =
-  "Nothing was done, because the effects have changed since they were shown. These are the new ones.";
+  "Nothing was done, because the effects have changed since they were shown. The list has the new ones.";
 let opened = 0; // counts the openings of the dialog, so that an answer for an earlier one is known
 
 /** GET, or with a body POST, which acts once for one `key`. Its Error has the answer's `fields` and `preview`. */

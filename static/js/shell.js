@@ -77,7 +77,11 @@ byId("theme").addEventListener("click", () => {
   root.dataset.theme = dark ? "light" : "dark";
   localStorage.setItem("theme", root.dataset.theme);
 });
-// A second click would abandon the first answer, which may hold a secret that is shown only once.
+// The second click of a double click could confirm effects that the first has only just brought up.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("form .buttons button")) event.preventDefault();
+});
+// Sending a form again would abandon the first answer, which may hold a secret that is shown only once.
 for (const form of document.querySelectorAll("form:has([name=once])")) {
   let sent = false;
   form.addEventListener("submit", (event) => {

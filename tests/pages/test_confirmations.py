@@ -26,9 +26,12 @@ def test_a_dialog_takes_no_answer_that_was_meant_for_another_and_shows_effects_t
     page.keyboard.press("Enter")
     expect(dialog).to_contain_text("Nothing was done, because the effects have changed")
     expect(dialog).to_contain_text('in place of "leaking" by ada')
-    assert nodes.cordon_state(kube.get(NODES, "a1"))["reason"] == "leaking"
     assert "409" in visitor.errors.pop()
-    dialog.get_by_role("button", name="Cordon a1").click()
+    button = dialog.get_by_role("button", name="Cordon a1")
+    button.dispatch_event("click", {"detail": 2})  # the second half of a double click
+    expect(button).to_be_enabled()
+    assert nodes.cordon_state(kube.get(NODES, "a1"))["reason"] == "leaking"
+    button.click()
     expect(dialog).to_be_hidden()
     assert nodes.cordon_state(kube.get(NODES, "a1"))["reason"] == "a noisy fan"
 
