@@ -105,7 +105,7 @@ class JobForm(SpecForm):
     take_over = forms.ChoiceField(
         choices=[("", "Leave it to that job"), ("yes", "Take it over, and resume from it")],
         required=False,
-        label="If another job owns the checkpoint",
+        label="If another job owns it",
     )
     command = _text("torchrun train.py", help_text="Split as a shell would. Empty runs the image's own command.")
     cpu = _text("4", label="CPU for each worker")
