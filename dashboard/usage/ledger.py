@@ -7,16 +7,18 @@ from collections.abc import Callable, Mapping
 from datetime import date, timedelta
 
 import msgspec
-from django.db import connection, transaction
+from django.db import connection
 
 from controllers.usage.accounting import Book, Fate, Holding, Kind, Line, Lost, advance
 from controllers.usage.counters import Entry, merged
+from dashboard.database import transaction_within
 from dashboard.models import SiteEntry, UsageBook, UsageDay
 from dashboard.usage import losses
 
 EPOCH = date(1970, 1, 1)
 GAP_TICKS = 4
 BATCH = 500
+LOCK_SECONDS = 20
 ACCOUNT = ("team", "queue", "job", "unit")
 
 
@@ -28,7 +30,7 @@ class Ledger:
 
     def count(self, until: float, seen: list[Holding], idle: Mapping[str, float], fate: Callable[[str], Fate]) -> float:
         """Returns the mark."""
-        with transaction.atomic():
+        with transaction_within(LOCK_SECONDS):
             row, _ = UsageBook.objects.select_for_update().get_or_create(pk=1)
             book = msgspec.msgpack.decode(zlib.decompress(row.data), type=Book) if row.data else Book(until, until)
             mark = book.mark
@@ -56,7 +58,7 @@ class Ledger:
 
 
 def keep(entry: Entry) -> None:
-    with transaction.atomic():
+    with transaction_within(LOCK_SECONDS):
         known = SiteEntry.objects.select_for_update().filter(pk=entry.id).first()
         entry = merged(msgspec.convert(known.data, Entry) if known else None, entry)
         SiteEntry(entry.id, entry.until, msgspec.to_builtins(entry)).save()

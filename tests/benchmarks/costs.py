@@ -78,7 +78,7 @@ def after_faults(console, kube, args, targets):
     team, chance = Team(kube, "default"), random.Random(args.seed)
     for name, spec in JOBS.items():
         team.start(name, **spec, maxRestarts=100, command=["sleep", "infinity"])
-    played = [chance.choice(MISHAPS) for _ in range(args.mishaps)]
+    played = chance.sample(MISHAPS * args.rounds, len(MISHAPS) * args.rounds)
     for number, mishap in enumerate(played):
         strike(team, mishap, chance, number)
     until(lambda: all(each.finished for each in kube.list(NODE_REPAIRS)), 600)
@@ -124,7 +124,7 @@ def counted(console):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mishaps", type=int, default=24)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=500)
     parser.add_argument("--seed", type=int, default=1)
     args, targets = parser.parse_args(), Targets()

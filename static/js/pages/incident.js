@@ -23,7 +23,7 @@ const KINDS = {
 };
 const COSTS = {
   outOfService: ["Out of service", "The machine's cards, from cordon to return"],
-  workLost: ["Work lost", "Its gangs' work since a checkpoint, as Usage counts it"],
+  workLost: ["Work lost", "What its gangs had done since a checkpoint"],
   waiting: ["Waiting to restart", "Its gangs' GPUs, until they ran again"],
 };
 const hours = (value) => (value === null ? "unknown" : value.toLocaleString("en-US", { maximumSignificantDigits: 3 }));
