@@ -153,17 +153,15 @@ def _refunded(status: JobStatus, seen: Observed) -> JobStatus | None:
         if ending := _by_fault(attempt, seen):
             reason, message = ending.reason.value, ending.message[: steps.MESSAGE_LENGTH]
             amended = replace(attempt, reason=reason, message=message, summary="")
-            conditions = (
+            attempts = tuple(amended if each is attempt else each for each in status.attempts)
+            refunded = replace(status, restarts=max(0, status.restarts - 1), attempts=attempts)
+            if attempt is not status.attempt:
+                return refunded
+            conditions = tuple(
                 replace(each, reason=reason, message=message) if each.message == attempt.message else each
                 for each in status.conditions
             )
-            return replace(
-                status,
-                restarts=max(0, status.restarts - 1),
-                attempts=tuple(amended if each is attempt else each for each in status.attempts),
-                conditions=tuple(conditions),
-                message=status.message.replace(attempt.message, message),
-            )
+            return replace(refunded, conditions=conditions, message=status.message.replace(attempt.message, message))
     return None
 
 

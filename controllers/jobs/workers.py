@@ -165,8 +165,7 @@ def failure_of(rank: int, pod: Pod) -> Ending:
     if container is not own_status(pod) and len(statuses(pod)) > 1:
         who = f"the container {container.name} of {who}"
     how = "ran out of memory" if end.reason == "OOMKilled" else f"exited with code {end.exit_code}"
-    last_line = end.message.strip().rpartition("\n")[2]
-    return Ending(Reason.WORKER_FAILED, f"{who} {how}" + (f": {last_line}" if last_line else ""))
+    return Ending(Reason.WORKER_FAILED, f"{who} {how}", output=end.message.strip().rpartition("\n")[2])
 
 
 def _ended_before_deletion(pod: Pod) -> bool:

@@ -94,8 +94,9 @@ def after_faults(console, kube, args, targets):
     for key in sorted(sums["ledger"]):
         print(*key, *(f"{source}: {found.get(key, 0):.1f} s;" for source, found in sums.items()))
     print(f"charged to incidents, as cards: {cards['incidents']:.1f} s by them, {cards['ledger']:.1f} s by the ledger")
+    ledger = sums.pop("ledger")
     for source, found in sums.items():
-        gap = max(abs(found.get(key, 0) - sums["ledger"].get(key, 0)) for key in {*found, *sums["ledger"]})
+        gap = max(abs(found.get(key, 0) - ledger.get(key, 0)) for key in {*found, *ledger})
         targets.at_most(f"the {source} against the ledger", gap, rounding if "csv" in source else 0.001, " s")
     targets.at_most("the incidents' cards against the ledger's", abs(cards["incidents"] - cards["ledger"]), 0.001, " s")
     targets.at_most("restarts spent, beyond the crashes", max(0, restarts - played.count("crash")), 0, "")
