@@ -75,6 +75,7 @@ class Config(msgspec.Struct, frozen=True):
     mig_config: ConfigMapKey | None = None
     sharing_timeout: Seconds = 300.0
     mig_timeout: Seconds = 1200.0
+    undo_timeout: Seconds = 86400.0
     config_delay: Seconds = 10.0
 
     autoscale: Literal["off", "placeholders", "provisioning-request"] = "off"

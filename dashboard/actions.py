@@ -3,27 +3,24 @@
 The admin and the JSON API both come through here. The plans themselves are made in `controllers.actions`.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest
 
-from controllers.actions import faults, jobs, nodes, objects, repairs, sharing, vms
+from controllers.actions import capacity, claims, faults, jobs, nodes, objects, repairs, vms
 from controllers.actions.outcome import Outcome, Refused
-from controllers.actions.plans import Effect, Plan, Preview, carry_out, note, refusal
+from controllers.actions.plans import Effect, Plan, Preview, carry_out, refusal
 from controllers.actions.scene import Scene
 from controllers.health.types import Verb
 from controllers.jobs.safety import Problem
 from controllers.kube.client import Client
 from controllers.kube.errors import ApiError, KubeError
 from controllers.kube.installation import Ownership, read_ownership
-from controllers.sharing.types import ClaimSpec, WhenBusy
-from controllers.words import some
-from dashboard import connections, previews, sharing_previews
+from dashboard import connections, previews
 from dashboard.access import rights_of
 from dashboard.audit import audited
 from dashboard.capacity import previews as capacity_previews
@@ -36,8 +33,6 @@ DRAINS_AT_ONCE = 20
 SHARING = {"time-slicing": "time-slicing", "mps": "MPS", "mig": "MIG", "undo": "undo sharing"}  # as the audit has them
 
 Permit = Callable[[HttpRequest, str], None]  # raises Refused unless the caller may do it to that target
-# Called once the role is known, so that a wrong request is audited. None undoes.
-Wanted = Callable[[], ClaimSpec | None]
 
 
 @dataclass(frozen=True)
@@ -175,8 +170,7 @@ def inject(request: HttpRequest, name: str, fault: str, reason: str) -> Outcome:
 
 
 def _drain(scene: Scene, name: str) -> Plan:
-    hub = connections.hub()
-    return repairs.plan_drain(scene, name, {} if hub.problem("vms") else vm_previews.figures(hub.rows("vms")))
+    return repairs.plan_drain(scene, name, vm_previews.figures())
 
 
 def _order(verb: Verb) -> Action:
@@ -184,48 +178,27 @@ def _order(verb: Verb) -> Action:
     return Action(name, operator(f"{name}s"), partial(repairs.plan_order, verb), public=True)
 
 
-def _worded(describe: Callable[[Outcome], list[str]]) -> Callable[[Client, Outcome], Iterable[Effect]]:
-    return lambda _client, trial: map(note, describe(trial))
+def _migrate(scene: Scene, key: str) -> Plan:
+    return vms.plan_migration(scene.client, key, vm_previews.figures())
 
 
-def _move(verb: str, scene: Scene, key: str) -> Plan:
-    def foresee() -> Iterator[Effect]:
-        rows = {name: row for name, row in connections.hub().rows("vms").items() if name == key}
-        yield from (Effect(f"{verb}-vm", key, line) for line in getattr(vm_previews, verb)(rows))
-
-    return Plan(foresee, partial(getattr(vms, verb), scene.client, key))
+def _cancel_migration(scene: Scene, key: str) -> Plan:
+    return vms.plan_cancellation(scene.client, key)
 
 
-def share(
-    request: HttpRequest,
-    how: str,
-    names: Sequence[str],
-    wanted: Wanted,
-    when_busy: WhenBusy | None,
-    reason: str,
-    plans: Mapping[str, str],
-) -> Outcome:
-    def make(scene: Scene, _: str) -> Plan:
-        config = connections.controller_config()
-        return Plan(tuple, partial(sharing.share, scene.client, config, names, wanted(), when_busy, plans=plans))
+def _on_claim(verb: str) -> Action:
+    def make(scene: Scene, name: str) -> Plan:
+        return claims.ORDERS[verb](scene.client, connections.controller_config(), name)
 
-    return act(request, Action(SHARING[how], operator("divide GPUs"), make), some(names), reason)
-
-
-def preview_sharing(request: HttpRequest, names: Sequence[str], wanted: Wanted) -> dict[str, Any]:
-    operator("divide GPUs")(request, "")
-    spec = wanted()
-    with cluster() as client:
-        changes = sharing.preview(_ours(client), connections.controller_config(), names, spec)
-    return sharing_previews.describe(changes, spec, connections.hub().rows("nodes"))
+    return Action(f"{verb} claim", operator("divide GPUs"), make)
 
 
 CONSEQUENCES: dict[objects.Kind, Callable[[Client, Outcome], Iterable[Effect]]] = {
     objects.QUEUE: previews.of_queue,
-    objects.PROVIDER: _worded(capacity_previews.of_provider),
-    objects.POOL: _worded(capacity_previews.of_pool),
-    objects.SITE: _worded(capacity_previews.of_site),
-    objects.QUOTA: _worded(capacity_previews.of_quota),
+    objects.PROVIDER: capacity.of_provider,
+    objects.POOL: capacity.of_pool,
+    objects.SITE: capacity_previews.of_site,
+    objects.QUOTA: capacity_previews.of_quota,
 }
 # By the names that /api/v1/previews/ takes.
 ACTIONS = {
@@ -238,6 +211,13 @@ ACTIONS = {
     "cancel-repair": _order(Verb.CANCEL),
     "pause": Action("pause", operator("pause automatic repair"), partial(repairs.plan_switch, True), public=True),
     "resume": Action("resume", operator("resume automatic repair"), partial(repairs.plan_switch, False), public=True),
-    "migrate-vm": Action("migrate VM", operator("move VMs"), partial(_move, "migrate"), public=True),
-    "cancel-vm": Action("cancel migration", operator("move VMs"), partial(_move, "cancel"), public=True),
+    "migrate-vm": Action("migrate VM", operator("move VMs"), _migrate, public=True),
+    "cancel-vm": Action(
+        "cancel migration",
+        operator("move VMs"),
+        _cancel_migration,
+        public=True,
+    ),
+    "hurry-claim": _on_claim("hurry"),
+    "cancel-claim": _on_claim("cancel"),
 }

@@ -44,6 +44,8 @@ Previewed = Literal[
     "resume",
     "migrate-vm",
     "cancel-vm",
+    "hurry-claim",
+    "cancel-claim",
 ]
 
 

@@ -75,7 +75,7 @@ def _refusal(family: Family, slices: Mapping[str, int]) -> str:
 def progress(claim: GpuClaim, node: Node) -> dict[str, bool]:
     """Towards the claim's goal, which once it is leaving is what the node had before."""
     plan, label = plan_for(claim, node.name), claim.spec.label
-    goal = None if plan is None else plan.before if claim.leaving else plan.after
+    goal = claim.goal(plan) if plan else None
     told = goal is not None and geometry.told(node, label, goal)
     return {
         "holds": geometry.owner(node) == claim.stamp and not geometry.hold(node, True),

@@ -6,20 +6,24 @@ from typing import Annotated, Any, Literal
 from django.http import HttpRequest
 from ninja import Field, Router
 
+from controllers.actions import sharing
 from controllers.actions.outcome import Refused
-from controllers.actions.sharing import by_replicas
+from controllers.actions.plans import Plan
+from controllers.actions.scene import Scene
 from controllers.jobs.safety import Problem
 from controllers.sharing import types
 from controllers.sharing.types import ClaimSpec, Mode, WhenBusy
 from controllers.units import size_as_quantity
-from dashboard import actions, cards
-from dashboard.schemas import Exact, Result, Why, figure
+from controllers.words import some
+from dashboard import actions, cards, connections, sharing_previews
+from dashboard.schemas import Confirmation, Exact, Result, figure
 
 Whole = Annotated[int, Field(strict=True)]  # true, 4.0 and "4" are mistakes
 How = Literal["time-slicing", "mps", "mig", "undo"]
 Slices = Annotated[dict[Annotated[str, Field(max_length=32)], Whole], Field(max_length=16)]
 MOST_CARDS = 64
 TAKES = {"time-slicing": ("replicas",), "mps": ("replicas",), "mig": ("layout", "need"), "undo": ()}
+PERMIT = actions.operator("divide GPUs")
 
 router = Router()
 
@@ -43,14 +47,22 @@ class Slicing(Exact):
     need: Need | None = Field(default=None, description="In place of a layout.")
 
 
-class Order(Why):
+class Busy(Exact):
     when_busy: Literal["wait", "drain"] | None = Field(
         default=None, alias="whenBusy", description="Without it, a node whose GPUs are held is refused."
     )
 
+    @property
+    def choice(self) -> WhenBusy | None:
+        return WhenBusy(self.when_busy.title()) if self.when_busy else None
+
+
+class Order(Busy, Confirmation):
+    pass
+
 
 class NodeOrder(Order):
-    plan: str | None = Field(default=None, description="From the preview. Refuse if the node has changed since.")
+    plan: str | None = Field(default=None, description="From the preview; `digest` covers this and more.")
 
 
 class SharesOrder(Shares, NodeOrder):
@@ -61,7 +73,7 @@ class SlicingOrder(Slicing, NodeOrder):
     pass
 
 
-class Trial(Shares, Slicing):
+class Trial(Shares, Slicing, Busy):
     nodes: list[str]
 
 
@@ -102,7 +114,19 @@ def share(request: HttpRequest, how: How, body: FleetOrder) -> dict[str, Any]:
 
 @router.post("/previews/sharing/{how}", summary="What dividing nodes' GPUs, or undoing that, would touch")
 def preview_sharing(request: HttpRequest, how: How, body: Trial) -> dict[str, Any]:
-    return actions.preview_sharing(request, body.nodes, lambda: _wanted(how, body))
+    changes: list[sharing.Change] = []
+    preview = actions.plan(request, _action(how, body.nodes, body, {}, changes), some(body.nodes)).preview
+    return {**preview.row(), "changes": sharing_previews.describe(changes, connections.hub().rows("nodes"))}
+
+
+@router.post("/claims/{name}/{verb}", response=Result, summary="Hurry a change of sharing that waits, or call it off")
+def order_claim(
+    request: HttpRequest,
+    name: str,
+    verb: Literal["hurry", "cancel"],
+    body: Confirmation = Confirmation(),  # noqa: B008
+) -> dict[str, Any]:
+    return asdict(actions.act(request, actions.ACTIONS[f"{verb}-claim"], name, body.reason, body.digest))
 
 
 @router.post("/previews/mig/{family}", summary="Where MIG slices would lie on cards of one family, and what still fits")
@@ -115,8 +139,20 @@ def _on_node(request: HttpRequest, how: How, name: str, body: NodeOrder) -> dict
 
 
 def _share(request: HttpRequest, how: How, nodes: list[str], body: Order, plans: dict[str, str]) -> dict[str, Any]:
-    when_busy = WhenBusy(body.when_busy.title()) if body.when_busy else None
-    return asdict(actions.share(request, how, nodes, lambda: _wanted(how, body), when_busy, body.reason, plans))
+    return asdict(actions.act(request, _action(how, nodes, body, plans, []), some(nodes), body.reason, body.digest))
+
+
+def _action(
+    how: How, nodes: list[str], body: Busy, plans: dict[str, str], changes: list[sharing.Change]
+) -> actions.Action:
+    """Its plan leaves what it would do to each node in `changes`."""
+
+    def make(scene: Scene, _target: str) -> Plan:
+        wanted = _wanted(how, body)  # once the role is known, so that a wrong request is audited
+        changes[:] = sharing.preview(scene.client, connections.controller_config(), nodes, wanted)
+        return sharing.plan(scene.client, changes, wanted, body.choice, plans)
+
+    return actions.Action(actions.SHARING[how], PERMIT, make)
 
 
 def _wanted(how: How, body: Exact) -> ClaimSpec | None:
@@ -130,7 +166,7 @@ def _wanted(how: How, body: Exact) -> ClaimSpec | None:
             [Problem("layout", "give this or a need") if how == "mig" else Problem("replicas", "is required")]
         )
     if how != "mig":
-        return by_replicas(Mode.MPS if how == "mps" else Mode.TIME_SLICING, given["replicas"])
+        return sharing.by_replicas(Mode.MPS if how == "mps" else Mode.TIME_SLICING, given["replicas"])
     if need := given.get("need"):
         memory = figure("need.memory", need.memory, size_as_quantity)
         return ClaimSpec((), Mode.MIG, need=types.Need(memory, need.count))

@@ -6,23 +6,18 @@ from typing import Any
 
 import msgspec
 
-from controllers.actions.sharing import Change, consequences
+from controllers.actions.sharing import Change
 from controllers.inventory.hardware import Unit, hardware
 from controllers.kube import names
 from controllers.kube.objects import Node
 from controllers.profiles import FAMILIES
-from controllers.sharing.types import ClaimSpec, Mode, NodePlan
+from controllers.sharing.types import Mode, NodePlan
 from dashboard import cards
 
-UNDONE = "Each node gets back the configuration that it had before its claim."
 
-
-def describe(changes: Sequence[Change], wanted: ClaimSpec | None, rows: Mapping[str, Any]) -> dict[str, Any]:
+def describe(changes: Sequence[Change], rows: Mapping[str, Any]) -> list[dict[str, Any]]:
     """`rows` are those of the nodes feed."""
-    return {
-        "changes": [_change(change, rows.get(change.node)) for change in changes],
-        "effects": consequences(wanted) if wanted else [UNDONE],
-    }
+    return [_change(change, rows.get(change.node)) for change in changes]
 
 
 def _change(change: Change, row: Any) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -25,7 +25,8 @@ from controllers.kube.clock import stamp
 from controllers.kube.errors import ApiError, NotFound
 from controllers.kube.objects import Node, Pod
 from controllers.kube.resources import CONFIG_MAPS, NODES, PODS
-from controllers.migration.fates import Figures, in_a_drain
+from controllers.migration.fates import Fate, Figures, Lot, fate
+from controllers.migration.hosts import Hosts
 from controllers.migration.rules import Rules, read_rules
 from controllers.migration.types import VMS
 from controllers.repair.drain import evict, in_the_way
@@ -49,7 +50,8 @@ class Hit:
     workers: int
     returns: bool  # whether anybody will start it again
     blocked: str  # why its eviction would be refused now
-    fate: str = ""  # of a VM
+    fate: str = ""  # of a VM, in words
+    lot: Lot | None = None  # and in kind
 
     @property
     def sentence(self) -> str:
@@ -67,23 +69,32 @@ class Hit:
     def effect(self, node: str, among_many: bool) -> Effect:
         words = capital(f"on {node}, {self.sentence}." if among_many else f"{self.sentence}.")
         facts = {"node": node, "pods": self.pods, "workers": self.workers, "returns": self.returns}
-        return Effect("evict", self.id, words, {**facts, "blocked": bool(self.blocked)})
+        vm = {"lot": self.lot.value} if self.lot else {}
+        return Effect("evict", self.id, words, {**facts, "blocked": bool(self.blocked), **vm})
 
 
-def preview_drain(client: Client, name: str, figures: Mapping[str, Figures] | None = None) -> list[Hit]:
-    """Gangs first. Nothing is changed: the evictions are dry runs. `figures` are those known of VMs."""
+def preview_drain(
+    client: Client, name: str, figures: Mapping[str, Figures] | None = None, leaving: Collection[str] = ()
+) -> list[Hit]:
+    """Gangs first. Nothing is changed: the evictions are dry runs.
+
+    `figures` are those known of VMs, and none can move to the nodes that are `leaving` along with this one.
+    """
     _drainable(client, name)
     pods = client.list(PODS, selectors={"fieldSelector": f"spec.nodeName={name}"})
     staying = [pod for pod in pods if not pod.metadata.deletion_timestamp]
-    return hits_of(client, in_the_way(staying, time.time()), figures)
+    return hits_of(client, in_the_way(staying, time.time()), figures, leaving)
 
 
-def hits_of(client: Client, evicted: Iterable[Pod], figures: Mapping[str, Figures] | None = None) -> list[Hit]:
+def hits_of(
+    client: Client, evicted: Iterable[Pod], figures: Mapping[str, Figures] | None = None, leaving: Collection[str] = ()
+) -> list[Hit]:
     by_owner: dict[str, list[Pod]] = {}
-    hits, rules = [], cache(lambda: read_rules(client))
+    hits, rules, hosts = [], cache(lambda: read_rules(client)), cache(lambda: Hosts.read(client, leaving))
     for pod in evicted:
         if vm_of(pod):
-            hits.append(Hit(vm_of(pod), False, 1, 1, True, "", _fate(client, pod, rules(), figures or {})))
+            lot, sentence = _fate(client, pod, rules(), figures or {}, hosts())
+            hits.append(Hit(vm_of(pod), False, 1, 1, True, "", sentence, lot))
         else:
             by_owner.setdefault(workload_id(pod) or pod.key, []).append(pod)
     for identity, pods in by_owner.items():
@@ -95,14 +106,15 @@ def hits_of(client: Client, evicted: Iterable[Pod], figures: Mapping[str, Figure
     return sorted(hits, key=lambda hit: (not hit.gang, hit.id))
 
 
-def _fate(client: Client, pod: Pod, rules: Rules, figures: Mapping[str, Figures]) -> str:
+def _fate(client: Client, pod: Pod, rules: Rules, figures: Mapping[str, Figures], hosts: Hosts) -> Fate:
     try:
         vm = client.get(VMS, vm_of(pod))
     except ApiError as error:
-        return f"may be shut down; it cannot be read: {error}"
+        return Fate(Lot.UNKNOWN, f"may be shut down; it cannot be read: {error}")
     if vm.status.node_name not in ("", pod.spec.node_name):
-        return f"is on its way here from {vm.status.node_name}, and may have to begin again"
-    return in_a_drain(vm, rules, figures.get(vm.key, Figures()))
+        return Fate(Lot.UNKNOWN, f"is on its way here from {vm.status.node_name}, and may have to begin again")
+    known = figures.get(vm.key, Figures())
+    return fate(vm, rules, known, hosts.lack(vm, reserve=fate(vm, rules, known).lot is Lot.MOVES))
 
 
 def drain(client: Client, name: str, reason: str, by: str) -> Outcome:
@@ -124,7 +136,7 @@ def plan_drain(scene: Scene, name: str, figures: Mapping[str, Figures] | None = 
             yield note(Naming("Already being drained: "), name)
         else:
             yield Effect("drain", name, Naming("Drains "))
-        hits = preview_drain(client, name, figures)
+        hits = preview_drain(client, name, figures, scene.targets)
         yield from (hit.effect(name, len(scene.targets) > 1) for hit in hits)
         yield note(repair_effects.grace, name, hits=len(hits), dead=sight.dead)
         if any(hit.gang and hit.returns for hit in hits):

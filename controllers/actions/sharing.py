@@ -1,15 +1,19 @@
 """Dividing nodes' GPUs, and undoing it. Each node gets a claim of its own, so that a busy one holds up no other."""
 
+import dataclasses
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from controllers.actions.claims import amend, in_force, orders_for
 from controllers.actions.nodes import check_reason
 from controllers.actions.outcome import Outcome, Refused
+from controllers.actions.plans import Effect, Naming, Plan, note
 from controllers.actions.repairs import NOT_INSTALLED, Hit, hits_of
 from controllers.claims.configs import Configs
 from controllers.claims.survey import Surveyed, survey
@@ -17,14 +21,16 @@ from controllers.config import Config
 from controllers.inventory.hardware import Unit, hardware
 from controllers.kube import names
 from controllers.kube.client import Client
-from controllers.kube.decoding import decode_object
-from controllers.kube.errors import ApiError, KubeError, NotFound
+from controllers.kube.errors import KubeError, NotFound
 from controllers.kube.resources import NODES
 from controllers.sharing import geometry, planning
 from controllers.sharing.types import GPU_CLAIMS, ClaimSpec, Geometry, GpuClaim, Mode, NodePlan, WhenBusy
-from controllers.words import count, some
+from controllers.words import count, job_name, some
 
 NODES_AT_ONCE = 200
+UNDONE = "Each node gets back the configuration that it had before its claim."
+_HOLDS = Naming("No new work starts on ", " until the change is made.")
+_LEAVES = Naming("Leaves the GPUs of ", " as they are now.")
 
 
 @dataclass(frozen=True)
@@ -35,15 +41,19 @@ class Change:
     before: dict[str, int]
     after: dict[str, int]
     holders: list[Hit]  # they must end, or be evicted, first
-    plan: str  # hand it back with the request, which is then refused if the node has changed meanwhile
+    plan: str  # the node's fingerprint
     claim: GpuClaim | None  # the one to amend
     spec: ClaimSpec | None  # None if there is nothing to do
     layout: tuple[dict[str, int], ...] = ()
+    obstacle: str = ""  # what it would wait for whoever is evicted; nobody is, meanwhile
+    relabels: bool = False  # whether its device plugin or its MIG manager is told anything new
 
     @property
     def sentence(self) -> str:
+        if self.spec is None:
+            return f"{self.node} has {geometry.in_words(self.after)} already, so nothing changes"
         if self.before == self.after:
-            return f"{self.node} keeps {geometry.in_words(self.after)}"
+            return f"{self.node} keeps {geometry.in_words(self.after)}" + ", divided anew" * self.relabels
         return f"{self.node} goes from {geometry.in_words(self.before)} to {geometry.in_words(self.after)}"
 
 
@@ -52,9 +62,16 @@ def by_replicas(mode: Mode, replicas: int) -> ClaimSpec:
     return ClaimSpec((), Mode.WHOLE) if replicas == 1 else ClaimSpec((), mode, replicas)
 
 
-def consequences(wanted: ClaimSpec) -> list[str]:
+def consequences(changes: Sequence[Change], wanted: ClaimSpec | None) -> list[str]:
+    if not any(change.spec for change in changes):
+        return ["Nothing changes, and nothing is evicted."]
+    waits = [f"Nothing is evicted or changed while {change.obstacle}." for change in changes if change.obstacle]
+    return [*(_trade_offs(wanted) if wanted else [UNDONE]), *waits]
+
+
+def _trade_offs(wanted: ClaimSpec) -> list[str]:
     """What is lost and gained, whichever the nodes."""
-    number = wanted.replicas
+    number, sliced = wanted.replicas, wanted.need or any(any(each.slices.values()) for each in wanted.layout)
     alone = "A share is no whole card: jobs that ask for exclusive cards, or for several GPUs a worker, go elsewhere."
     return {
         Mode.WHOLE: ["Each card has one holder again."],
@@ -74,7 +91,7 @@ def consequences(wanted: ClaimSpec) -> list[str]:
             "Slices are isolated in hardware, each with its own memory and its fixed part of the compute.",
             "No job can span slices, and a sliced card takes none that asks for a whole one.",
         ],
-    }[wanted.mode]
+    }[Mode.WHOLE if wanted.mode is Mode.MIG and not sliced else wanted.mode]
 
 
 def preview(client: Client, config: Config, nodes: Sequence[str], wanted: ClaimSpec | None) -> list[Change]:
@@ -108,19 +125,43 @@ def share(
     by: str,
     plans: Mapping[str, str] | None = None,
 ) -> Outcome:
+    return plan(client, preview(client, config, nodes, wanted), wanted, when_busy, plans).act(reason, by)
+
+
+def plan(
+    client: Client,
+    changes: Sequence[Change],
+    wanted: ClaimSpec | None,
+    when_busy: WhenBusy | None,
+    plans: Mapping[str, str] | None = None,
+) -> Plan:
+    """`plans` are the nodes' fingerprints, which callers from before the digest send in its place."""
+    if stale := next((each.node for each in changes if (plans or {}).get(each.node, each.plan) != each.plan), None):
+        raise Refused(f"{stale} has changed since the preview; look again", 409)
+
+    def foresee() -> Iterator[Effect]:
+        yield from map(note, consequences(changes, wanted))
+        for change in (each for each in changes if each.spec):
+            facts = {"before": change.before, "after": change.after, "plan": change.plan, "busy": bool(change.holders)}
+            yield Effect("divide", change.node, _HOLDS if change.relabels else _LEAVES, facts)
+            if when_busy is WhenBusy.DRAIN:
+                evictions = (hit.effect(change.node, among_many=True) for hit in change.holders)
+                yield from (dataclasses.replace(each, words=Naming("Evicts ")) for each in evictions)
+
+    return Plan(foresee, partial(_write_all, client, changes, when_busy))
+
+
+def _write_all(client: Client, changes: Sequence[Change], when_busy: WhenBusy | None, reason: str, by: str) -> Outcome:
     """All nodes are checked before any claim is written. Without `when_busy`, a busy node is refused."""
     check_reason(reason)
-    changes = preview(client, config, nodes, wanted)
-    for change in changes:
-        if (plans or {}).get(change.node, change.plan) != change.plan:
-            raise Refused(f"{change.node} has changed since the preview; look again", 409)
-        if change.holders and when_busy is None:
-            raise Refused(
-                f"{change.node} is busy with {some([hit.id for hit in change.holders])}; set whenBusy to wait, "
-                "to hold it until they end, or to drain, to evict them",
-                409,
-            )
+    if when_busy is None and (busy := next((each for each in changes if each.holders), None)):
+        raise Refused(
+            f"{busy.node} is busy with {some([job_name(hit.id) for hit in busy.holders])}; set whenBusy to wait, "
+            "to hold it until they end, or to drain, to evict them",
+            409,
+        )
     written: list[str] = []
+    standing: list[str] = []
     stopped = ""
     for index, change in enumerate(changes):
         if change.spec:
@@ -133,13 +174,16 @@ def share(
                 left, changes = [each.node for each in changes[index:]], changes[:index]
                 stopped = f"; but it stopped before {some(left)}: {error}"
                 break
-    first, more = changes[0], f", and likewise {count(len(changes) - 1, 'other node')}" if changes[1:] else ""
-    once = ", once its GPUs are free" if first.holders else ""
+        elif change.claim:
+            standing.append(change.claim.name)
+    first, *others = [change for change in changes if change.spec] or changes
+    more = f", and likewise {count(len(others), 'other node')}" if others else ""
+    once = f"; but for now {first.obstacle}" if first.obstacle else ", once its GPUs are free" * bool(first.holders)
     return Outcome(
         some([change.node for change in changes]),
         f"{first.sentence}{once}{more}{stopped}",
         {change.node: change.before for change in changes},
-        {**{change.node: change.after for change in changes}, "claims": written},
+        {**{change.node: change.after for change in changes}, "claims": [*written, *standing]},
     )
 
 
@@ -159,6 +203,7 @@ def claim_row(claim: GpuClaim) -> dict[str, Any]:
         "failure": status.failure,
         "refusal": status.refusal,
         "deadline": status.deadline,
+        "orders": orders_for(claim),
         "requestedBy": spec.requested_by,
         "reason": spec.reason,
         "createdAt": claim.metadata.creation_timestamp,
@@ -188,13 +233,13 @@ def _change(client: Client, found: Surveyed, claim: GpuClaim | None, wanted: Cla
     node, now = found.node, geometry.advertised(found.node)
     earlier = next((plan for plan in claim.status.nodes if plan.name == node.name), None) if claim else None
 
-    def change(goal: Geometry | None, spec: ClaimSpec | None, plan: NodePlan | None = None) -> Change:
-        at_rest = goal is None or spec is None or geometry.told(node, spec.label, goal)
-        holders = [] if at_rest else hits_of(client, found.holders)
-        after = goal.resources if goal else now
-        return Change(
-            node.name, now, after, holders, geometry.fingerprint([node]), claim, spec, plan.layout if plan else ()
-        )
+    def change(goal: Geometry | None, spec: ClaimSpec | None, planned: NodePlan | None = None) -> Change:
+        after, layout = goal.resources if goal else now, planned.layout if planned else ()
+        at_rest = Change(node.name, now, after, [], geometry.fingerprint([node]), claim, spec, layout)
+        if goal is None or spec is None or geometry.told(node, spec.label, goal):
+            return at_rest
+        obstacle = found.obstacle(restoring=spec.release)
+        return dataclasses.replace(at_rest, holders=hits_of(client, found.holders), obstacle=obstacle, relabels=True)
 
     if claim and (claim.spec.nodes[1:] or claim.status.failure or (wanted and wanted.label != claim.spec.label)):
         what = (
@@ -211,32 +256,21 @@ def _change(client: Client, found: Surveyed, claim: GpuClaim | None, wanted: Cla
     was_shared = earlier is not None and sum(earlier.before.resources.values()) > earlier.cards
     switches_off = wanted is not None and wanted.mode is Mode.WHOLE
     if claim and (wanted is None or (switches_off and not was_shared)):
-        return change(earlier.before if earlier else None, replace(claim.spec, release=True))
+        # Should the undo be given up, the node is to stay as it is, and not to resume a change that was waiting.
+        standing = in_force(claim, {node.name: found}) or claim.spec
+        return change(earlier.before if earlier else None, replace(standing, release=True))
     if wanted is None:
         raise planning.Refusal(f"no claim has changed {node.name}, so there is nothing to undo")
     if switches_off and not claim and Unit.SHARE not in hardware(node).units.values():
         return change(None, None)
     spec = replace(wanted, nodes=(node.name,))
-    plan = planning.plan(spec, node, found.site, earlier)
-    return change(plan.after, spec, plan)
+    planned = planning.plan(spec, node, found.site, earlier)
+    has_it = geometry.told(node, spec.label, planned.after) and (claim is None or claim.settled)
+    return change(None, None, planned) if has_it else change(planned.after, spec, planned)
 
 
 def _write(client: Client, change: Change, spec: ClaimSpec) -> GpuClaim:
     if change.claim is None:
         metadata = {"name": f"{change.node[:230].rstrip('.-')}-{secrets.token_hex(3)}"}
         return client.create(GPU_CLAIMS, {"metadata": metadata, "spec": replace(spec, plan=change.plan)})
-    # The controller writes the status meanwhile, so the condition is on the spec alone.
-    meta = change.claim.metadata
-    patch = [
-        {"op": "test", "path": "/metadata/uid", "value": meta.uid},
-        {"op": "test", "path": "/metadata/generation", "value": meta.generation},
-        {"op": "add", "path": "/spec", "value": spec},
-    ]
-    try:
-        answer = client.write("PATCH", GPU_CLAIMS.path(meta.name), patch, media="application/json-patch+json")
-        if not (written := decode_object(answer, GpuClaim)).finished:
-            return written
-    except ApiError as error:
-        if error.code not in (404, 422) or any(field.startswith("spec") for field, _ in error.causes):
-            raise
-    raise Refused(f"the claim of {change.node} has just been changed; look again", 409)
+    return amend(client, change.claim, spec)

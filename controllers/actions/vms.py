@@ -1,42 +1,70 @@
 """Migrating a virtual machine, and calling its migration off."""
 
+from collections.abc import Iterator, Mapping
+
 from controllers.actions.nodes import check_reason
 from controllers.actions.outcome import Outcome, Refused
+from controllers.actions.plans import Effect, Plan, note
 from controllers.kube import names
 from controllers.kube.client import Client
-from controllers.migration.fates import obstacle
+from controllers.migration.fates import Figures, obstacle, prospect, remedies
+from controllers.migration.hosts import Hosts
+from controllers.migration.rules import read_rules
 from controllers.migration.types import MIGRATIONS, VMS, Migration, Vm
 
 
-def migrate(client: Client, key: str, reason: str, by: str) -> Outcome:
-    check_reason(reason)
+def plan_migration(client: Client, key: str, figures: Mapping[str, Figures]) -> Plan:
+    """`figures` are those known of VMs."""
     vm = _find(client, key)
-    if why := obstacle(vm):
-        raise Refused(f"{key} cannot migrate: {why}", 409)
     if under_way := _under_way(client, vm):
         raise Refused(f"{key} is already migrating, as {under_way.name}", 409)
-    metadata = {
-        "namespace": vm.metadata.namespace,
-        "generateName": f"{vm.name[:50].rstrip('.-')}-",
-        "annotations": {names.SUBMITTED_BY: by},
-    }
-    made = client.create(MIGRATIONS, {"metadata": metadata, "spec": {"vmiName": vm.name}})
+    if why := obstacle(vm) or Hosts.read(client).lack(vm):
+        raise Refused(f"{key} cannot migrate: {why}", 409)
     node = vm.status.node_name
-    return Outcome(key, f"{key} is migrating from {node}", {"node": node}, {"migration": made.name})
+
+    def foresee() -> Iterator[Effect]:
+        rules = read_rules(client)
+        found = prospect(vm, rules, figures.get(key, Figures()))
+        yield Effect("migrate", key, f"{key} {found.sentence}.", {"node": node, "verdict": found.verdict.value})
+        for each in remedies(found.verdict, found.guest, rules.options(vm))[:1]:
+            yield note(f"{each.name} would help: {each.price}.")
+
+    def act(reason: str, by: str) -> Outcome:
+        check_reason(reason)
+        metadata = {
+            "namespace": vm.metadata.namespace,
+            "generateName": f"{vm.name[:50].rstrip('.-')}-",
+            "annotations": {names.SUBMITTED_BY: by},
+        }
+        made = client.create(MIGRATIONS, {"metadata": metadata, "spec": {"vmiName": vm.name}})
+        return Outcome(key, f"{key} is migrating from {node}", {"node": node}, {"migration": made.name})
+
+    return Plan(foresee, act)
 
 
-def cancel(client: Client, key: str, reason: str, _by: str) -> Outcome:
+def plan_cancellation(client: Client, key: str) -> Plan:
     """Deleting a migration is how KubeVirt is told to abort it."""
-    check_reason(reason)
     vm = _find(client, key)
     if (migration := _under_way(client, vm)) is None:
         raise Refused(f"{key} is not migrating", 409)
     if migration.state(vm).mode == "PostCopy":
         raise Refused(f"{key} is in post-copy: it already runs on its target, and cannot be called back", 409)
-    client.delete(MIGRATIONS, migration)
-    before = {"migration": migration.name, "phase": migration.status.phase}
     again = "; an eviction has marked it to leave, so KubeVirt will try again" * bool(vm.status.evacuation_node_name)
-    return Outcome(key, f"the migration of {key} is being cancelled{again}", before, None)
+
+    def foresee() -> Iterator[Effect]:
+        if migration.metadata.deletion_timestamp:
+            yield note(f"The migration of {key} is being cancelled already.")
+        else:
+            words = f"{key} keeps running on {vm.status.node_name}, and what has been sent is thrown away{again}."
+            yield Effect("cancel-migration", key, words, {"migration": migration.name})
+
+    def act(reason: str, _by: str) -> Outcome:
+        check_reason(reason)
+        client.delete(MIGRATIONS, migration)
+        before = {"migration": migration.name, "phase": migration.status.phase}
+        return Outcome(key, f"the migration of {key} is being cancelled{again}", before, None)
+
+    return Plan(foresee, act)
 
 
 def _find(client: Client, key: str) -> Vm:

@@ -5,6 +5,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
 
+from msgspec.structs import replace
+
+from controllers.capacity import sizing
 from controllers.capacity.drivers import Driver, Drivers
 from controllers.capacity.pools import Pools
 from controllers.capacity.remote import Remote
@@ -69,7 +72,7 @@ class ProviderController:
         if (provider := watch.providers.store.get(name)) is None:
             self._remotes.pop(name, None)
             self._drivers.close(name)
-            attempt(f"the pools of {name}", lambda: pools.report(f"there is no provider {name}"))
+            attempt(f"the pools of {name}", lambda: pools.report(sizing.unusable(name, None)))
             return None
         attempt(f"the provider {name}", lambda: self._sync(provider, pools))
         return seconds
@@ -86,7 +89,7 @@ class ProviderController:
                 orphans = tuple(pools.sync(cast(Driver[MachineProvider], driver))[:ORPHANS_LISTED])
                 empty = not pools.machines()
             else:
-                pools.report(f"the provider {name} runs pods, and has no machines")
+                pools.report(sizing.unusable(name, provider))
                 empty, trouble = remote.sync(cast(Driver[Provider], driver))
                 if trouble:
                     self._resting[name] = now + REST_ROUNDS * seconds, trouble
@@ -95,11 +98,14 @@ class ProviderController:
         except (Unavailable, Rejected) as error:
             health, message = Health.UNKNOWN, str(error)
             empty = not provider.status.reached and not pools.machines()
-            pools.report(f"{name} is unknown: {message}")
+            pools.report(sizing.unusable(name, replace(provider, status=ProviderStatus(health, message))))
             since = provider.status.since if provider.status.health is health else None
             if since and now > parse_stamp(since) + UNREADY_ROUNDS * seconds:
                 remote.lose_sight(message)
         old = provider.status
+        if provider.metadata.deletion_timestamp:
+            kept = sizing.keeps_provider(pools.machines(), len(remote.pods())) or "a list that shows none of our work"
+            message = "; ".join(filter(None, [message, f"its deletion waits for {kept}"]))
         if provider.metadata.deletion_timestamp and empty:
             with suppress(NotFound):
                 self._client.finalize(PROVIDERS, provider, FINALIZER, False)

@@ -6,7 +6,7 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Generic, TypeVar
 
-from controllers.capacity.types import ProviderObject
+from controllers.capacity.types import ProviderObject, ProviderSpec
 from controllers.credentials import NoCredentials, read_credentials, scrubbed
 from controllers.kube.client import Client
 from controllers.providers.interface import (
@@ -18,14 +18,50 @@ from controllers.providers.interface import (
     Rejected,
     Unavailable,
 )
+from controllers.words import some
 
 D = TypeVar("D", bound=Provider | MachineProvider, covariant=True)
 R = TypeVar("R")
+
+_loading = threading.Lock()
 
 
 @cache
 def installed() -> dict[str, EntryPoint]:
     return {each.name: each for each in entry_points(group=ENTRY_POINTS)}
+
+
+def driver_class(name: str) -> type[Provider | MachineProvider]:
+    """Raises Unavailable."""
+    if name not in installed():
+        raise Unavailable(f"there is no driver {name}; those installed are {', '.join(sorted(installed()))}")
+    try:
+        with _loading:
+            loaded: type[Provider | MachineProvider] = installed()[name].load()
+    except Exception as error:
+        raise Unavailable(f"the driver {name} cannot start: {_in_words(error)}") from None
+    return loaded
+
+
+def secret_of(client: Client, spec: ProviderSpec) -> dict[str, str]:
+    """Raises Unavailable unless it has all that the driver needs."""
+    needed = driver_class(spec.driver).secret_keys
+    if needed and not spec.secret:
+        raise Unavailable(f"it names no Secret, and the driver {spec.driver} needs one with {some(needed)}")
+    try:
+        secret = read_credentials(client, spec.secret) if spec.secret else {}
+    except NoCredentials as error:
+        raise Unavailable(str(error)) from None
+    if missing := [key for key in needed if key not in secret]:
+        raise Unavailable(f"its Secret {spec.secret} has no {' and no '.join(missing)}")
+    return secret
+
+
+def _in_words(error: Exception) -> str:
+    """A KeyError's own text is only the key."""
+    if isinstance(error, KeyError):
+        return f"its driver needs a value for {error}, and has none"
+    return str(error) or type(error).__name__
 
 
 class Driver(Generic[D]):
@@ -38,7 +74,7 @@ class Driver(Generic[D]):
             return call(self.provider)
         except Exception as error:
             kind = next((each for each in (QuotaExceeded, Rejected) if isinstance(error, each)), Unavailable)
-            raise kind(self.scrub(str(error) or type(error).__name__, hidden)) from None
+            raise kind(self.scrub(_in_words(error), hidden)) from None
 
     def act(self, call: Callable[[D], R], *hidden: str) -> R:
         self._client.may_write()
@@ -52,7 +88,6 @@ class Drivers:
     def __init__(self, client: Client, installation: str) -> None:
         self._client, self._installation = client, installation
         self._opened: dict[str, Driver[Provider | MachineProvider]] = {}
-        self._lock = threading.Lock()
 
     def opened(self, name: str) -> Driver[Provider | MachineProvider] | None:
         return self._opened.get(name)
@@ -63,19 +98,15 @@ class Drivers:
     def open(self, provider: ProviderObject) -> Driver[Provider | MachineProvider]:
         """With its Secret as that is now. Raises Unavailable."""
         spec = provider.spec
-        if spec.driver not in installed():
-            raise Unavailable(f"there is no driver {spec.driver}; those installed are {', '.join(sorted(installed()))}")
-        try:
-            secret = read_credentials(self._client, spec.secret) if spec.secret else {}
-        except NoCredentials as error:
-            raise Unavailable(str(error)) from None
+        secret, make = secret_of(self._client, spec), driver_class(spec.driver)
         account = Account(f"{self._installation}/{provider.name}", spec.options, secret)
         if (known := self._opened.get(provider.name)) and known.provider.account == account:
             return known
         try:
-            with self._lock:
-                made = installed()[spec.driver].load()(account)
+            with _loading:
+                made = make(account)
         except Exception as error:
-            raise Unavailable(scrubbed(f"the driver {spec.driver} cannot start: {error}", secret.values())) from None
+            why = f"the driver {spec.driver} cannot start: {_in_words(error)}"
+            raise Unavailable(scrubbed(why, secret.values())) from None
         self._opened[provider.name] = Driver(self._client, made)
         return self._opened[provider.name]

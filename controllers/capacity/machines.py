@@ -1,12 +1,12 @@
-"""A Machine's next step, and a pool's, from what the provider lists and the time."""
+"""A Machine's next step, from what its provider lists and the time."""
 
-from collections.abc import Callable, Sequence
 from enum import Enum, auto
 
-from controllers.capacity.types import Machine, Pool, Stage
+from controllers.capacity.types import Machine, Stage
 from controllers.kube.clock import parse_stamp
 from controllers.kube.objects import Node
 from controllers.providers.interface import Instance
+from controllers.words import duration
 
 FIRST_PAUSE, LONGEST_PAUSE = 5.0, 600.0
 
@@ -20,6 +20,7 @@ class Step(Enum):
     NEVER_JOINED = auto()
     LOST = auto()
     DRAIN = auto()
+    RETIRE = auto()  # its pool can spare it, and there is nothing left to drain
     TERMINATE = auto()
     FORGET = auto()
 
@@ -38,6 +39,8 @@ def next_step(machine: Machine, instance: Instance | None, node: Node | None, se
         if node and status.phase is not Stage.DELETING:
             return Step.DRAIN
         return Step.TERMINATE if instance else Step.WAIT
+    if status.phase is Stage.DRAINING:
+        return Step.DRAIN if node else Step.RETIRE
     if not status.instance:
         if instance:
             return Step.ADOPT
@@ -54,15 +57,10 @@ def next_step(machine: Machine, instance: Instance | None, node: Node | None, se
     return Step.NEVER_JOINED if late else Step.WAIT
 
 
-def shortage(pool: Pool, machines: Sequence[Machine]) -> int:
-    """Below zero if it has too many."""
-    wanted = 0 if pool.metadata.deletion_timestamp else pool.spec.replicas
-    return wanted - sum(not each.metadata.deletion_timestamp for each in machines)
-
-
-def surplus(machines: Sequence[Machine], number: int, load: Callable[[str], int]) -> list[Machine]:
-    """Those that are furthest from running, then those whose nodes hold least, then the newest."""
-    order = {Stage.REFUSED: 0, Stage.ORDERED: 1, Stage.JOINING: 2}
-    staying = [each for each in machines if not each.metadata.deletion_timestamp]
-    staying.sort(key=lambda each: (each.metadata.creation_timestamp or "", each.name), reverse=True)
-    return sorted(staying, key=lambda each: (order.get(each.status.phase, 3), load(each.name)))[:number]
+def awaited(machine: Machine, settle: float) -> str:
+    """What a Machine waits for while its step is WAIT, where no refusal says so already."""
+    if machine.metadata.deletion_timestamp:
+        return f"waiting up to {duration(settle)} for {machine.spec.provider} to list a machine that it may have made"
+    if machine.status.phase is Stage.JOINING:
+        return f"waiting for its node to join, for up to {duration(machine.spec.join_timeout_seconds)}"
+    return machine.status.message

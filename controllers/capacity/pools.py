@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from controllers.capacity import joining
+from controllers.capacity import joining, sizing
 from controllers.capacity.drivers import Driver
-from controllers.capacity.machines import Step, next_step, pause, shortage, surplus
+from controllers.capacity.machines import Step, awaited, next_step, pause
 from controllers.capacity.types import (
     FINALIZER,
     MACHINES,
@@ -39,7 +39,7 @@ from controllers.liveness.heartbeat import Liveness
 from controllers.providers.interface import Instance, MachineProvider, QuotaExceeded, Rejected, Unavailable
 from controllers.repair import drain
 from controllers.repair.effects import Effects
-from controllers.words import count, duration
+from controllers.words import duration
 
 ORDERS_A_ROUND = 50
 
@@ -84,13 +84,11 @@ class Pools:
                 with suppress(NotFound):
                     self._client.finalize(POOLS, pool, FINALIZER, False)
                 continue
-            refused = next((each.status.message for each in machines if each.status.phase is Stage.REFUSED), "")
-            joins = pool.status.failed_joins
             self._set_pool(
                 pool,
                 replicas=len(machines),
                 ready=sum(each.status.phase is Stage.RUNNING for each in machines),
-                message=problem or refused or (f"{count(joins, 'machine')} in a row never joined" if joins else ""),
+                message=problem or sizing.pool_message(pool, machines, self._closed()),
                 observed_generation=pool.metadata.generation,
             )
 
@@ -100,22 +98,24 @@ class Pools:
     def _resize(self, pool: Pool) -> None:
         if not pool.metadata.deletion_timestamp:
             self._watch.pools.remember(pool := self._client.finalize(POOLS, pool, FINALIZER, True))
-        for machine in self.machines(pool.name):
-            refused = machine.status.phase is Stage.REFUSED and not machine.metadata.deletion_timestamp
-            if refused and machine.spec.options != pool.spec.options:  # the pool has been corrected since
-                self._client.delete(MACHINES, machine)
-        if not shortage(pool, self.machines(pool.name)):
+        if not any(sizing.resize(pool, self.machines(pool.name), self._cluster.ledger.get)):
             return
-        machines = self._listed(pool)  # the cache may lack one whose creation had no answer
-        lacking = shortage(pool, machines)
-        for machine in surplus(machines, max(0, -lacking), self._load):
+        # The cache may lack one whose creation had no answer.
+        plan = sizing.resize(pool, self._listed(pool), self._cluster.ledger.get)
+        for machine in plan.called_off:
             self._client.delete(MACHINES, machine)
-        if self._is_closed() or (pool.status.retry_at and time.time() < parse_stamp(pool.status.retry_at)):
+        for machine in plan.drained:
+            self._set(machine, Stage.DRAINING, "")
+        for machine in plan.kept:
+            if node := self._client.find(NODES, machine.name):
+                self._taint(node, False)
+            self._set(machine, Stage.RUNNING, "")
+        if self._closed() or (pool.status.retry_at and time.time() < parse_stamp(pool.status.retry_at)):
             return
         spec = MachineSpec(
             pool.name, self._provider, pool.spec.options, pool.spec.labels, pool.spec.join_timeout_seconds
         )
-        for _ in range(min(lacking, ORDERS_A_ROUND)):
+        for _ in range(min(plan.lacking, ORDERS_A_ROUND)):
             metadata = {
                 "name": f"{pool.name}-{secrets.token_hex(5)}",
                 "labels": {POOL: pool.name},
@@ -123,23 +123,22 @@ class Pools:
             }
             self._watch.machines.remember(self._client.create(MACHINES, {"metadata": metadata, "spec": spec}))
 
-    def _is_closed(self) -> bool:
-        provider = self._watch.providers.store.get(self._provider)
-        return provider is None or provider.spec.suspended or bool(provider.metadata.deletion_timestamp)
-
-    def _load(self, node: str) -> int:
-        usage = self._cluster.ledger.get(node)
-        return sum(each.units for each in usage.holders) if usage else 0
+    def _closed(self) -> str:
+        return sizing.closed(self._provider, self._watch.providers.store.get(self._provider))
 
     def _advance(
         self, driver: Driver[MachineProvider], machine: Machine, instance: Instance | None, listed_at: float
     ) -> None:
-        decide = partial(next_step, machine, instance, settle=driver.provider.settle_seconds, now=listed_at)
+        settle = driver.provider.settle_seconds
+        decide = partial(next_step, machine, instance, settle=settle, now=listed_at)
         if decide(self._cluster.nodes.store.get(machine.name)) is Step.WAIT:
+            self._set(machine, machine.status.phase, awaited(machine, settle))
             return
         node = self._client.find(NODES, machine.name)  # nothing is done on the word of the cache
         step = decide(node)
-        if step is Step.CREATE and not self._is_closed():
+        if step is Step.CREATE and (closed := self._closed()):
+            self._set(machine, machine.status.phase, f"it is not asked for while {closed}")
+        elif step is Step.CREATE:
             self._create(driver, machine)
         elif step is Step.ADOPT and instance:
             self._set(machine, Stage.JOINING, "", instance=instance.id, retry_at=None)
@@ -156,12 +155,10 @@ class Pools:
             self._replace(machine, step, "its node" if instance else "its machine")
         elif step is Step.DRAIN and node:
             self._drain(machine, node)
+        elif step is Step.RETIRE:
+            self._client.delete(MACHINES, machine)
         elif step is Step.TERMINATE and instance:
-            machine = self._set(machine, Stage.DELETING, machine.status.message, instance=instance.id)
-            try:
-                driver.act(lambda provider: provider.delete(instance.id))
-            except (Unavailable, Rejected) as error:
-                self._set(machine, Stage.DELETING, str(error))
+            self._terminate(driver, machine, instance)
         elif step is Step.FORGET:
             if node and machine.status.instance:
                 self._client.delete(NODES, node)
@@ -192,6 +189,15 @@ class Pools:
         else:
             self._set(machine, Stage.JOINING, "", instance=made.id, retry_at=None)
 
+    def _terminate(self, driver: Driver[MachineProvider], machine: Machine, instance: Instance) -> None:
+        machine = self._set(machine, Stage.DELETING, machine.status.message, instance=instance.id)
+        try:
+            driver.act(lambda provider: provider.delete(instance.id))
+        except (Unavailable, Rejected) as error:
+            self._set(machine, Stage.DELETING, str(error))
+        else:
+            self._set(machine, Stage.DELETING, f"waiting for {self._provider} to terminate {instance.id}")
+
     def _refuse(self, machine: Machine, why: str, asked_at: str | None) -> None:
         refusals = machine.status.refusals + 1
         self._set(
@@ -221,28 +227,35 @@ class Pools:
 
     def _drain(self, machine: Machine, node: Node) -> None:
         """It waits for as long as a disruption budget says, and never deletes a pod."""
-        if changes := taint_changes(node, RETIRING, True):
-            self._cluster.nodes.remember(self._client.edit(NODES, node, changes))
-        if changes or machine.status.phase is not Stage.DRAINING:
-            self._set(machine, Stage.DRAINING, "")
+        if self._taint(node, True) or machine.status.phase is not Stage.DRAINING:
+            self._set(machine, Stage.DRAINING, "", since=stamp(time.time()))
             return  # a pod may be on its way there still
         now, dead = time.time(), self._cluster.liveness(node.name) is Liveness.DEAD
         began = parse_stamp(machine.status.since or stamp(now)) + self._cluster.config.overflow_seconds
         pods = drain.in_the_way(
             self._client.list(FULL_PODS, selectors={"fieldSelector": f"spec.nodeName={node.name}"}), began
         )
-        if awaited := [pod for pod in pods if now < drain.given_up_at(pod, dead)]:
-            refusals = self._effects.evict(drain.to_evict(awaited, began, now))
-            self._set(machine, Stage.DRAINING, drain.obstacle(awaited, began, refusals))
-        else:
+        if left := [pod for pod in pods if now < drain.given_up_at(pod, dead)]:
+            refusals = self._effects.evict(drain.to_evict(left, began, now))
+            self._set(machine, Stage.DRAINING, drain.obstacle(left, began, refusals))
+        elif machine.metadata.deletion_timestamp:
             self._set(machine, Stage.DELETING, "")
+        else:
+            self._client.delete(MACHINES, machine)
+
+    def _taint(self, node: Node, retiring: bool) -> bool:
+        """Whether the node had to be changed."""
+        if changes := taint_changes(node, RETIRING, retiring):
+            self._cluster.nodes.remember(self._client.edit(NODES, node, changes))
+        return bool(changes)
 
     def _set(self, machine: Machine, phase: Stage, message: str, **changes: Any) -> Machine:
         old = machine.status
         status = replace(old, phase=phase, message=message, **changes)
         if status == old:
             return machine
-        status = replace(status, since=old.since if old.since and phase is old.phase else stamp(time.time()))
+        if not (status.since and phase is old.phase):
+            status = replace(status, since=stamp(time.time()))
         self._watch.machines.remember(written := self._client.write_status(MACHINES, machine, status))
         return written
 

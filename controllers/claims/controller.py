@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from controllers.claims.configs import Configs, Write
-from controllers.claims.lifecycle import Edit, Fleet, Leave, Publish, Step, Wait, decide, failed
+from controllers.claims.lifecycle import Edit, Fleet, GiveUp, Leave, Publish, Step, Wait, decide, failed
 from controllers.claims.survey import survey
 from controllers.cluster import Cluster
 from controllers.kube import names
@@ -21,13 +21,13 @@ from controllers.kube.resources import NODES, PODS
 from controllers.repair.effects import Effects
 from controllers.sharing import geometry
 from controllers.sharing.planning import Refusal
-from controllers.sharing.types import GPU_CLAIMS, ClaimStatus, Entry, GpuClaim, Mode
+from controllers.sharing.types import GPU_CLAIMS, ClaimStatus, Entry, GpuClaim, Mode, WhenBusy
 
 FINALIZER = f"{names.GROUP}/restore"
 PRODDED = f"{names.GROUP}/config"  # any change to a pod makes its kubelet refresh its ConfigMaps at once
 A_NODE = "node/"  # before a node's name, in the key of one whose claim may have vanished
 RETRY_SECONDS, POLL_SECONDS = 2.0, 30.0
-AUDIT_KEPT = 200
+AUDIT_KEPT, NOTE_LENGTH = 200, 500
 TOMBSTONE_SECONDS = 30 * 86400
 
 
@@ -83,6 +83,8 @@ class ClaimController:
                 return self._leave(claim, fleet, then)
             case Wait():
                 return self._wait(claim, step)
+            case GiveUp(why):
+                self._give_up(claim, fleet, why[:NOTE_LENGTH])
         return 0
 
     def _leave(self, claim: GpuClaim, fleet: Fleet, then: Edit | ClaimStatus) -> float | None:
@@ -100,6 +102,13 @@ class ClaimController:
                     return self._wait(claim, Wait(str(refusal), time.time() + RETRY_SECONDS))
         return self._take(claim, fleet, then)
 
+    def _give_up(self, claim: GpuClaim, fleet: Fleet, why: str) -> None:
+        claim = self._audit(claim, why)
+        spec = replace(claim.spec, release=False, when_busy=WhenBusy.WAIT, requested_by="gpucloud", reason=why)
+        self._client.edit(GPU_CLAIMS, claim, [{"op": "add", "path": "/spec", "value": spec}])
+        for each in fleet.values():
+            self._events.record(NODES, each.node, "ClaimUndoGivenUp", f"{claim.name}: {why}", warning=True)
+
     def _wait(self, claim: GpuClaim, wait: Wait) -> float | None:
         claim = self._record(claim, replace(claim.status, message=wait.message))
         if wait.evict:
@@ -111,7 +120,7 @@ class ClaimController:
         return min(POLL_SECONDS, max(0, wait.until - time.time())) if wait.until else POLL_SECONDS
 
     def _publish(self, claim: GpuClaim, fleet: Fleet) -> float | None:
-        mode, entries = claim.spec.mode, {plan.after.config: plan.entry for plan in claim.status.nodes}
+        mode, entries = claim.spec.mode, {plan.after.config: plan.entry for plan in claim.status.nodes if plan.entry}
         try:
             if mode is Mode.MIG:
                 write = self._configs.for_mig(claim.metadata.uid, entries, self._cluster.nodes.store.values())
@@ -125,7 +134,7 @@ class ClaimController:
             self._write(claim, write)
             return 0
         for plan in claim.status.nodes:
-            if (pod := fleet[plan.name].site.reader(mode)) is None:
+            if not plan.entry or (pod := fleet[plan.name].site.reader(mode)) is None:
                 continue
             if source not in pod.config_maps:  # it would answer `failed`, and never try again
                 return self._wait(claim, Wait(f"waiting for {pod.key} to be replaced by one that reads {source}"))
@@ -142,12 +151,13 @@ class ClaimController:
         self._audit(claim, write.what)
         write.do()
 
-    def _audit(self, claim: GpuClaim, what: str) -> None:
+    def _audit(self, claim: GpuClaim, what: str) -> GpuClaim:
         """Before the write, so that none goes unrecorded. A write that is tried again has one line."""
         audit = claim.status.audit
-        if not audit or audit[-1].what != what[:500]:
-            entry = Entry(stamp(time.time()), what[:500])
-            self._record(claim, replace(claim.status, audit=(*audit, entry)[-AUDIT_KEPT:]))
+        if audit and audit[-1].what == what[:NOTE_LENGTH]:
+            return claim
+        entry = Entry(stamp(time.time()), what[:NOTE_LENGTH])
+        return self._record(claim, replace(claim.status, audit=(*audit, entry)[-AUDIT_KEPT:]))
 
     def _record(self, claim: GpuClaim, status: ClaimStatus) -> GpuClaim:
         if status == claim.status:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from controllers.claims.survey import Surveyed
 from controllers.config import Config
-from controllers.health.hold import is_tainted, paused_operands
+from controllers.inventory.usage import name_of
 from controllers.kube import names
 from controllers.kube.clock import parse_stamp, stamp
 from controllers.kube.objects import Node, Pod
@@ -52,7 +52,14 @@ class Wait:
     evict: Sequence[Pod] = ()
 
 
-Step = ClaimStatus | Edit | Publish | Leave | Wait
+@dataclass(frozen=True)
+class GiveUp:
+    """Take back an undo that has waited too long, so that its nodes take work again."""
+
+    why: str
+
+
+Step = ClaimStatus | Edit | Publish | Leave | Wait | GiveUp
 
 
 def decide(claim: GpuClaim, fleet: Fleet, refusals: Mapping[str, str], now: float, config: Config) -> Step:
@@ -150,16 +157,18 @@ def _change(
                 status, f"its configuration is not in place after {duration(PUBLISH_SECONDS)}: {status.message}"
             )
         return Publish()
-    if holders := [pod for each, _ in todo for pod in each.holders]:
+    holders = [pod for each, _ in todo for pod in each.holders]
+    if obstacle := next(filter(None, (each.obstacle(restoring=claim.leaving) for each, _ in todo)), ""):
+        return _with_deadline(claim, Wait(obstacle), now, config) if holders else Wait(obstacle)
+    if holders:
         draining = spec.when_busy is WhenBusy.DRAIN
         evict = drain.to_evict(drain.in_the_way(holders, held_since), held_since, now) if draining else []
-        waiting = f"held, and waiting for {some(sorted(pod.key for pod in holders))} to end"
-        return Wait(drain.obstacle(holders, held_since, refusals) if draining else waiting, evict=evict)
+        waiting = f"held, and waiting for {some(sorted(map(name_of, holders)))} to end"
+        wait = Wait(drain.obstacle(holders, held_since, refusals) if draining else waiting, evict=evict)
+        return _with_deadline(claim, wait, now, config)
+    if status.deadline:  # that of the wait, which is over
+        return replace(status, deadline=None)
     for each, _ in todo:
-        # A node in quarantine may be restored, but not one that a reset or a burn-in is at work on.
-        at_work = paused_operands(each.node) or any(drain.is_command(pod) for pod in each.site.pods if not pod.finished)
-        if at_work or (is_tainted(each.node) and not claim.leaving):
-            return Wait(f"{each.node.name} is in repair")
         # Its answer to that would look like an answer to this.
         if spec.mode is Mode.MIG and geometry.mig_unanswered(each.node) and status.phase is not Phase.FAILED:
             until = (parse_stamp(status.audit[-1].at) if status.audit else held_since) + config.mig_timeout
@@ -178,6 +187,19 @@ def _change(
     changes = geometry.tell(each.node, spec.label, goal)
     value = changes[0]["value"].get(spec.label)
     return Edit(each.node, changes, f"label {each.node.name} {spec.label}{f'={value}' if value else '-'}")
+
+
+def _with_deadline(claim: GpuClaim, wait: Wait, now: float, config: Config) -> Step:
+    """An undo keeps its nodes from all new work while it waits, so it does not wait for ever."""
+    status = claim.status
+    if not (claim.spec.release and claim.revocable):
+        return replace(status, deadline=None) if status.deadline else wait
+    if status.deadline is None:
+        return replace(status, deadline=stamp(now + config.undo_timeout))
+    if now >= (deadline := parse_stamp(status.deadline)):
+        return GiveUp(f"the undo was given up after {duration(config.undo_timeout)}: {wait.message}")
+    when = f"{status.deadline[:16].replace('T', ' ')} UTC"
+    return Wait(f"{wait.message}; the undo is given up at {when}", deadline, wait.evict)
 
 
 def _release(claim: GpuClaim, fleet: Fleet, refusals: Mapping[str, str], now: float, config: Config) -> Step:
@@ -205,7 +227,7 @@ def _release(claim: GpuClaim, fleet: Fleet, refusals: Mapping[str, str], now: fl
             return Wait(f"restoring: {late}", deadline)
         if status.release is not Release.PENDING_RECOVERY:
             return replace(status, release=Release.PENDING_RECOVERY)
-        return Wait(f"it stays held until it is as it was: {late}")
+        return Wait(f"it stays held until it is as it was, or you set its label {claim.spec.label} yourself: {late}")
     if goals and status.phase is not Phase.READY and claim.spec.mode is not Mode.MIG:
         patience = _patience(claim, config)
         if status.deadline is None:
@@ -217,8 +239,9 @@ def _release(claim: GpuClaim, fleet: Fleet, refusals: Mapping[str, str], now: fl
         node = fleet[ours[0].name].node
         return Leave(Edit(node, geometry.disown(node, restored=node.name not in status.lost), f"let {node.name} go"))
     undone = "everything is as it was" if status.touched else "nothing was changed"
-    outcome = f"{_no_longer_ours(status.lost)}, and so was left alone" if status.lost else undone
-    message = outcome if status.lost or not status.failure else f"{status.failure}; {outcome}"
+    loss = _no_longer_ours(status.lost) if status.lost else ""
+    outcome = f"{loss}, and so was left alone" if loss else undone
+    message = outcome if status.failure in ("", loss) else f"{status.failure}; {outcome}"
     return Leave(
         replace(status, release=Release.STALE if status.lost else Release.RELEASED, message=message, deadline=None)
     )

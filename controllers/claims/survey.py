@@ -1,15 +1,18 @@
 """Reads what a plan needs from the API server. Any read that fails stops the plan: a part is never taken for all."""
 
+import math
 from dataclasses import dataclass
 
 from controllers.config import Config
+from controllers.health.hold import is_tainted, paused_operands
 from controllers.kube.client import Client
 from controllers.kube.decoding import Unreadable
 from controllers.kube.errors import KubeError
 from controllers.kube.objects import Node
 from controllers.kube.resources import CONFIG_MAPS, NODES
-from controllers.repair.drain import holds_gpus
+from controllers.repair import drain
 from controllers.sharing.site import SITE_PODS, Site, SitePod
+from controllers.words import some
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,18 @@ class Surveyed:
     @property
     def holders(self) -> list[SitePod]:
         """Terminating ones too."""
-        return [pod for pod in self.site.pods if not pod.finished and holds_gpus(pod)]
+        return [pod for pod in self.site.pods if not pod.finished and drain.holds_gpus(pod)]
+
+    def obstacle(self, *, restoring: bool) -> str:
+        """What keeps the node from being changed whoever is evicted; empty if nothing does."""
+        node, running = self.node, [pod for pod in self.site.pods if not pod.finished]
+        # A node in quarantine may be restored, but not one that a reset or a burn-in is at work on.
+        if paused_operands(node) or any(map(drain.is_command, running)) or (is_tainted(node) and not restoring):
+            return f"{node.name} is in repair"
+        staying = [pod for pod in self.holders if not pod.metadata.deletion_timestamp]
+        if tied := sorted({pod.key for pod in staying} - {pod.key for pod in drain.in_the_way(staying, math.inf)}):
+            return f"GPUs of {node.name} are held by {some(tied)}, and no drain evicts a DaemonSet's or a static pod"
+        return ""
 
 
 def survey(client: Client, nodes: tuple[str, ...], config: Config) -> dict[str, Surveyed]:

@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 import msgspec
 
+from controllers.actions import claims as orders
 from controllers.actions import sharing as actions
 from controllers.actions.outcome import Refused
 from controllers.cli.fleet import connect, report, whoami
@@ -15,6 +16,7 @@ from controllers.cli.output import show
 from controllers.config import Config, SettingError
 from controllers.sharing.types import CardGroup, ClaimSpec, Mode, Need, WhenBusy
 from controllers.units import size_as_quantity
+from controllers.words import job_name
 
 
 def commands(add: Add) -> None:
@@ -30,14 +32,15 @@ def commands(add: Add) -> None:
     sub.add_argument("--dry-run", action="store_true", help="only say what would change")
     sub.add_argument("--reason", default="")
     add(claims, "list the GpuClaims that are open").add_argument("--all", action="store_true", help="released ones too")
+    directing = add(claim, "hurry a change of sharing that waits, by evicting what runs there, or call it off")
+    directing.add_argument("verb", choices=orders.ORDERS)
+    directing.add_argument("claim", metavar="CLAIM", help="its name, or that of its node")
+    directing.add_argument("--dry-run", action="store_true", help="only say what would happen")
+    directing.add_argument("--reason", default="")
 
 
 def share(args: Namespace) -> None:
-    try:
-        config = Config.from_environment()
-    except SettingError as error:
-        raise Refused(str(error)) from None
-    client, wanted = connect(args), _wanted(args)
+    config, client, wanted = _config(), connect(args), _wanted(args)
     if not args.dry_run:
         when_busy = WhenBusy(args.when_busy.title()) if args.when_busy else None
         report(args, actions.share(client, config, args.nodes, wanted, when_busy, args.reason, whoami(client)))
@@ -45,7 +48,8 @@ def share(args: Namespace) -> None:
     changes = actions.preview(client, config, args.nodes, wanted)
     lines = []
     for change in changes:
-        lines += [change.sentence, *(f"  it waits for {hit.id}, or a drain {hit.sentence}" for hit in change.holders)]
+        lines += [change.sentence, *[f"  but for now {change.obstacle}"] * bool(change.obstacle)]
+        lines += [f"  it waits for {job_name(hit.id)}, or a drain {hit.sentence}" for hit in change.holders]
     data = [
         {
             "node": each.node,
@@ -55,7 +59,7 @@ def share(args: Namespace) -> None:
         }
         for each in changes
     ]
-    show(args.output, data, (), ([line] for line in (*lines, *(actions.consequences(wanted) if wanted else ()))))
+    show(args.output, data, (), ([line] for line in (*lines, *actions.consequences(changes, wanted))))
 
 
 def claims(args: Namespace) -> None:
@@ -65,6 +69,24 @@ def claims(args: Namespace) -> None:
         for each in found
     )
     show(args.output, msgspec.to_builtins(found), ("NAME", "NODES", "MODE", "STATE", "MESSAGE"), rows)
+
+
+def claim(args: Namespace) -> None:
+    config, client = _config(), connect(args)
+    on_that_node = [each.name for each in actions.claims(client) if not each.finished and args.claim in each.spec.nodes]
+    name = on_that_node[0] if len(on_that_node) == 1 else args.claim
+    plan = orders.ORDERS[args.verb](client, config, name)
+    if args.dry_run:
+        show(args.output, plan.preview.row(), (), ([line] for line in plan.preview.sentences))
+    else:
+        report(args, plan.act(args.reason, whoami(client)))
+
+
+def _config() -> Config:
+    try:
+        return Config.from_environment()
+    except SettingError as error:
+        raise Refused(str(error)) from None
 
 
 def _wanted(args: Namespace) -> ClaimSpec | None:

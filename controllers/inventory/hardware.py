@@ -48,6 +48,11 @@ def is_gpu_resource(resource: str) -> bool:
     return resource in (GPU, GPU + SHARED_SUFFIX) or resource.startswith(MIG_PREFIX) or is_for_vms(resource)
 
 
+def profile_of(resource: str) -> str:
+    """Such as 1g.10gb, for a MIG slice whose resource names it; otherwise empty."""
+    return resource.partition("/mig-")[2].removesuffix(SHARED_SUFFIX).replace(".me", "+me")
+
+
 def is_for_vms(resource: str) -> bool:
     """NVIDIA's plugin for VMs names a resource after its device, as in GA102GL_A10 or NVIDIA_A10-12Q."""
     return resource.startswith("nvidia.com/") and _VM_DEVICE.fullmatch(resource) is not None

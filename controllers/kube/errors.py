@@ -29,6 +29,7 @@ class ApiError(KubeError):
         self.reason: str = status.get("reason") or ""
         causes = (status.get("details") or {}).get("causes") or []
         self.causes: list[tuple[str, str]] = [(c.get("field") or "", c.get("message") or "") for c in causes]
+        self.cause_types: set[str] = {c.get("reason") or "" for c in causes}
 
 
 class NotFound(ApiError):

@@ -26,13 +26,19 @@ def link_in_words(rate: float) -> str:
     return size_in_words(math.ceil(rate * 8 / step) * step).removesuffix("B") + "bps"
 
 
+def times(found: Plan) -> dict[str, str]:
+    """As its sentence has them, for whatever is shown beside that."""
+    seconds = {"total": found.seconds, "pause": found.pause, "lastRound": found.rounds[-1].seconds}
+    return {name: time_in_words(each) for name, each in seconds.items()}
+
+
 def outcome(found: Plan) -> str:
     """Of a plan that converges."""
-    last, took = found.rounds[-1], f"in {time_in_words(found.seconds)}"
-    if last.exposed:
-        return f"{took} by post-copy, for {time_in_words(last.seconds)} of which a network fault would lose it"
+    said = times(found)
+    if found.rounds[-1].exposed:
+        return f"in {said['total']} by post-copy, for {said['lastRound']} of which a network fault would lose it"
     slowed = f", slowed by up to {found.throttle}%" if found.throttle else ""
-    return f"{took} with a {time_in_words(found.pause)} pause{slowed}"
+    return f"in {said['total']} with a {said['pause']} pause{slowed}"
 
 
 def hindrance(guest: Guest, found: Plan) -> str:

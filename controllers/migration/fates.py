@@ -33,6 +33,18 @@ class Prospect(NamedTuple):
     plan: Plan | None = None
 
 
+class Lot(StrEnum):
+    MOVES = "moves"
+    ENDS = "ends"
+    STAYS = "stays"  # and so holds up the drain
+    UNKNOWN = "unknown"
+
+
+class Fate(NamedTuple):
+    lot: Lot
+    sentence: str  # it follows the VM's name
+
+
 def obstacle(vm: Vm) -> str:
     """Why it cannot migrate; empty if it can. KubeVirt's own verdict is the one that counts."""
     said, devices = vm.migratable, vm.spec.domain.devices
@@ -48,9 +60,9 @@ def obstacle(vm: Vm) -> str:
     return said.message or said.reason or "KubeVirt has not said yet whether it can"
 
 
-def prospect(vm: Vm, rules: Rules, figures: Figures) -> Prospect:
-    """What would come of migrating it now."""
-    if why := obstacle(vm):
+def prospect(vm: Vm, rules: Rules, figures: Figures, no_host: str = "") -> Prospect:
+    """What would come of migrating it now. `no_host` is why no node can take it."""
+    if why := obstacle(vm) or no_host:
         return Prospect(Verdict.UNMOVABLE, f"cannot migrate: {why}")
     if rules.problem or vm.memory is None or figures.dirty_rate is None:
         lack = rules.problem or f"its {'memory' if vm.memory is None else 'dirty rate'} is unknown"
@@ -85,22 +97,42 @@ def judge(guest: Guest, options: Options, found: Plan, seconds: float) -> tuple[
     return Verdict.DIVERGES, f"{after} gives up"
 
 
-def in_a_drain(vm: Vm, rules: Rules, figures: Figures) -> str:
-    """It follows the VM's name."""
-    strategy, (verdict, sentence, *_) = rules.strategy(vm), prospect(vm, rules, figures)
+def remedies(verdict: Verdict, guest: Guest | None, options: Options) -> list[advice.Remedy]:
+    troubled = verdict in (Verdict.DIVERGES, Verdict.DISRUPTED)
+    return advice.remedies(guest, mode_of(options)) if troubled and guest else []
+
+
+def in_a_drain(vm: Vm, rules: Rules, figures: Figures, no_host: str = "") -> str:
+    return fate(vm, rules, figures, no_host).sentence
+
+
+def fate(vm: Vm, rules: Rules, figures: Figures, no_host: str = "") -> Fate:
+    """What a drain of its node does to it."""
+    strategy, sentence = rules.strategy(vm), prospect(vm, rules, figures, no_host).sentence
+    if vm.status.phase in ("Succeeded", "Failed"):
+        return Fate(Lot.ENDS, "has stopped, so a drain does nothing to it")
+    if vm.status.phase == "Unknown":
+        return Fate(Lot.UNKNOWN, "is in a state that KubeVirt does not know, and may be shut down")
     if vm.status.phase != "Running":
-        return "has not started, and is evicted"
+        return Fate(Lot.ENDS, "has not started, and is evicted")
     if strategy is None:
-        return f"may be shut down, as it has no evictionStrategy of its own and {rules.problem}"
+        return Fate(Lot.UNKNOWN, f"may be shut down, as it has no evictionStrategy of its own and {rules.problem}")
     if strategy == "External":
-        return "is left to an outside controller, and holds up the drain until that has acted"
-    if verdict is Verdict.UNMOVABLE:
-        fate = (
-            "It must be shut down, and holds up the drain until then"
-            if strategy == "LiveMigrate"
-            else "The drain shuts it down"
-        )
-        return f"{sentence}. {fate}"
+        return Fate(Lot.STAYS, "is left to an outside controller, and holds up the drain until that has acted")
+    if obstacle(vm) and strategy == "LiveMigrate":
+        return Fate(Lot.STAYS, f"{sentence}. It must be shut down, and holds up the drain until then")
+    if obstacle(vm):
+        return Fate(Lot.ENDS, f"{sentence}. The drain shuts it down")
     if strategy == "None":
-        return "is shut down by the drain, as it has no evictionStrategy; migrate it first to keep it running"
-    return sentence
+        rescue = f", and {sentence}" if no_host else "; migrate it first to keep it running"
+        return Fate(Lot.ENDS, f"is shut down by the drain, as it has no evictionStrategy{rescue}")
+    if no_host:
+        return Fate(Lot.STAYS, f"{sentence}. It keeps running, and holds up the drain until a node can")
+    return Fate(Lot.MOVES, sentence)
+
+
+def refused_eviction(vm: Vm) -> str:
+    """Why KubeVirt keeps the pod of a running VM, which it does to one that is to be moved."""
+    if why := obstacle(vm):
+        return f"the VM {vm.key} stays until somebody shuts it down, since it cannot migrate: {why}"
+    return f"waiting for the VM {vm.key} to be moved to another node"

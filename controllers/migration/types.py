@@ -2,12 +2,15 @@
 
 import msgspec
 
-from controllers.kube.objects import Condition, KubeObject, Shape, condition
+from controllers.kube.objects import Condition, KubeObject, Shape, Toleration, condition
+from controllers.kube.pods import Affinity
 from controllers.kube.quantity import Quantity, amount
 from controllers.kube.resources import Resource
 
 API_VERSION = "kubevirt.io/v1"
 EVACUATION = "kubevirt.io/evacuationMigration"  # an annotation of a migration that an eviction began
+TARGET_OF = "kubevirt.io/migrationJobUID"  # a label of the pod that a migration makes for its VM
+SCHEDULABLE = "kubevirt.io/schedulable"  # a label of the nodes where virt-handler runs
 
 
 class Options(Shape, frozen=True):
@@ -67,6 +70,9 @@ class Domain(Shape, frozen=True):
 class VmSpec(Shape, frozen=True):
     domain: Domain = Domain()
     eviction_strategy: str | None = None
+    node_selector: dict[str, str] = {}
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
 
 
 class VmStatus(Shape, frozen=True):

@@ -3,45 +3,70 @@
 import time
 from typing import Any, NamedTuple
 
+from controllers.inventory.ledger import Ledger
 from controllers.inventory.usage import vm_of
 from controllers.kube.client import Client
 from controllers.kube.clock import parse_stamp
 from controllers.kube.informer import Informer
-from controllers.kube.objects import Pod
-from controllers.migration.types import MIGRATIONS, VMS
+from controllers.kube.objects import Node, Pod, condition
+from controllers.migration.hosts import Hosts
+from controllers.migration.types import MIGRATIONS, TARGET_OF, VMS, Migration
 
 END_SECONDS = 120.0
+OVER_QUOTA = "migrationRejectedByResourceQuota"
 
 
 class Moving(NamedTuple):
     since: float
     sentence: str
     last: float  # when the try before this one was made
+    stuck: bool = False  # it has nowhere to go
 
 
 class VmWatch:
-    def __init__(self, client: Client, seconds: int) -> None:
+    def __init__(
+        self, client: Client, seconds: int, nodes: Informer[Node], pods: Informer[Pod], ledger: Ledger
+    ) -> None:
+        self._nodes, self._ledger = nodes, ledger
+        self._targets = pods.store.index(lambda pod: pod.metadata.labels.get(TARGET_OF, ""))
         self.vms = Informer(client, VMS, optional=True, watch_seconds=seconds)
         self.migrations = Informer(client, MIGRATIONS, optional=True, watch_seconds=seconds)
         self.informers: list[Informer[Any]] = [self.vms, self.migrations]
         self.open = self.migrations.store.index(lambda each: "" if each.finished else each.vm)
         self._ended = self.migrations.store.index(lambda each: each.vm if each.finished else "")
 
+    def hosts(self) -> Hosts:
+        return Hosts(self._nodes.store.values(), self._ledger.pods_on)
+
+    def hindrance(self, migration: Migration, no_host: str) -> str:
+        """Why it has no target yet, where that can be told. `no_host` is why no node can take its VM."""
+        if migration.finished or migration.state(self.vms.store.get(migration.vm)).target_node:
+            return ""
+        if condition(migration.status.conditions, OVER_QUOTA).status == "True":
+            return "a ResourceQuota of its namespace has no room for its target pod"
+        said = (condition(pod.status.conditions, "PodScheduled") for pod in self._targets[migration.metadata.uid])
+        refusal = next((each.message.rstrip(".") for each in said if each.status == "False"), "")
+        return no_host or (refusal and f"kube-scheduler finds no node for it: {refusal}")
+
     def moving(self, pod: Pod) -> Moving | None:
-        """The migration that is taking this pod's VM off its node."""
+        """The migration that is taking this pod's VM off its node, or that would if it had anywhere to go."""
         key, now = vm_of(pod), time.time()
+        vm = self.vms.store.get(key)
+        no_host = self.hosts().lack(vm) if vm and (self.open[key] or vm.status.evacuation_node_name) else ""
         for each in self.open[key] if self.migrations.fresh else ():
             if each.metadata.creation_timestamp and not each.metadata.deletion_timestamp:
-                target = each.state(self.vms.store.get(key)).target_node
-                doing = f"migrate to {target}" if target else f"migrate, which is {each.status.phase or 'Pending'}"
+                target, why = each.state(vm).target_node, self.hindrance(each, no_host)
+                held_up = f"but {why}" if why else f"which is {each.status.phase or 'Pending'}"
+                doing = f"migrate to {target}" if target else f"migrate, {held_up}"
                 tries = (old.metadata.creation_timestamp for old in self._ended[key])
                 last = max(map(parse_stamp, filter(None, tries)), default=0.0)
                 since = parse_stamp(each.metadata.creation_timestamp)
-                return Moving(since, f"waiting for the VM {key} to {doing}", last)
+                return Moving(since, f"waiting for the VM {key} to {doing}", last, bool(why))
         # Its old pod takes a moment to end, and a deadline must not fall on a VM that has already left.
         for each in self._ended[key]:
-            state = each.state(self.vms.store.get(key))
+            state = each.state(vm)
             left = each.status.phase == "Succeeded" and state.source_node == pod.spec.node_name
             if left and state.end_timestamp and now < parse_stamp(state.end_timestamp) + END_SECONDS:
                 return Moving(0.0, f"waiting for the old pod of the VM {key} to end", 0.0)
-        return None
+        # KubeVirt pauses between its tries.
+        return Moving(now, f"waiting for the VM {key} to migrate, but {no_host}", now, stuck=True) if no_host else None

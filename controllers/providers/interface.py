@@ -74,6 +74,8 @@ class Status(msgspec.Struct, frozen=True):
 class Provider(ABC):
     """Runs pods."""
 
+    secret_keys: tuple[str, ...] = ()  # those that its Secret must have
+
     def __init__(self, account: Account) -> None:
         self.account = account
 
@@ -127,6 +129,7 @@ class Instance(msgspec.Struct, frozen=True):
 class MachineProvider(ABC):
     """Starts machines that join the cluster."""
 
+    secret_keys: tuple[str, ...] = ()  # those that its Secret must have
     settle_seconds = 0.0  # for how long after a create `list` may leave its machine out
 
     def __init__(self, account: Account) -> None:

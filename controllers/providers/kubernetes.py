@@ -55,10 +55,10 @@ _PODS = Resource("v1", "pods", "Pod", _Pod)
 
 
 class Kubernetes(Provider):
+    secret_keys = ("kubeconfig",)
+
     def __init__(self, account: Account) -> None:
         super().__init__(account)
-        if "kubeconfig" not in account.secret:
-            raise Rejected("its Secret has no kubeconfig")
         self._directory = tempfile.TemporaryDirectory()  # credentials are read again now and then
         write_private(path := Path(self._directory.name) / "kubeconfig", account.secret["kubeconfig"])
         self._client = Client.connect(str(path))

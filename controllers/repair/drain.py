@@ -3,16 +3,20 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from http import HTTPStatus
 from typing import TypeVar
 
 from controllers.inventory.hardware import is_gpu_resource
 from controllers.inventory.requests import pod_request
+from controllers.inventory.usage import name_of, vm_of
 from controllers.kube import names
 from controllers.kube.client import Client
 from controllers.kube.clock import parse_stamp
 from controllers.kube.errors import ApiError, Conflict, KubeError, NotFound
 from controllers.kube.objects import KubeObject, LabelSelector, Pod, Shape, selects
 from controllers.kube.resources import PODS, Resource
+from controllers.migration.fates import refused_eviction
+from controllers.migration.types import VMS
 from controllers.words import some
 
 P = TypeVar("P", bound=Pod)
@@ -92,7 +96,7 @@ def obstacle(pods: Sequence[Pod], began: float, refusals: Mapping[str, str]) -> 
     if late := next((pod for pod in pods if came_after(pod, began) and holds_gpus(pod)), None):
         whose = f"the {late.owner.kind} {late.owner.name}" if late.owner else "somebody"
         return f"{whose} has put {late.key} on its GPUs in spite of the cordon"
-    return f"waiting for {some(sorted(pod.key for pod in pods))} to stop"
+    return f"waiting for {some(sorted(map(name_of, pods)))} to stop"
 
 
 def evict(client: Client, pod: Pod, *, dry_run: bool = False) -> str:
@@ -116,13 +120,19 @@ def evict(client: Client, pod: Pod, *, dry_run: bool = False) -> str:
 
 
 def _refusal(client: Client, pod: Pod, error: ApiError) -> str:
-    budgets = []
-    if "disruption" in str(error).lower():
-        with suppress(KubeError):
+    by_budget = "DisruptionBudget" in error.cause_types
+    budgets, vm = [], None
+    with suppress(KubeError):
+        if vm_of(pod) and error.code == HTTPStatus.TOO_MANY_REQUESTS:
+            vm = client.find(VMS, vm_of(pod))
+        if by_budget or error.code == HTTPStatus.INTERNAL_SERVER_ERROR:  # the answer when several budgets match
             listed = client.list(DISRUPTION_BUDGETS, pod.metadata.namespace)
             budgets = [budget.name for budget in listed if budget.covers(pod)]
+    # KubeVirt refuses through its webhook, and in older releases then through a budget of its own.
+    if vm and vm.status.phase == "Running" and (vm.status.evacuation_node_name or not by_budget):
+        return refused_eviction(vm)
     if len(budgets) > 1:
         return f"the PodDisruptionBudgets {some(budgets)} all match {pod.key}, so Kubernetes will not evict it"
-    if budgets:
+    if budgets and by_budget:
         return f"the PodDisruptionBudget {budgets[0]} does not let {pod.key} go"
     return " ".join([f"{pod.key} cannot be evicted: {error}", *(message for _, message in error.causes)])

@@ -44,7 +44,8 @@ class Effects:
         """An eviction can fail the pod's owner. Once one is allowed, the pod's gang is taken down instead."""
         group = self._cluster.groups.store.get(group_key(pod)) if group_id(pod) else None
         if group is None or group.over or epoch_of(pod) != group.status.epoch or not replaces_eviction(group, pod):
-            return drain.evict(self._client, pod)
+            refusal = drain.evict(self._client, pod)
+            return move.sentence if refusal and (move := self._cluster.kubevirt.moving(pod)) else refusal
         if not group.status.admitted:
             return ""
         if not (refusal := drain.evict(self._client, pod, dry_run=True)):

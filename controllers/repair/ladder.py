@@ -59,6 +59,8 @@ def climb(repair: NodeRepair, seen: Seen, now: float, config: Config) -> Plan:
         return Plan(step_ended(status, *outcome, now), stop_job=not (pod and pod.finished))
     trouble = obstacle(pod) if pod and pod.status.phase == "Pending" else ""
     message = DOING[step.action] + (f": {trouble}" if trouble not in ("", "ContainerCreating") else "")
+    if repair.order:
+        message += f"; the order to {repair.order.verb.lower()} waits for that to end"
     return Plan(noted(status, message), wake_at=deadline)
 
 
@@ -83,7 +85,12 @@ def begin_next(
     cures = [NAMES[step.action] for step in status.round if step.action in RUNGS and step.result is Result.PASSED]
     failures = dict.fromkeys(step.message for step in status.round if step.result in (Result.FAILED, Result.SKIPPED))
     message = "; ".join(filter(None, [note, *failures, f"it has had a {some(cures)}" if cures else ""]))
-    return moved(status, Phase.QUARANTINED, message or "every rung has been tried on it lately", now)
+    return moved(status, Phase.QUARANTINED, message or _untried(repair), now)
+
+
+def _untried(repair: NodeRepair) -> str:
+    why = repair.spec.summary or repair.spec.reason
+    return "no rung was tried, since this repair starts at Quarantine" + (f": {why}" if why else "")
 
 
 def _next_action(repair: NodeRepair, status: RepairStatus) -> Action | None:

@@ -122,9 +122,11 @@ def _drain(repair: NodeRepair, seen: Seen, now: float, config: Config) -> Plan:
     moves = {pod.metadata.uid: move for pod in awaited if (move := seen.moving(pod))}
     # It moves two at a time, so a VM's first try is timely however late it comes.
     due = drain.to_evict((pod for pod in awaited if pod.metadata.uid not in moves), began, now)
-    if timely := [move for move in moves.values() if move.since <= began + config.drain_timeout or move.last < began]:
+    hopeful = (move for move in moves.values() if not move.stuck)
+    if timely := [move for move in hopeful if move.since <= began + config.drain_timeout or move.last < began]:
         kept = [pod for pod in awaited if pod.metadata.uid not in moves and seen.refusals.get(pod.metadata.uid)]
-        words = [min(timely).sentence, *([drain.obstacle(kept, began, seen.refusals)] if kept else [])]
+        stranded = [move.sentence for move in moves.values() if move.stuck][:1]
+        words = [min(timely).sentence, *stranded, *([drain.obstacle(kept, began, seen.refusals)] if kept else [])]
         return Plan(noted(status, "; ".join(words)), due)
     obstacle = min(moves.values()).sentence if moves else drain.obstacle(awaited, began, seen.refusals)
     first = [pod for pod in awaited if not drain.came_after(pod, began)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from controllers.inventory.hardware import MIG_OFF, MIG_PREFIX, Hardware, Sharing, Unit, hardware, is_for_vms
+from controllers.inventory.hardware import MIG_OFF, Hardware, Sharing, Unit, hardware, is_for_vms, profile_of
 from controllers.inventory.products import MIXED, PRODUCT
 from controllers.kube import names
 from controllers.kube.objects import Node
@@ -39,7 +39,10 @@ def check(spec: ClaimSpec) -> None:
 
 
 def plan(spec: ClaimSpec, node: Node, site: Site, earlier: NodePlan | None = None) -> NodePlan:
-    """With `earlier`, the node is already this claim's, and what it was before that stands."""
+    """With `earlier`, the node is already this claim's, and what it was before that stands.
+
+    Where the cards would end up as they were, the node keeps its own configuration, so that nobody must leave for it.
+    """
     check(spec)
     try:
         if obstacle := site.obstacle(spec.mode):
@@ -55,6 +58,8 @@ def plan(spec: ClaimSpec, node: Node, site: Site, earlier: NodePlan | None = Non
         raise Refusal(f"{node.name}: {error}", wrong=True) from None
     except Refusal as refusal:
         raise Refusal(f"{node.name}: {refusal}") from None
+    if _is_alike(before, after, layout):
+        after, entry = before, ""
     return NodePlan(node.name, node.metadata.uid, cards, before, after, entry, tuple(layout))
 
 
@@ -73,8 +78,13 @@ def slices_of(node: Node, found: Hardware) -> dict[str, int]:
     offered, product = advertised(node), node.metadata.labels.get(PRODUCT, "")
     if "-MIG-" in product:
         return {product.removesuffix("-SHARED").rpartition("-MIG-")[2]: offered.get(names.GPU, 0)}
-    named = {name.removeprefix(MIG_PREFIX): units for name, units in offered.items() if name.startswith(MIG_PREFIX)}
-    return {name.replace(".me", "+me"): units for name, units in named.items()}
+    return {profile_of(name): units for name, units in offered.items() if profile_of(name)}
+
+
+def _is_alike(before: Geometry, after: Geometry, layout: Layout) -> bool:
+    """A node does not tell which card has which slices, so a layout of unlike cards always counts as new."""
+    even = all(each == layout[0] for each in layout)
+    return even and before.resources == after.resources and after.marks.items() <= before.marks.items()
 
 
 def _inventory(spec: ClaimSpec, node: Node, found: Hardware) -> int:

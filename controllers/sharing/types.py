@@ -63,7 +63,7 @@ class NodePlan(Shape, frozen=True):
     cards: int
     before: Geometry
     after: Geometry
-    entry: str  # the configuration that `after.config` names
+    entry: str  # the configuration that `after.config` names; empty if that is the site's own
     layout: tuple[dict[str, int], ...] = ()  # by card
 
 
@@ -120,6 +120,14 @@ class GpuClaim(KubeObject, frozen=True):
     @property
     def leaving(self) -> bool:
         return self.spec.release or bool(self.metadata.deletion_timestamp) or self.status.phase is Phase.FAILED
+
+    def goal(self, plan: NodePlan) -> Geometry:
+        return plan.before if self.leaving else plan.after
+
+    @property
+    def revocable(self) -> bool:
+        """Whether its spec still has the say. A deletion or a failure cannot be taken back."""
+        return not (self.finished or self.metadata.deletion_timestamp or self.status.phase is Phase.FAILED)
 
     @property
     def settled(self) -> bool:

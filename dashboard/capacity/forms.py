@@ -13,6 +13,8 @@ from dashboard.object_forms import NOBODY, NamesField, ObjectForm
 
 SECRET = f"The name of a Secret in gpucloud-system that has the label {LABEL}=true."
 LINES = forms.Textarea({"rows": 3})
+OFFER = re.compile(r"([^\s,;]+)[\s,;]+[$€£]?(\d{0,9}\.?\d{1,9})(?:[\s,;]+(\d{1,9}))?")
+NUMBERED_MODEL = re.compile(r"([^\s\d,;]+)\s+(\d{3,5})(?![\w.])")  # such as RTX 4090
 
 
 class PairsField(forms.CharField):
@@ -35,28 +37,30 @@ class OffersField(forms.CharField):
     widget = LINES
 
     def clean(self, value: Any) -> list[dict[str, Any]]:
-        offers = []
-        for line in filter(str.strip, super().clean(value).splitlines()):
-            if re.search(r"\d,\d", line):
-                raise forms.ValidationError(
-                    f"In {line.strip()!r}, a comma could be a decimal point; use a dot, and spaces."
-                )
-            if not (
-                found := re.fullmatch(r"\s*([^\s,;]+)[\s,;]+[$€£]?(\d{0,9}\.?\d{1,9})(?:[\s,;]+(\d{1,9}))?\s*", line)
-            ):
-                raise forms.ValidationError(f"{line.strip()!r} is not MODEL PRICE, or MODEL PRICE GPUS.")
-            offers.append(
-                {"model": found[1], "price": float(found[2]), **({"gpus": int(found[3])} if found[3] else {})}
-            )
-        return offers
+        return [_offer(line.strip()) for line in super().clean(value).splitlines() if line.strip()]
 
     def prepare_value(self, value: Any) -> Any:
         def line(offer: Offer) -> str:
-            return f"{offer.model} {offer.price:f}".rstrip("0").rstrip(".") + (
-                "" if offer.gpus is None else f" {offer.gpus}"
-            )
+            text = f"{offer.model} {offer.price:f}".rstrip("0").rstrip(".")
+            return text + ".0" * bool(NUMBERED_MODEL.match(text)) + ("" if offer.gpus is None else f" {offer.gpus}")
 
         return "\n".join(map(line, value)) if isinstance(value, tuple) else value
+
+
+def _offer(line: str) -> dict[str, Any]:
+    if re.search(r"\d,\d", line):
+        raise forms.ValidationError(f"In {line!r}, a comma could be a decimal point; use a dot, and spaces.")
+    if named := NUMBERED_MODEL.match(line):
+        word, number = named.groups()
+        raise forms.ValidationError(
+            f"In {line!r}, {number} could be part of the model's name. Write {word}-{number} for that, "
+            f"or {word} {number}.0 if it is the price."
+        )
+    if not (found := OFFER.fullmatch(line)):
+        raise forms.ValidationError(
+            f"{line!r} is not MODEL PRICE, or MODEL PRICE GPUS. A model's name has no spaces, as in RTX-A6000."
+        )
+    return {"model": found[1], "price": float(found[2]), **({"gpus": int(found[3])} if found[3] else {})}
 
 
 class ProviderForm(ObjectForm):

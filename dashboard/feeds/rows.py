@@ -6,6 +6,7 @@ from typing import Any
 from controllers.actions.nodes import cordon_state
 from controllers.groups.types import workload_id
 from controllers.health.hold import is_tainted
+from controllers.inventory.hardware import profile_of
 from controllers.inventory.usage import NodeUsage, name_of
 from controllers.jobs.types import DEFAULT_QUEUE
 from controllers.kube import names
@@ -80,6 +81,7 @@ def map_row(usage: NodeUsage, verdict: Verdict, domain: str, repair: Row | None)
             gpus.append(
                 {
                     "unit": usage.unit(resource).value,
+                    **({"profile": profile} if (profile := profile_of(resource)) else {}),
                     "total": total,
                     "free": figures["free"] if takes_work or figures["free"] is None else 0,
                     "held": [[*owner, units] for owner, units in held.items()],

@@ -51,6 +51,7 @@ def explore_migration(
         **answer,
         "memoryBytes": guest.memory,
         "sentence": advice.summary(guest, found),
+        "inWords": advice.times(found),
         "slowestLink": advice.link_in_words(least) if least else None,
         "remedies": [] if found.converges else [each._asdict() for each in advice.remedies(guest, mode)],
     }

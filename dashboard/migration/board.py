@@ -26,6 +26,7 @@ from dashboard.models import PastMigration
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.25
+HOSTS_SECONDS = 2.0
 ASSUMED_LINK = 1.25e9
 HANDLER_SECONDS = 15  # virt-handler samples every 5 s
 HISTORY_SHOWN, HISTORY_KEPT = 50, 5000
@@ -43,7 +44,8 @@ class Migrations(Periodic):
         self._dirty_rates: dict[str, tuple[float, float]] = {}  # with when each was heard
         self._vm_rows: dict[str, tuple[object, Row]] = {}  # with what each was built from
         self._rules, self._problem = Rules(), ""
-        self._read_at = self._surveyed_at = float("-inf")
+        self._no_host: dict[str, str] = {}
+        self._read_at = self._surveyed_at = self._placed_at = float("-inf")
         self._surveyed: set[str] = set()
         self._watch.migrations.store.listen(self._changed)
 
@@ -64,7 +66,7 @@ class Migrations(Periodic):
                 self._follow(each, vms.get(each.vm))
         self._read(vms, now, survey)
         self._record(vms, survey)
-        return {"vms": self._of_vms(vms), "migrations": self._of_migrations(now)}
+        return {"vms": self._of_vms(vms, now), "migrations": self._of_migrations(now)}
 
     def _changed(self, old: Migration | None, new: Migration | None) -> None:
         if old and not new and (self.publishing or old.metadata.uid in self._followed):
@@ -140,10 +142,13 @@ class Migrations(Periodic):
         declared = self._settings.migration_link
         return Figures(dirty_rate, parse_rate(declared), "declared") if declared else Figures(dirty_rate, ASSUMED_LINK)
 
-    def _of_vms(self, vms: dict[str, Vm]) -> dict[str, Row]:
+    def _of_vms(self, vms: dict[str, Vm], now: float) -> dict[str, Row]:
         before, self._vm_rows = self._vm_rows, {}
+        if vms and (now - self._placed_at >= HOSTS_SECONDS or vms.keys() - self._no_host.keys()):
+            hosts, self._placed_at = self._watch.hosts(), now
+            self._no_host = {key: "" if fates.obstacle(vm) else hosts.lack(vm) for key, vm in vms.items()}
         for key, vm in vms.items():
-            inputs = (vm, self._rules, self._figures(vm), next(iter(self._watch.open[key]), None))
+            inputs = (vm, self._rules, self._figures(vm), next(iter(self._watch.open[key]), None), self._no_host[key])
             self._vm_rows[key] = (
                 before[key] if key in before and before[key][0] == inputs else (inputs, rows.vm_row(*inputs))
             )
@@ -154,6 +159,9 @@ class Migrations(Periodic):
         patience = (
             HANDLER_SECONDS + 3 * settings.migration_seconds if settings.kubevirt_metrics else settings.stale_seconds
         )
-        live = [rows.migration_row(each, now - each.heard_at > patience) for each in self._followed.values()]
+        live = []
+        for each in self._followed.values():
+            hindrance = self._watch.hindrance(each.migration, self._no_host.get(each.migration.vm, ""))
+            live.append(rows.migration_row(each, now - each.heard_at > patience, hindrance=hindrance))
         found = {f"{row['vm'].partition('/')[0]}/{row['name']}": row for row in (*reversed(self._history), *live)}
         return {**found, "status": {"installed": not self._watch.vms.absent, "metricsProblem": self._problem}}

@@ -28,26 +28,26 @@ class Followed:
     pause: float | None = None  # as last forecast
 
 
-def vm_row(vm: Vm, rules: Rules, figures: Figures, migration: Migration | None) -> Row:
-    found, options = fates.prospect(vm, rules, figures), rules.options(vm)
+def vm_row(vm: Vm, rules: Rules, figures: Figures, migration: Migration | None, no_host: str) -> Row:
+    found, options = fates.prospect(vm, rules, figures, no_host), rules.options(vm)
     return {
         "node": vm.status.node_name,
         "phase": vm.status.phase or "Pending",
         "memoryBytes": vm.memory,
         "gpus": [each.device_name for each in vm.spec.domain.devices.gpus],
         "evictionStrategy": rules.strategy(vm),
-        "obstacle": fates.obstacle(vm),
+        "obstacle": fates.obstacle(vm) or no_host,
         "figures": {"dirtyRate": figures.dirty_rate, "link": figures.link, "linkBasis": figures.link_basis},
         "verdict": found.verdict.value,
         "prospect": found.sentence,
-        "inADrain": fates.in_a_drain(vm, rules, figures),
+        "inADrain": fates.in_a_drain(vm, rules, figures, no_host),
         "question": found.guest and _question(found.guest, mode_of(options)),
         "remedies": _remedies(found.verdict, found.guest, options),
         "migration": migration.key if migration else None,
     }
 
 
-def migration_row(followed: Followed, stale: bool, gone: bool = False) -> Row:
+def migration_row(followed: Followed, stale: bool, gone: bool = False, hindrance: str = "") -> Row:
     """`gone` is for one whose object has been deleted."""
     migration, state, trace = followed.migration, followed.state, followed.trace
     meta, phase = migration.metadata, migration.status.phase or "Pending"
@@ -61,6 +61,7 @@ def migration_row(followed: Followed, stale: bool, gone: bool = False) -> Row:
     elif meta.deletion_timestamp and not migration.finished:
         phase = "Cancelling"
     finished = migration.finished or gone
+    pause = followed.pause if phase == "Succeeded" and state.mode == "PreCopy" else None
     return {
         "uid": meta.uid,
         "name": migration.name,
@@ -74,12 +75,14 @@ def migration_row(followed: Followed, stale: bool, gone: bool = False) -> Row:
         "capped": bool(followed.options.cap),
         "by": "an eviction" if EVACUATION in meta.annotations else meta.annotations.get(names.SUBMITTED_BY, ""),
         "failure": state.failure_reason,
+        "hindrance": hindrance,
         "createdAt": meta.creation_timestamp,
         "startedAt": state.start_timestamp,
         "endedAt": state.end_timestamp,
         "memoryBytes": followed.memory,
         "predictedSeconds": followed.predicted,
-        "pauseSeconds": followed.pause if phase == "Succeeded" and state.mode == "PreCopy" else None,
+        "pauseSeconds": pause,
+        "pause": advice.time_in_words(pause) if pause else None,
         "measured": _measured(followed, trace, stale and not finished) if trace and trace.samples else None,
         "forecast": None if finished or stale else forecast(followed),
     }
@@ -116,12 +119,12 @@ def forecast(followed: Followed) -> Row | None:
         verdict, sentence = Verdict.DISRUPTED, f"is in post-copy for {left} more, in which a network fault loses it"
         found = replace(found, rounds=(replace(found.rounds[0], paused=False, exposed=True),))
     remedies = _remedies(verdict, guest, options) if guest.dirty_rate else []
-    return {**found.row(), "verdict": verdict.value, "sentence": sentence, "remedies": remedies}
+    told = {"verdict": verdict.value, "sentence": sentence, "remedies": remedies}
+    return {**found.row(), **told, "inWords": advice.times(found)}
 
 
 def _remedies(verdict: Verdict, guest: Guest | None, options: Options) -> list[Row]:
-    troubled = verdict in (Verdict.DIVERGES, Verdict.DISRUPTED)
-    return [each._asdict() for each in advice.remedies(guest, mode_of(options))] if troubled and guest else []
+    return [each._asdict() for each in fates.remedies(verdict, guest, options)]
 
 
 def _question(guest: Guest, mode: Mode) -> Row:

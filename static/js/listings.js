@@ -12,8 +12,8 @@ export const nodePlace = [
   ["Model", (node) => node.model],
 ];
 
-export const inUse = (held, total, unit) =>
-  `${number(held)} of ${number(total)} ${UNITS[unit]}${total === 1 ? "" : "s"}`;
+export const inUse = (held, total, unit, profile) =>
+  `${number(held)} of ${number(total)} ${UNITS[unit]}${total === 1 ? "" : "s"}${profile ? ` (${profile})` : ""}`;
 
 export function matchingNodes(rows, ownersOf) {
   const matches = search();

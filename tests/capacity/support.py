@@ -1,5 +1,6 @@
 from collections import Counter
 
+from controllers.actions import capacity, objects
 from controllers.capacity.types import PROVIDERS, dispatch_of
 from controllers.credentials import LABEL
 from controllers.kube import names
@@ -39,6 +40,13 @@ class WatchedCloud(Cloud):
     def machines(self):
         listed = ((each, kind, held) for held in self.owners.values() for each, kind in list(held.machines.values()))
         return {each.name: kind for each, kind, held in listed if each.id not in held.terminated}
+
+
+def foreseen(kube, kind, name, spec):
+    """The preview of giving a pool or a provider this spec, or with None of deleting it."""
+    found = kube.find(kind.resource, name)
+    change = objects.Change(name, spec, objects.version_of(found) if found else "", kind)
+    return objects.plan(kube, change, capacity.of_pool if kind is objects.POOL else capacity.of_provider).preview
 
 
 def is_ready(pod):

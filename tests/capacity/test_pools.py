@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from controllers.actions import objects
 from controllers.capacity import joining
 from controllers.capacity.drivers import Drivers
 from controllers.capacity.pools import Pools
@@ -16,7 +17,7 @@ from controllers.lab.cloud.joining import REQUESTS, join_cluster
 from controllers.lab.cloud.service import Call
 from controllers.lab.fleets import Machine
 from controllers.providers.interface import Join
-from tests.capacity.support import QUICK
+from tests.capacity.support import QUICK, foreseen
 from tests.health.test_drains import protect
 from tests.waiting import until
 
@@ -89,13 +90,30 @@ def test_a_pool_fills_to_its_quota_reports_an_orphan_and_drains_before_it_shrink
 
     pod = team.plain_pod("web", nodes[0].name, {"nvidia.com/gpu": 1})
     budget = protect(team, pod)
-    kube.patch(POOLS, "thor", {"spec": {"replicas": 1}})
-    until(lambda: set(cloud.machines) == {"stray", nodes[0].name} and len(kube.list(MACHINES)) == 1)
+    busy, idle = (each.name for each in nodes)
+
+    def resize(replicas):
+        """The effects of its preview."""
+        spec = {**objects.settings_of(kube.get(POOLS, "thor").spec), "replicas": replicas}
+        preview = foreseen(kube, objects.POOL, "thor", spec)
+        kube.patch(POOLS, "thor", {"spec": {"replicas": replicas}})
+        return [(each["kind"], each["subject"]) for each in preview.details[1:]]
+
+    assert resize(1) == [("call-off", refused.name), ("drain", idle)]
+    until(lambda: set(cloud.machines) == {"stray", busy} and len(kube.list(MACHINES)) == 1)
+    assert resize(0) == [("drain", busy), ("evict", pod.key)]
+    until(lambda: "PodDisruptionBudget keep does not let" in kube.get(MACHINES, busy).status.message)
+    assert resize(1) == [("keep", busy)]
+    until(lambda: status().ready == 1)
+    assert (kube.get(NODES, busy).spec.taints, [each.name for each in kube.list(MACHINES)]) == ((), [busy])
+
+    kube.delete(PROVIDERS, kube.get(PROVIDERS, outside.name))
+    until(lambda: outside.status.message.startswith("its deletion waits for its 1 machine in thor to go"))
     kube.delete(POOLS, kube.get(POOLS, "thor"))
-    until(lambda: "PodDisruptionBudget keep does not let" in kube.get(MACHINES, nodes[0].name).status.message)
+    until(lambda: "once its 1 machine can go: the PodDisruptionBudget keep does not let" in status().message)
     assert nodes[0].name in cloud.machines
     kube.write("DELETE", f"/apis/policy/v1/namespaces/{team.namespace}/poddisruptionbudgets/{budget.name}", {})
-    until(lambda: not kube.find(POOLS, "thor"))
+    until(lambda: not (kube.find(POOLS, "thor") or kube.find(PROVIDERS, outside.name)))
     assert (list(cloud.machines), kube.list(NODES), tokens(kube)) == (["stray"], [], [])
 
 

@@ -19,6 +19,7 @@ def test_a_layout_is_previewed_applied_and_undone(gpuctl, cluster, kube):
     name = gpuctl("claims").table[1][0]
     desk.settles(name)
     assert desk.offers("a1") == {"gpu": 1, "mig-2g.20gb": 2, "mig-3g.40gb": 1}
+    assert gpuctl("claim", "hurry", "a1").err.startswith(f"gpuctl: {name} waits for nothing")
     assert gpuctl("share", "a1", "--undo").out.endswith("to 2 nvidia.com/gpu\n")
     desk.settles(name)
     assert gpuctl("claims", "--all").table[1][:4] == [name, "a1", "MIG", "Released"]

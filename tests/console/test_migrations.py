@@ -94,20 +94,20 @@ def test_success_failure_and_cancellation_with_kubevirt_installed_later(live, pl
 
 
 def test_a_drain_waits_for_a_migration_past_its_deadline_and_never_shuts_a_vm_down_unasked(
-    live, plane, kube, namespace, operator
+    live, plane, kube, namespace, operator, monkeypatch
 ):
     with kubevirt(plane, namespace) as (guests, _):
         live(HOSTS, drain_timeout=3)
         db, desk = guests.start("db", "50G", "4GB/s"), guests.start("desk", "8G", "1MB/s", PASSED_THROUGH)
         plain = guests.start("plain", "1G", "1MB/s", strategy="None")
         effects = operator.get("/api/v1/previews/drain?target=host-1").json()["effects"]
-        assert [line.split(" ", 3)[3][:20] for line in effects[1:4]] == [
+        assert [line.split(" ", 3)[3][:20] for line in effects if line.startswith("The VM ")] == [
             "can migrate, with no",
             "cannot migrate: it h",
             "is shut down by the ",
         ]
         [pod] = (each for each in celery.Loops.runtime.cluster.ledger.pods_on("host-1") if "-db-" in each.name)
-        assert "Eviction triggered evacuation" in repairs.evict(kube, pod, dry_run=True)
+        assert repairs.evict(kube, pod, dry_run=True) == f"waiting for the VM {db} to be moved to another node"
         assert not guests.status(db).evacuation_node_name
 
         def status():
@@ -116,7 +116,7 @@ def test_a_drain_waits_for_a_migration_past_its_deadline_and_never_shuts_a_vm_do
         post(operator, "nodes/host-1/drain")
         until(lambda: status().message.startswith(f"waiting for the VM {db} to migrate to host-2; "))
         until(lambda: status().phase == "Cancelled")
-        assert status().message.endswith("is configured with an eviction strategy but is not live-migratable")
+        assert f"the VM {desk} stays until somebody shuts it down, since it cannot migrate" in status().message
         assert [guests.status(each).phase for each in (db, desk, plain)] == ["Running", "Running", "Failed"]
         assert guests.status(db).node_name == "host-2"
 
@@ -124,6 +124,20 @@ def test_a_drain_waits_for_a_migration_past_its_deadline_and_never_shuts_a_vm_do
         kube.delete(PODS, holder.pod)
         post(operator, "nodes/host-1/drain")
         until(lambda: "Drained" in [each.status.phase for each in kube.list(NODE_REPAIRS)])
+
+        # The only other host is now out of use.
+        nowhere = "no other node can take it (host-1: cordoned)"
+        preview = operator.get("/api/v1/previews/drain?target=host-2").json()
+        assert [each["lot"] for each in preview["details"] if each["subject"] == db] == ["stays"]
+        assert f"The VM {db} cannot migrate: {nowhere}. It keeps running" in " ".join(preview["effects"])
+        assert post(operator, f"vms/{db}/migrate").json()["error"] == f"{db} cannot migrate: {nowhere}"
+        watcher = Watcher(kube)
+        assert watcher.feed("vms")[db]["obstacle"] == nowhere
+        assert watcher.feed("vms")[plain]["inADrain"] == "has stopped, so a drain does nothing to it"
+        monkeypatch.setattr("controllers.lab.kubevirt.controller.RETRY_SECONDS", 0)
+        stuck = post(operator, "nodes/host-2/drain", {"digest": preview["digest"]}).json()["after"]["repair"]
+        until(lambda: kube.get(NODE_REPAIRS, stuck).status.message.endswith(f"to migrate, but {nowhere}"))
+        watcher.migration(db, lambda row: row["hindrance"] == nowhere)
 
 
 @pytest.mark.parametrize(

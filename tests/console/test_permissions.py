@@ -84,6 +84,8 @@ MATRIX = [
     ("viewer", "GET /api/v1/explore/migration", 200),
     ("viewer", "GET /admin/dashboard/virtualmachine/", 200),
     ("operator", "POST /api/v1/vms/{namespace}/none/migrate", 404),
+    ("operator", "POST /api/v1/claims/none/hurry", 404),
+    ("operator", "GET /api/v1/previews/hurry-claim?target=none", 404),
     ("viewer", "GET /artifacts/", 200),
     ("viewer", f"GET {STORE}/tags", 200),
     ("viewer", f"GET {STORE}/overlap", 200),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from controllers.kube.resources import NODES
+from controllers.kube.resources import NODES, PODS
 from controllers.lab.fleets import Machine
 from controllers.sharing.types import GPU_CLAIMS
 from dashboard.feeds import claims as claims_feed
@@ -114,7 +114,14 @@ def test_one_busy_node_refuses_many_until_it_is_told_to_wait_or_to_drain(operato
     told = [each["message"] for each in operator.get("/api/v1/nodes/a2/history").json()["entries"]]
     assert f"by {operator.user.username}: for the class" in told
 
-    post(operator, "nodes/a2/mps", {"replicas": 3, "whenBusy": "drain"})
+    draining = {"nodes": ["a2"], "replicas": 3, "whenBusy": "drain"}
+    other = team.plain_pod("other", "a2", {GPU: 1})
+    shown = post(operator, "previews/sharing/mps", draining).json()
+    kube.delete(PODS, other, grace_seconds=0)
+    changed = post(operator, "sharing/mps", {**draining, "digest": shown["digest"]})
+    assert (changed.status_code, changed.json()["preview"]["effects"][-1]) == (409, f"Evicts {pod.key}.")
+    assert {each.spec.when_busy for each in kube.list(GPU_CLAIMS)} == {"Wait"}
+    post(operator, "sharing/mps", {**draining, "digest": changed.json()["preview"]["digest"]})
     assert row_when(hub, "a2", ready)["holders"] == []
     post(operator, "sharing/undo", {"nodes": ["a1", "a2"]})
     until(lambda: [each["release"] for each in hub.rows("claims").values()] == ["Released"])
@@ -127,6 +134,7 @@ def test_slices_lie_as_their_claim_has_them_or_else_as_they_might(operator, live
     def places(row):
         return [[(each["start"], each["profile"]) for each in card] for card in row["division"]["slices"]]
 
+    assert [each["profile"] for each in hub.rows("map")["theirs"]["gpus"]] == ["3g.40gb"]
     theirs = hub.rows("nodes")["theirs"]
     assert (places(theirs), theirs["division"]["claimed"]) == (2 * [[(0, "3g.40gb"), (4, "3g.40gb")]], False)
     post(operator, "nodes/ours/mig", {"layout": [{"cards": [1], "slices": {"4g.40gb": 1, "3g.40gb": 1}}]})

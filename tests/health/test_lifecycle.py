@@ -338,3 +338,17 @@ def test_whatever_happens_the_limits_hold_and_every_repair_comes_to_rest(events,
     assert world.most_disrupted <= budget
     assert world.most_held <= budget + 1
     assert all(repair.finished for repair in world.repairs.values())
+
+
+def test_a_repair_that_starts_at_quarantine_claims_to_have_tried_nothing():
+    world = World.of()
+    world.ask("n1", "park", start_at=Action.QUARANTINE)
+    status = world.run(30).last("n1").status
+    assert (status.phase, status.steps) == ("Quarantined", ())
+    assert status.message == "no rung was tried, since this repair starts at Quarantine: asked"
+
+
+def test_an_order_that_waits_for_a_rung_says_so():
+    world = broken(step_seconds=60).run(10)
+    world.order(world.last("n1"), Verb.CANCEL)
+    assert world.run(1).last("n1").status.message.endswith("; the order to cancel waits for that to end")

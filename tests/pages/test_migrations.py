@@ -22,6 +22,8 @@ def test_the_explorer_works_without_kubevirt_and_a_drain_is_foretold_and_then_wa
     page.get_by_label("Auto-converge").check()
     expect(page.locator("#modelled .round")).to_have_count(21)
     assert "mode=auto-converge" in page.url
+    pause = page.locator("#modelled .ending b").inner_text()
+    expect(page.locator("#modelled .verdict")).to_contain_text(f"with a {pause} pause")
 
     with kubevirt(plane, namespace, plane.ports["virt-handler"]) as (guests, _):
         db, desk = guests.start("db", "100G", "4GB/s"), guests.start("desk", "8G", "1MB/s", PASSED_THROUGH)

@@ -1,12 +1,12 @@
 from playwright.sync_api import expect
 
 from controllers.inventory.dra import RESOURCE_SLICES
-from controllers.kube.resources import NODES
+from controllers.kube.resources import NODES, PODS
 from controllers.lab.nvidia import FAIL, TROUBLE
 from controllers.sharing.types import GPU_CLAIMS
 from tests.builders import machines
 from tests.inventory.gpus import CARD, cards, device, listing
-from tests.pages.visitor import never_reloaded, row
+from tests.pages.visitor import confirm, never_reloaded, row
 
 MARKUP = '<img src=x onerror="window.ran=true">'
 
@@ -20,7 +20,7 @@ def send(page, button, reason="a reason"):
     page.locator("#divide").get_by_role("button", name=button, exact=True).click()
 
 
-def test_eight_idle_notebooks_make_way_for_32_shares_and_that_is_undone(visitor, fleet, team):
+def test_eight_idle_notebooks_make_way_for_32_shares_and_that_is_undone(visitor, fleet, team, kube):
     fleet(machines(1, gpus=8))
     names = [f"notebook-{n}" for n in range(8)]
     for name in names:
@@ -50,6 +50,15 @@ def test_eight_idle_notebooks_make_way_for_32_shares_and_that_is_undone(visitor,
     expect(node.locator("#offer")).to_have_text("32 shares")
     expect(node.locator(".gpu").last.locator(".card b")).to_have_text(["free"] * 4)
     expect(row(admin, "a1")).to_contain_text("0 of 32 sharesTime-slicing \u00d7 4Ready")
+
+    holder = team.plain_pod("late", "a1", {"nvidia.com/gpu": 1})
+    press(node, "Undo")
+    send(node, "Undo sharing on a1")
+    expect(node.locator("#claim")).to_contain_text("Times out in 23 h 59 min")
+    expect(node.get_by_role("button", name="Hurry the undo")).to_be_visible()
+    confirm(node, "Cancel the undo", "Leaves a1 with 32 nvidia.com/gpu")
+    expect(node.locator("#claim")).to_contain_text("Ready")
+    kube.delete(PODS, holder, grace_seconds=0)
 
     press(node, "Undo")
     expect(node.get_by_role("dialog")).to_contain_text("32 shares → 8 cards")

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from controllers.claims import lifecycle
-from controllers.claims.lifecycle import Edit, Leave, Publish, Wait, decide
+from controllers.claims.lifecycle import Edit, GiveUp, Leave, Publish, Wait, decide
 from controllers.claims.survey import Surveyed
 from controllers.health.hold import TAINT
 from controllers.kube import names
@@ -21,10 +21,10 @@ SPEC = replace(SLICED, when_busy=WhenBusy.DRAIN)
 PLAN = planning.plan(SPEC, node(), Site())
 
 
-def pod(namespace="team", gpus=1, labels=None):
+def pod(namespace="team", gpus=1, labels=None, **more):
     metadata = {"namespace": namespace, "name": "p", "labels": labels or {}, "creationTimestamp": stamp(NOW - 99)}
     spec = {"containers": [{"resources": {"limits": {names.GPU: gpus}}}]}
-    return msgspec.convert({"metadata": metadata, "spec": spec, "status": {"phase": "Running"}}, SitePod)
+    return msgspec.convert({"metadata": metadata | more, "spec": spec, "status": {"phase": "Running"}}, SitePod)
 
 
 def step(phase, label=None, *, pods=(), taints=(), undone=False, now=NOW + 5, **status):
@@ -67,3 +67,26 @@ def test_a_change_that_is_undone_before_it_shows_keeps_the_node_held_until_the_p
     found, status = step(Phase.PREPARED, **undoing)
     assert (found, status.lost) == (Wait(found.message, NOW + 5 + lifecycle.SETTLING_SECONDS), ())
     assert isinstance(step(Phase.READY, **undoing)[0], Leave)
+
+
+def test_an_undo_that_waits_has_a_deadline_at_which_it_is_given_up():
+    waiting = {"pods": [pod()], "undone": True, "touched": True}
+    found, status = step(Phase.READY, PLAN.after.config, **waiting)
+    due = NOW + 5 + CONFIG.undo_timeout
+    assert (found.until, status.deadline) == (due, stamp(due))
+    assert "team/p to stop; the undo is given up at " in found.message
+    begun = {"release": Release.RELEASING, "deadline": stamp(due), "now": due}
+    found, _ = step(Phase.READY, PLAN.after.config, **waiting, **begun)
+    assert found == GiveUp("the undo was given up after 24 h: waiting for team/p to stop")
+    # The restoring gets a deadline of its own, and a failure is never given up.
+    assert step(Phase.READY, PLAN.after.config, **waiting | {"pods": []}, **begun)[1].deadline is None
+    found, status = step(Phase.FAILED, PLAN.after.config, **waiting, **begun)
+    assert (type(found), status.deadline) == (Wait, None)
+
+
+def test_nobody_is_evicted_for_a_change_that_could_not_follow():
+    daemon = pod(name="d", ownerReferences=[{"kind": "DaemonSet", "name": "d", "controller": True}])
+    published = {"published_at": stamp(NOW)}
+    assert step(Phase.ALLOCATED, pods=[pod()], taints=[TAINT], **published)[0] == Wait("a is in repair")
+    found, _ = step(Phase.ALLOCATED, pods=[pod(), daemon], **published)
+    assert found == Wait("GPUs of a are held by team/d, and no drain evicts a DaemonSet's or a static pod")

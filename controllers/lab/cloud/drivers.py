@@ -20,6 +20,7 @@ from controllers.providers.interface import (
 )
 
 OVER_QUOTA, REJECTED = 429, 422
+SECRET_KEYS = ("url", "token")
 _http = urllib3.PoolManager(maxsize=32)
 
 
@@ -39,6 +40,8 @@ def _call(account: Account, method: str, answer: Any = None, **arguments: object
 
 
 class Processes(Provider):
+    secret_keys = SECRET_KEYS
+
     def refusal(self, work: Work) -> str:
         if len(work.containers) > 1:
             return "it runs one process for a pod, and so one container"
@@ -65,6 +68,8 @@ class Processes(Provider):
 
 
 class Machines(MachineProvider):
+    secret_keys = SECRET_KEYS
+
     def create(self, name: str, options: Mapping[str, str], join: Join) -> Instance:
         made: Instance = _call(self.account, "launch", Instance, name=name, machine=dict(options), join=join)
         return made

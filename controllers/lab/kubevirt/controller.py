@@ -16,12 +16,12 @@ from controllers.kube.loop import Ticker, attempt
 from controllers.kube.objects import Pod
 from controllers.kube.resources import PODS
 from controllers.lab.definitions import define
-from controllers.lab.kubevirt.launchers import FOR_MIGRATION, launcher, running_status
+from controllers.lab.kubevirt.launchers import launcher, running_status
 from controllers.lab.kubevirt.transfer import Transfer, dirty_rate
 from controllers.lab.workload import EXIT_CODE
 from controllers.migration.fates import obstacle
 from controllers.migration.rules import read_rules
-from controllers.migration.types import EVACUATION, KUBEVIRTS, MIGRATIONS, POLICIES, VMS, Migration, Vm
+from controllers.migration.types import EVACUATION, KUBEVIRTS, MIGRATIONS, POLICIES, TARGET_OF, VMS, Migration, Vm
 
 FAIL = "lab.gpucloud.dev/fail"  # on a migration: fail now, for this reason
 FINALIZER = "kubevirt.io/migrationJobFinalize"
@@ -107,7 +107,7 @@ class KubeVirt:
                 )
             return
         target = next(
-            (pod for pod in self._pods_of[migration.vm] if pod.metadata.labels.get(FOR_MIGRATION) == meta.uid), None
+            (pod for pod in self._pods_of[migration.vm] if pod.metadata.labels.get(TARGET_OF) == meta.uid), None
         )
         end = partial(self._end, migration, vm, target)
         if meta.deletion_timestamp:

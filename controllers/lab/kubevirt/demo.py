@@ -53,9 +53,9 @@ class VmDemo:
         for name, (memory, rate) in GUESTS.items():
             if (guest := found.get(name)) is None:
                 body = vm(NAMESPACE, name, memory, rate, *[PASSED_THROUGH] * (name == "workstation"))
-                body["metadata"]["labels"][POOL] = VM_POOL
+                body["spec"]["nodeSelector"] = {POOL: VM_POOL}
                 client.create(VMS, body)
-            elif guest.status.phase == "Failed":
+            elif guest.status.phase == "Failed" or not guest.spec.node_selector:
                 client.delete(VMS, guest)
             elif not obstacle(guest) and guest.key not in busy and not any(host.spec.unschedulable for host in hosts):
                 state = guest.status.migration_state

@@ -3,11 +3,9 @@
 from typing import Any
 
 from controllers.inventory.products import is_virtual
-from controllers.lab.fleets import POOL
-from controllers.migration.types import API_VERSION, VMS, Vm
+from controllers.migration.types import API_VERSION, TARGET_OF, VMS, Vm
 
 PREFIX = "virt-launcher-"
-FOR_MIGRATION = "kubevirt.io/migrationJobUID"
 ON_NODE = "lab.gpucloud.dev/node"  # on a VM: where it first starts
 
 
@@ -23,7 +21,7 @@ def launcher(vm: Vm, migration_uid: str = "") -> dict[str, Any]:
         "metadata": {
             "namespace": meta.namespace,
             "name": f"{PREFIX}{vm.name[:40].rstrip('.-')}-{(migration_uid or meta.uid)[:5]}",
-            "labels": {"kubevirt.io": "virt-launcher", **({FOR_MIGRATION: migration_uid} if migration_uid else {})},
+            "labels": {"kubevirt.io": "virt-launcher", **({TARGET_OF: migration_uid} if migration_uid else {})},
             "annotations": {"kubevirt.io/domain": vm.name},
             "ownerReferences": [
                 {"apiVersion": API_VERSION, "kind": VMS.kind, "name": vm.name, "uid": meta.uid, "controller": True}
@@ -31,7 +29,7 @@ def launcher(vm: Vm, migration_uid: str = "") -> dict[str, Any]:
         },
         "spec": {
             "restartPolicy": "Never",
-            "nodeSelector": {POOL: meta.labels[POOL]} if POOL in meta.labels else {},
+            "nodeSelector": vm.spec.node_selector,
             "affinity": {"nodeAffinity": terms} if node else {},
             "containers": [
                 {

@@ -18,6 +18,12 @@ export function poolState({ deleting, message, ready, replicas, machines }) {
   return ready < replicas ? ["Filling", "info"] : ["Full", "good"];
 }
 
+/** What holds up the pool, and then what its machines wait for. */
+export function poolNotes({ message, machines }) {
+  const theirs = machines.map((each) => each.message).filter((note) => note && !message.includes(note));
+  return [...new Set([message, ...theirs].filter(Boolean))];
+}
+
 export function siteState({ here, problem, until }) {
   if (here) return ["This site", "info"];
   return problem ? ["Out of contact", "bad"] : until ? ["In contact", "good"] : ["Not heard yet", "plain"];

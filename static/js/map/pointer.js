@@ -34,7 +34,7 @@ export class Pointer {
     const holders = tile.node.gpus.flatMap(({ unit, held }) =>
       held.map(([owner, , units]) => h("div", `${jobName(owner)} · ${count(units, UNITS[unit])}`)),
     );
-    const used = (each) => inUse(heldOf(each), each.total, each.unit);
+    const used = (each) => inUse(heldOf(each), each.total, each.unit, each.profile);
     const readings = this.map.readingsOf(tile.name);
     patch(
       this.#tip,

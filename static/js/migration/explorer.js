@@ -2,7 +2,6 @@
 
 import { explore } from "../api.js";
 import { byId, h, patch } from "../dom.js";
-import { time } from "../figures.js";
 import { facts } from "../parts.js";
 import { number } from "../words.js";
 import { bars, ending, gauge, joined, remedyList } from "./rounds.js";
@@ -17,7 +16,7 @@ function draw(plan) {
   patch(
     byId("answer"),
     facts([
-      ["Takes", plan.converges ? time(plan.totalSeconds) : "for ever"],
+      ["Takes", plan.converges ? plan.inWords.total : "for ever"],
       ["Rounds", plan.converges && number(plan.rounds.length)],
       ["Slowed by", plan.throttlePercent && `up to ${plan.throttlePercent}%`],
       ["Slowest link", plan.slowestLink ?? "any would do"],

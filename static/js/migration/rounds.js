@@ -78,11 +78,12 @@ export function bars(rounds, [word, figure, tone]) {
   ];
 }
 
-export function ending({ converges, pauseSeconds, rounds }) {
+/** The figures are those of the sentence beside them. Rows that an older release recorded have only the seconds. */
+export function ending({ converges, inWords, pauseSeconds, rounds }) {
   if (!converges) return ["no end", "∞", "bad"];
   return rounds.at(-1).postCopy
-    ? ["at risk", time(rounds.at(-1).seconds), "warn"]
-    : ["pause", time(pauseSeconds), "good"];
+    ? ["at risk", inWords?.lastRound ?? time(rounds.at(-1).seconds), "warn"]
+    : ["pause", inWords?.pause ?? time(pauseSeconds), "good"];
 }
 
 /** Dirty rate over link, on a scale of 0 to 2. From 1 up, a round gains nothing. */

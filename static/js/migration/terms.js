@@ -19,6 +19,12 @@ export function phaseState({ phase }) {
   return [phase, { Succeeded: "good", Failed: "bad", Cancelled: "plain", Cancelling: "plain" }[phase] ?? "info"];
 }
 
+function vmState({ migration, phase, verdict }) {
+  if (migration) return ["Migrating", "info"];
+  if (phase === "Running") return VERDICTS[verdict];
+  return [["Succeeded", "Failed"].includes(phase) ? "Stopped" : phase, "plain"];
+}
+
 export const route = ({ source, target }) => source && [nodeLink(source), target && [" → ", nodeLink(target)]];
 
 export const VM_COLUMNS = [
@@ -27,7 +33,7 @@ export const VM_COLUMNS = [
   ["Memory", (vm) => (vm.memoryBytes ? size(vm.memoryBytes) : "unknown"), "figure"],
   ["Dirties", ({ figures }) => (figures.dirtyRate === null ? "unknown" : rate(figures.dirtyRate)), "figure"],
   ["GPUs", (vm) => some(vm.gpus.map(shortName)) || "none"],
-  ["State", (vm) => pill(vm.migration ? ["Migrating", "info"] : VERDICTS[vm.verdict])],
+  ["State", (vm) => pill(vmState(vm))],
   [
     "In a drain",
     (vm) => [
@@ -41,6 +47,6 @@ export const VM_COLUMNS = [
 export function matchingVms(rows) {
   const matches = search();
   return [...rows]
-    .filter(([key, vm]) => matches(() => [key, vm.node, VERDICTS[vm.verdict][0], vm.gpus]))
+    .filter(([key, vm]) => matches(() => [key, vm.node, vmState(vm)[0], vm.gpus]))
     .sort(([a], [b]) => byName(a, b));
 }

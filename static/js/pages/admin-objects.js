@@ -1,6 +1,6 @@
 // The admin's live lists of providers, pools, sites and quotas.
 
-import { age, inUseOf, money, poolState, providerState, siteState, spending } from "../capacity/terms.js";
+import { age, inUseOf, money, poolNotes, poolState, providerState, siteState, spending } from "../capacity/terms.js";
 import { byId, coalesced, h } from "../dom.js";
 import { feed, rowsUnder } from "../feed.js";
 import { onFilters, search } from "../filters.js";
@@ -24,7 +24,7 @@ const KINDS = {
     ["State", (row) => pill(poolState(row))],
     ["Provider", (row) => row.provider],
     ["Ready", (row) => `${number(row.ready)} of ${number(row.replicas)}`, "figure"],
-    ["Now", (row) => capital(row.message), "prose"],
+    ["Now", (row) => capital(poolNotes(row)[0] ?? ""), "prose"],
   ],
   site: [
     "usage",

@@ -1,6 +1,6 @@
 // What runs outside, and what is on order?
 
-import { adminLink, money, poolState, providerState, spending } from "../capacity/terms.js";
+import { adminLink, money, poolNotes, poolState, providerState, spending } from "../capacity/terms.js";
 import { Palette } from "../colours.js";
 import { byId, calm, coalesced, h, patch } from "../dom.js";
 import { feed, rowsUnder } from "../feed.js";
@@ -130,7 +130,6 @@ function poolPanel([name, pool], provider) {
       phase,
     );
   const unordered = Math.min(MOST_SLOTS, pool.replicas) - pool.machines.length;
-  const notes = [pool.message, ...pool.machines.filter((each) => each.phase !== "Refused").map((each) => each.message)];
   return h(
     "section.panel",
     { key: name, "aria-label": name },
@@ -145,7 +144,10 @@ function poolPanel([name, pool], provider) {
       pool.machines.slice(0, MOST_SLOTS).map(slot),
       Array.from({ length: unordered }, () => h("span.slot.empty", "Wanted")),
     ),
-    [...new Set(notes.filter(Boolean))].slice(0, 3).map((note) => h("small.quiet", capital(note))),
+    poolNotes(pool)
+      .slice(0, 3)
+      .map((note) => h("small.quiet", capital(note))),
+    provider?.deleting && h("p.wrong", `${pool.provider}: ${provider.message || "it is being deleted"}.`),
     provider?.orphans.length > 0 &&
       h("p.wrong", `${pool.provider} also has machines of ours that no Machine owns: ${some(provider.orphans)}.`),
   );

@@ -39,8 +39,9 @@ const history = new LongTable(
   refresh,
 );
 
-function verdict({ finished, phase, failure, forecast, measured }, metricsProblem) {
+function verdict({ finished, phase, failure, forecast, hindrance, measured }, metricsProblem) {
   if (finished) return [failure ? `${capital(failure)}.` : `The migration ${phase.toLowerCase()}.`, "plain"];
+  if (hindrance) return [`It waits, since ${hindrance}.`, "bad"];
   if (forecast) return [`It ${forecast.sentence}.`, VERDICTS[forecast.verdict][1]];
   if (phase !== "Running") return [`KubeVirt's phase is ${phase}. No memory is moving.`, "plain"];
   if (measured && !measured.stale) return ["Its dirty rate is unknown until the first round ends.", "plain"];
@@ -49,7 +50,8 @@ function verdict({ finished, phase, failure, forecast, measured }, metricsProble
 
 function picture(migration) {
   const { measured, forecast, pauseSeconds, phase } = migration;
-  const outcome = pauseSeconds ? ["pause, modelled", time(pauseSeconds), "good"] : [phase.toLowerCase(), "", "plain"];
+  const pause = pauseSeconds && (migration.pause ?? time(pauseSeconds));
+  const outcome = pause ? ["pause, modelled", pause, "good"] : [phase.toLowerCase(), "", "plain"];
   return [
     bars(joined(measured.rounds, forecast?.rounds ?? []), forecast ? ending(forecast) : outcome),
     h(

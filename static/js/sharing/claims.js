@@ -1,6 +1,7 @@
 // GpuClaims as people read them: on a node's page, and in the admin's lists.
 
-import { h } from "../dom.js";
+import { confirmAction } from "../api.js";
+import { byId, h } from "../dom.js";
 import { search } from "../filters.js";
 import { ago } from "../health/terms.js";
 import { nodeLink, pill } from "../parts.js";
@@ -29,11 +30,19 @@ function deadline(claim) {
   return left !== null && (left > 0 ? `Times out in ${duration(left)}` : `Timed out ${duration(-left)} ago`);
 }
 
-/** The claim's message, after whatever has gone wrong that it does not repeat. */
-function story({ message, failure, refusal, nodes }) {
+/** Buttons to hurry a claim that waits, or to call its change off. Only an operator's page has the dialog to divide. */
+function controls({ name, orders = [], release }) {
+  const what = release ? "the undo" : "the change";
+  const button = (verb) =>
+    h("button.btn", { type: "button", "data-claim": name, "data-order": verb }, `${capital(verb)} ${what}`);
+  return Boolean(byId("divide")) && orders.length > 0 && h("div.buttons", { "data-present": "" }, orders.map(button));
+}
+
+/** The claim's message, after whatever has gone wrong. That of a claim that has ended tells its failure itself. */
+function story({ message, failure, refusal, nodes, finished }) {
   const sentence = (text) => `${nodes.some((name) => text.startsWith(name)) ? text : capital(text)}.`;
   return [
-    failure && !message.includes(failure) && h("p.wrong", sentence(failure)),
+    failure && !finished && message !== failure && h("p.wrong", sentence(failure)),
     refusal && h("p.wrong", `Its latest change is refused: ${refusal}.`),
     message && h("p", sentence(message)),
   ];
@@ -72,6 +81,7 @@ export function progress({ node, claim: open, lastClaim: last, holders }) {
     ),
     !claim.settled && steps({ ...claim, busy: holders.length > 0 }),
     h("div.story", { role: "status" }, story({ ...claim, message, nodes: [node] })),
+    controls({ ...claim, orders: claim.orders?.filter((verb) => verb !== "hurry" || holders.length > 0) }),
   );
 }
 
@@ -96,7 +106,7 @@ export const CLAIM_COLUMNS = [
   ["Deadline", deadline],
   ["Asked", (claim) => ago(claim.createdAt)],
   ["By", (claim) => h("span", { title: claim.reason }, claim.requestedBy)],
-  ["Now", (claim) => [h("div.story", story(claim)), audit(claim)], "prose"],
+  ["Now", (claim) => [h("div.story", story(claim)), controls(claim), audit(claim)], "prose"],
 ];
 
 /** Newest first. */
@@ -106,3 +116,9 @@ export function matchingClaims(rows) {
     .filter(([name, each]) => matches(() => [name, each.nodes, each.requestedBy, modeName(each), claimState(each)[0]]))
     .sort(([a, first], [b, second]) => second.createdAt.localeCompare(first.createdAt) || byName(a, b));
 }
+
+document.addEventListener("click", ({ target }) => {
+  const { claim, order } = target.dataset ?? {};
+  const path = `claims/${claim}/${order}`;
+  if (claim) confirmAction({ title: target.textContent, action: `${order}-claim`, target: claim, path });
+});

@@ -2,7 +2,7 @@
 
 import { call, onConfirm } from "../api.js";
 import { byId, h, patch } from "../dom.js";
-import { amounts, count, number, some } from "../words.js";
+import { amounts, count, jobName, number, some } from "../words.js";
 import { bar, breakable, span } from "./cards.js";
 import { Editor, whole } from "./editor.js";
 
@@ -32,6 +32,7 @@ export function divide(rows, way) {
   patch(byId("divide-title"), undoing ? `Undo sharing on ${target()}` : `Share the GPUs of ${target()}`);
   patch(byId("divide-preview"), h("p.quiet", "Checking what this would touch…"));
   patch(byId("divide-busy"));
+  onConfirm(dialog, byId("divide-confirm"), send, refused);
   dialog.showModal();
   edited();
 }
@@ -69,20 +70,15 @@ async function look() {
   const mine = edits;
   await editor.settled();
   if (mine !== edits || !dialog.open) return;
-  const [way, body] = [how(), wanted()];
-  const {
-    changes = [],
-    effects,
-    refusal,
-  } = await call(`previews/sharing/${way}`, body).catch((error) => ({
-    refusal: error.message,
-  }));
+  const [way, body] = [how(), { ...wanted(), whenBusy: new FormData(form).get("whenBusy") }];
+  const answer = await call(`previews/sharing/${way}`, body).catch((error) => ({ refusal: error.message }));
+  const { changes = [], effects, acts, digest, refusal } = answer;
   if (mine !== edits) return;
   patch(byId("divide-preview"), refusal ? h("p.wrong", `${refusal}.`) : outlook(changes, effects));
-  patch(byId("divide-busy"), choices(changes));
+  patch(byId("divide-busy"), acts && choices(changes));
   byId("divide-preview").ariaBusy = "false";
-  if (refusal) return;
-  shown = { way, body: { ...body, plans: Object.fromEntries(changes.map((each) => [each.node, each.plan])) } };
+  if (!acts) return;
+  shown = { way, body: { ...body, digest } };
   byId("divide-confirm").disabled = false;
 }
 
@@ -112,8 +108,8 @@ function picture({ slices }) {
 
 function choices(changes) {
   const holders = changes.flatMap(({ node, holders: each }) => each.map((holder) => ({ ...holder, node })));
-  if (!holders.length) return changes.length > 0 && h("p.quiet", "No running work is touched.");
-  const running = some([...new Set(holders.map((holder) => holder.id))], LINES_SHOWN);
+  if (!holders.length) return h("p.quiet", "No running work is touched.");
+  const running = some([...new Set(holders.map((holder) => jobName(holder.id)))], LINES_SHOWN);
   const drains = holders.map(({ node, drain }) => (changes.length > 1 ? `On ${node}, it ${drain}.` : `It ${drain}.`));
   const busy = new Set(holders.map((holder) => holder.node)).size;
   const them = busy > 1 ? "them" : "it";
@@ -139,18 +135,16 @@ function choices(changes) {
   ];
 }
 
-function send() {
+function send(key) {
   const data = new FormData(form);
-  return call(`sharing/${shown.way}`, { ...shown.body, whenBusy: data.get("whenBusy"), reason: data.get("reason") });
+  const body = { ...shown.body, whenBusy: data.get("whenBusy"), reason: data.get("reason") };
+  return call(`sharing/${shown.way}`, body, key);
 }
 
 function refused(error) {
-  patch(byId("divide-error"), `Not done: ${error.message}.`);
-  // After `onConfirm` has enabled the button again.
-  setTimeout(lookAgain);
+  const cause = error.preview ? `${target()} has changed since the preview. These are the new effects` : error.message;
+  patch(byId("divide-error"), `Not done: ${cause}.`);
+  lookAgain();
 }
 
-if (dialog) {
-  onConfirm(dialog, byId("divide-confirm"), send, refused);
-  form.addEventListener("input", ({ target: { name } }) => !["reason", "whenBusy"].includes(name) && edited());
-}
+form?.addEventListener("input", ({ target: { name } }) => name !== "reason" && edited());

@@ -1,0 +1,136 @@
+"""What a change to a pool or a provider would do, by the rules that their controller follows."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from controllers.actions.outcome import Outcome
+from controllers.actions.plans import Effect, Naming, note
+from controllers.actions.repairs import preview_drain
+from controllers.capacity import sizing
+from controllers.capacity.drivers import driver_class, secret_of
+from controllers.capacity.types import (
+    MACHINES,
+    POOL,
+    POOLS,
+    PROVIDERS,
+    Machine,
+    Offer,
+    Pool,
+    PoolSpec,
+    ProviderSpec,
+    dispatch_of,
+)
+from controllers.inventory.usage import NodeUsage, node_usage
+from controllers.kube import names
+from controllers.kube.client import Client
+from controllers.kube.objects import Pod
+from controllers.kube.resources import NODES, PODS
+from controllers.providers.interface import MachineProvider, Unavailable
+from controllers.words import count, some
+
+DRAINS_SHOWN = 20
+
+S = TypeVar("S")
+
+
+def of_pool(client: Client, trial: Outcome) -> Iterator[Effect]:
+    """`trial` is the outcome of a dry run."""
+    name, before = trial.target, client.find(POOLS, trial.target) or Pool()
+    spec = _typed(trial.after["spec"], PoolSpec) if trial.after else replace(before.spec, replicas=0)
+    machines = client.list(MACHINES, selectors={"labelSelector": f"{POOL}={name}"})
+    provider = client.find(PROVIDERS, spec.provider)
+    if before.metadata.deletion_timestamp:
+        yield note(f"The pool {name} is being deleted, whatever its settings.")
+    elif trial.after is None and not machines:
+        yield note("It has no machines, so none is drained or terminated.")
+    elif why := sizing.unusable(spec.provider, provider):
+        yield note(f"No machine is ordered or terminated for now: {why}.")
+    else:
+        plan = sizing.resize(replace(before, spec=spec), machines, cache(partial(_usage, client)))
+        yield from _resizing(client, plan, spec.provider, sizing.closed(spec.provider, provider))
+    if machines and trial.after is None:
+        yield note("It stays until its machines have gone. A deletion cannot be called off, but shrinking a pool can.")
+    elif machines and (spec.options, spec.labels) != (before.spec.options, before.spec.labels):
+        yield note("The new options and labels are for new machines only.")
+
+
+def _resizing(client: Client, plan: sizing.Resize, provider: str, closed: str) -> Iterator[Effect]:
+    yield from _on_machines("call-off", plan.called_off, "Calls off {}, not yet in the cluster.")
+    yield from _on_machines("drain", plan.drained, "Drains {} within disruption budgets, and then has each terminated.")
+    nodes = [each.name for each in plan.drained]
+    for node in (name for name in nodes[:DRAINS_SHOWN] if client.find(NODES, name)):
+        yield from (hit.effect(node, among_many=True) for hit in preview_drain(client, node, leaving=nodes))
+    if rest := nodes[DRAINS_SHOWN:]:
+        yield note(f"What runs on the other {count(len(rest), 'machine')} is evicted too.")
+    yield from _on_machines("keep", plan.kept, "Stops draining {}, which the pool needs again.")
+    lacking = count(plan.lacking, "machine")
+    if plan.lacking and closed:
+        yield note(f"It lacks {lacking}, and orders none while {closed}.")
+    elif plan.lacking:
+        yield Effect("order", provider, f"Orders {lacking} from {provider}.", {"machines": plan.lacking})
+    if not any(plan):
+        yield note("No machine is ordered or terminated.")
+
+
+def of_provider(client: Client, trial: Outcome) -> Iterator[Effect]:
+    name, before = trial.target, client.find(PROVIDERS, trial.target)
+    machines = [each for each in client.list(MACHINES) if each.spec.provider == name]
+    sent = map(dispatch_of, _pods_on(client, names.VIRTUAL_NODE))
+    pods = sum(each is not None and each.provider == name for each in sent)
+    pools = sorted(each.name for each in client.list(POOLS) if each.spec.provider == name)
+    if trial.after is None:
+        yield note("It takes no new work. Nothing is evicted or terminated.")
+        if kept := sizing.keeps_provider(machines, pods):
+            words = f"It stays in Deleting, and waits for {kept}. A deletion cannot be called off, but suspending can."
+            yield Effect("linger", name, words)
+        yield from (Effect("strand", pool, Naming("No more machines can be ordered for ")) for pool in pools)
+    elif before and before.metadata.deletion_timestamp:
+        yield note(f"{name} is being deleted, and takes no new work whatever its settings.")
+    else:
+        spec = _typed(trial.after["spec"], ProviderSpec)
+        yield from map(note, _new_work(client, name, spec))
+        if before and (machines or pods) and (spec.secret, spec.options) != (before.spec.secret, before.spec.options):
+            yield note("If this is another account, region or namespace, what runs in the old one is lost from sight.")
+        if pods:
+            yield note(f"What runs there now, {count(pods, 'pod')}, stays at the price for which it went.")
+
+
+def _new_work(client: Client, name: str, spec: ProviderSpec) -> list[str]:
+    try:
+        secret_of(client, spec)
+    except Unavailable as error:
+        return [f"{name} cannot be used: {error}."]
+    if issubclass(driver_class(spec.driver), MachineProvider):
+        lines = [f"No machine is ordered from {name}." if spec.suspended else f"Pools may order machines from {name}."]
+        return [*lines, "It runs no pods, so its offers count for nothing."] if spec.offers else lines
+    if spec.suspended or not spec.offers or spec.namespaces == ():
+        return [f"No new pod is sent to {name}."]
+    cap = "with no cap of its own" if spec.spending_cap is None else f"for up to {spec.spending_cap:g} an hour"
+    return [f"Pods that opt in and find no room are sent to {name}, {cap}.", *map(_offer, spec.offers)]
+
+
+def _offer(offer: Offer) -> str:
+    most = "" if offer.gpus is None else f", for up to {count(offer.gpus, 'GPU')}"
+    return f"It offers the model {offer.model} at {offer.price:,g} a GPU-hour{most}."
+
+
+def _on_machines(kind: str, machines: Sequence[Machine], sentence: str) -> list[Effect]:
+    words = sentence.format(f"{count(len(machines), 'machine')} ({some([each.name for each in machines])})")
+    return [Effect(kind, each.name, words) for each in machines]
+
+
+def _usage(client: Client, name: str) -> NodeUsage | None:
+    node = client.find(NODES, name)
+    return node_usage(node, _pods_on(client, name)) if node else None
+
+
+def _pods_on(client: Client, node: str) -> list[Pod]:
+    return client.list(PODS, selectors={"fieldSelector": f"spec.nodeName={node}"})
+
+
+def _typed(spec: dict[str, Any], shape: type[S]) -> S:
+    return msgspec.convert({field: value for field, value in spec.items() if value is not None}, shape)
