@@ -3,18 +3,24 @@ import re
 import subprocess
 import sys
 import time
+from collections import defaultdict
+from contextlib import ExitStack
 from http.cookies import SimpleCookie
 from pathlib import Path
 
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from controllers.kube.resources import NODES
+from controllers.kube.clock import stamp
+from controllers.kube.resources import EVENTS, NODES, PODS
 from dashboard.feeds.bus import FEEDS
 from tests import rig
 from tests.builders import PATIENT, machines, manifest
 from tests.console.support import bare_node, display
+from tests.console.test_permissions import MATRIX
+from tests.groups.support import Tenant, ours
 from tests.running import Console
+from tests.waiting import until
 
 
 @pytest.fixture(scope="module")
@@ -166,6 +172,66 @@ print(Display(name="hall").issue(), Display(name="lobby", feeds=["map"]).issue()
             path: console.request("GET", f"/api/v1/feeds/{path}", **{"Authorization": "", **headers}) for path in every
         }
         assert {path for path, answer in asked.items() if answer.status == 200} == paths
+
+
+def crash(team, pod, said):
+    """As a kubelet reports it, with the end of the log for a termination message."""
+    end = {"terminated": {"exitCode": 3, "reason": "Error", "message": f"Traceback\n{said}\n"}}
+    [container] = json.loads(team.kube.read(PODS.path(pod.key)))["status"]["containerStatuses"]
+    status = {"phase": "Failed", "containerStatuses": [{**container, "state": end, "ready": False}]}
+    team.kube.patch(PODS, pod.key, {"status": status}, "status")
+
+
+def test_a_workers_last_words_reach_only_those_who_may_read_its_logs(console, fleet, kube, namespace):
+    marker, team = "hunter2", Tenant(kube, namespace)
+    script = f"""
+for number, (role, granted) in enumerate([("viewer", ""), ("submitter", "elsewhere"), ("submitter", "{namespace}")]):
+    user = User.objects.create_user(f"reader-{{number}}")
+    Access.objects.create(user=user, role=role, namespaces=granted)
+    print(Token(user=user, name="read").issue())
+print(Display(name="canteen").issue())
+"""
+    viewer, outsider, submitter, screen = console.manage("shell", "-v0", "-c", script).split()
+    readers = {viewer: False, outsider: False, screen: False, submitter: True, console.token: True}
+    fleet(machines(3))
+    jobs = [team.start("train", maxRestarts=0), team.start("again", maxRestarts=9)]
+    team.gate("bare", ours(1, "bare"))
+    until(lambda: team.pod("bare").status.phase == "Running")
+
+    with ExitStack() as stack:
+        heard = {
+            each: stack.enter_context(display(console, "jobs", Authorization=f"Bearer {each}")) for each in readers
+        }
+        for pod in (team.pod("bare"), *(team.pods(job)[0] for job in jobs)):
+            crash(team, pod, marker)
+        for epoch in (2, 3):  # often enough for an alert
+            crash(team, team.pods(team.running("again", epoch))[-1], marker)
+        team.running("again", 4)
+        for token, opened in heard.items():
+            opened.until(lambda rows=opened: json.dumps(rows.rows).count('"WorkerFailed"') == 5)
+            quoting = [key for key, row in opened.rows.items() if marker in json.dumps(row)]
+            assert (len(quoting), marker in json.dumps(opened.messages)) == (3 * readers[token], readers[token])
+            assert "exited with code 3" in opened.rows[team.key("train")]["message"]
+
+    until(lambda: any(row["name"] == "JobRestarting" for row in console.feed("alerts")["items"].values()))
+    past = f"jobs?at={stamp(time.time() + 1)}"
+    until(lambda: marker in json.dumps(console.feed(past)))
+    names = defaultdict(lambda: 1, namespace=namespace)
+    paths = {
+        call.split()[1].format_map(names).replace("n1", "a1") for _, call, _ in MATRIX if call.startswith("GET /api")
+    }
+    paths |= {f"/api/v1/previews/cancel?target={job.key}" for job in jobs} | {"/metrics", f"/api/v1/feeds/{past}"}
+    paths |= {f"/api/v1/feeds/{feed}" for feed in FEEDS}
+    for token, may in readers.items():
+        headers = {"Authorization": f"Bearer {token}"}
+        quoting = {path for path in paths if marker.encode() in console.request("GET", path, **headers).data}
+        assert quoting >= {"/api/v1/feeds/jobs", f"/api/v1/feeds/{past}"} if may else quoting == set()
+        for path in (f"runs?key={team.key('again')}", *([] if token == screen else [past])):
+            with display(console, path, **headers) as opened:
+                opened.until(lambda rows=opened: rows.rows)
+                assert (marker in json.dumps(opened.messages)) == (may and path == past)
+    assert "exited with code 3" in team.event("train", "WorkerFailed")
+    assert marker.encode() not in kube.read(EVENTS.path(namespace=namespace))
 
 
 def test_the_client_in_the_manual_follows_a_feed(console, fleet, kube):
