@@ -91,7 +91,7 @@ class UserAdmin(BaseUserAdmin):
 
     has_add_permission = has_change_permission = has_delete_permission = has_view_permission
 
-    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
         return lookup == RoleFilter.parameter_name or super().lookup_allowed(lookup, value, request)
 
     def role(self, user: User) -> str:
