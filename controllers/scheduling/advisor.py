@@ -18,6 +18,7 @@ from controllers.scheduling.fleet import Fleet, shift
 from controllers.scheduling.holds import nodes_to_hold
 from controllers.scheduling.model import DEVICE, Work
 from controllers.scheduling.placement import place
+from controllers.scheduling.preemption import Known
 from controllers.scheduling.queues import refusal, within_guarantee
 from controllers.scheduling.state import State
 from controllers.scheduling.topology import Ints
@@ -48,6 +49,7 @@ class Advisor:
     ) -> None:
         self._state, self._fleet, self._holds, self._front = state, state.fleet, holds, front
         self._now, self._ageing = now, ageing
+        self._candidates: Known = {}
         self._unheld_fleets: dict[str, Fleet] = {}
         self._rooms: dict[str, list[tuple[int, Ints]]] = {}
 
@@ -110,7 +112,7 @@ class Advisor:
             state.submit(each)
         if change:
             change.apply(state)
-        decided = cycle(state, self._now, self._ageing)
+        decided = cycle(state, self._now, self._ageing, None if isinstance(change, m.AwaitEnd) else self._candidates)
         if start := next((each for each in decided.starts if each.work is work), None):
             return tuple(victim.work.id for victim in start.victims)
         hold = decided.holds.get(work.id)
@@ -162,8 +164,8 @@ class Advisor:
     def _by_moving(self, work: Work, fleet: Fleet) -> Iterator[m.Remedy]:
         """Other schedulers' pods, from as few nodes as the gang would take."""
         if fleet.foreign.any() and (placement := place(work.gang, fleet, fleet.free + fleet.foreign)):
-            lacking = (fleet.lacking(work.gang, placement.nodes, fleet.free) > 0).any(axis=0)
-            if tenants := tuple(each for node in lacking.nonzero()[0] for each in fleet.tenants[node]):
+            _, crowded = (fleet.lacking(work.gang, placement.nodes, fleet.free) > 0).nonzero()
+            if tenants := tuple(each for node in sorted({*crowded.tolist()}) for each in fleet.tenants[node]):
                 yield from self._tried(work, m.AwaitForeign(tenants))
 
     def _by_quota(self, work: Work) -> Iterator[m.Remedy]:

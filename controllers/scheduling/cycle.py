@@ -49,20 +49,23 @@ class Round:
     holds: dict[str, Hold] = field(default_factory=dict)
 
 
-def cycle(state: State, now: float, ageing: float = AGEING_SECONDS) -> Round:
-    """Decide on all waiting work, and leave `state` as the decisions make it."""
-    return _Cycle(state, now, ageing).run()
+def cycle(state: State, now: float, ageing: float = AGEING_SECONDS, known: Known | None = None) -> Round:
+    """Decide on all waiting work, and leave `state` as the decisions make it.
+
+    `known` saves finding whom work may preempt, between cycles on states in which the same work runs.
+    """
+    return _Cycle(state, now, ageing, {} if known is None else known).run()
 
 
 class _Cycle:
-    def __init__(self, state: State, now: float, ageing: float) -> None:
+    def __init__(self, state: State, now: float, ageing: float, known: Known) -> None:
         self._state, self._fleet, self._now, self._ageing = state, state.fleet, now, ageing
         self._round = Round()
         self._room: Ints = state.fleet.free.copy()  # what is free and not held
         self._releasing = bool(state.fleet.releasing.any())
         self._held_quota: Counter[str] = Counter()
         self._spread_at: dict[str, float] = {}
-        self._candidates: Known = {}
+        self._candidates = known
         self._pools: set[Hashable] = set()  # kinds of node that are being held for somebody
 
     def run(self) -> Round:
@@ -181,7 +184,7 @@ class _Cycle:
         nodes, resources = start.placement.nodes, start.placement.resources
         self._state.start(Running(start.work, nodes, self._now, preemptible=False, resources=resources))
         shift(self._room, self._state.claims[start.work.id], -1)
-        self._candidates.clear()
+        self._candidates = {}
         self._round.starts.append(start)
         return True
 

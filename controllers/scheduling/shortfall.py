@@ -116,7 +116,8 @@ def _wanted(role: Role, room: Ints) -> Ints:
     """How many workers each node's GPUs alone would hold."""
     if not role.gpus:
         return np.full(room.shape[1], role.workers)
-    return np.clip(room[GPU_ROW] // role.gpus, 0, role.workers)
+    wanted: Ints = np.clip(room[GPU_ROW] // role.gpus, 0, role.workers)
+    return wanted
 
 
 def _caps(gang: Gang, role: Role, fleet: Fleet, nodes: Mask) -> Iterator[r.Capped]:
