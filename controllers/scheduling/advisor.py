@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
+from typing import NamedTuple
 
 from controllers.jobs.types import Demand
 from controllers.scheduling import reasons as r
@@ -23,7 +24,7 @@ from controllers.scheduling.queues import refusal, within_guarantee
 from controllers.scheduling.state import State
 from controllers.scheduling.topology import Ints
 
-PRIORITIES_TRIED = 3
+PRIORITIES_TRIED, REFUSED_TRIED = 3, 10
 _ADVICE: dict[type, m.Advice] = {
     r.NoSuchQueue: m.Advice.OTHER_QUEUE,
     r.NamespaceNotAllowed: m.Advice.SUIT_QUEUE,
@@ -41,14 +42,18 @@ _FOR_KINDS: dict[str, m.Advice] = {
 }
 
 
-class Advisor:
-    """`front` is the waiting work that the cycle comes to first, by id."""
+class Front(NamedTuple):
+    """The work that the cycle comes to first."""
 
-    def __init__(
-        self, state: State, holds: Mapping[str, Hold], front: Mapping[str, Work], now: float, ageing: float
-    ) -> None:
-        self._state, self._fleet, self._holds, self._front = state, state.fleet, holds, front
-        self._now, self._ageing = now, ageing
+    works: dict[str, Work]
+    stuck: list[Work]  # among them; it cannot run, but at the head of a queue it bears on that queue's turn
+    whole: bool  # nothing else is in line
+
+
+class Advisor:
+    def __init__(self, state: State, holds: Mapping[str, Hold], front: Front, now: float, ageing: float) -> None:
+        self._state, self._fleet, self._holds, self._now, self._ageing = state, state.fleet, holds, now, ageing
+        self._front, self._stuck, self._all_in_front = front
         self._candidates: Known = {}
         self._unheld_fleets: dict[str, Fleet] = {}
         self._rooms: dict[str, list[tuple[int, Ints]]] = {}
@@ -104,11 +109,11 @@ class Advisor:
         """Whom the work would preempt in the next cycle; None unless it starts, or will with nothing more done."""
         state = self._state.copy()
         state.lines = {}
-        rivals = self._front
+        rivals = [*self._front.values(), *self._stuck]
         if isinstance(change, m.RaiseLimit):  # it also lets in work that the queue refuses now
             refused = (each for each in self._too_large.get(change.queue, ()) if each.gang.gpus <= change.limit)
-            rivals = {**rivals, **{each.id: each for each in refused}}
-        for each in {**rivals, work.id: work}.values():
+            rivals += islice(refused, REFUSED_TRIED)
+        for each in {each.id: each for each in (*rivals, work)}.values():
             state.submit(each)
         if change:
             change.apply(state)
@@ -181,7 +186,8 @@ class Advisor:
         if not place(work.gang, self._some_day):
             return
         enough = m.RaiseLimit(work.queue, self._taken(work) + work.gang.gpus)
-        if place(work.gang, self._unheld(work)) and self._trial(work, enough) is not None:
+        # It has no place in line yet, so all that waits could be ahead of it.
+        if self._all_in_front and place(work.gang, self._unheld(work)) and self._trial(work, enough) is not None:
             yield enough
         elif work.queue not in self._state.shares:
             yield m.ThenWait(m.RaiseLimit(work.queue, work.gang.gpus))

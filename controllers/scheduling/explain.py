@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import islice
 
 from controllers.scheduling import reasons as r
-from controllers.scheduling.advisor import Advisor
+from controllers.scheduling.advisor import Advisor, Front
 from controllers.scheduling.cycle import Awaits, Hold, Round
 from controllers.scheduling.model import Work
 from controllers.scheduling.placement import place
@@ -50,7 +50,7 @@ class Explainer:
         return self._reasons[key]
 
     def remedies(self, work: Work) -> tuple[Remedy, ...]:
-        key = (likeness(work), (work.id in self._holds or work.id in self._front) and work.id)
+        key = (likeness(work), (work.id in self._holds or work.id in self._front.works) and work.id)
         if key not in self._remedies:
             self._remedies[key] = tuple(islice(self._advisor.remedies(work, self.why(work)), REMEDIES_SHOWN))
         return self._remedies[key]
@@ -60,15 +60,18 @@ class Explainer:
         return Advisor(self._state, self._holds, self._front, self._now, self._ageing)
 
     @cached_property
-    def _front(self) -> dict[str, Work]:
-        front: dict[str, Work] = {}
+    def _front(self) -> Front:
+        works: dict[str, Work] = {}
+        stuck: list[Work] = []
         for turn in (turns := Turns(self._state, self._now, self._ageing)):
-            if len(front) == FRONT:
-                break
-            if not self._obstacle(turn.work):
-                front[turn.work.id] = turn.work
+            if self._obstacle(turn.work):
+                stuck.append(turn.work)
+            elif len(works) == FRONT:
+                return Front(works, stuck[:FRONT], whole=False)
+            else:
+                works[turn.work.id] = turn.work
                 turns.again(turn)
-        return front
+        return Front(works, stuck[:FRONT], whole=True)
 
     def _obstacle(self, work: Work) -> r.Waiting | None:
         if (key := likeness(work)) not in self._obstacles:
