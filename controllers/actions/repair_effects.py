@@ -18,7 +18,8 @@ _CANCELS = Naming("Lets ", " take work with no burn-in passed. Faults so far wil
 
 
 def cordons(effects: Sequence[Effect]) -> str:
-    return f"Cordons {subjects(effects)} until somebody uncordons {'it' if len(effects) == 1 else 'them'}."
+    them = "it" if len({each.subject for each in effects}) == 1 else "them"
+    return f"Cordons {subjects(effects)} until somebody uncordons {them}."
 
 
 def grace(effects: Sequence[Effect]) -> str:

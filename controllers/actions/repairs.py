@@ -135,7 +135,7 @@ def plan_drain(scene: Scene, name: str, figures: Mapping[str, Figures] | None = 
         if under_way:
             yield note(Naming("Already being drained: "), name)
         else:
-            yield Effect("drain", name, Naming("Drains "))
+            yield Effect("drain", name, Naming("Drains ") if state["cordoned"] else repair_effects.cordons)
         hits = preview_drain(client, name, figures, scene.targets)
         yield from (hit.effect(name, len(scene.targets) > 1) for hit in hits)
         yield note(repair_effects.grace, name, hits=len(hits), dead=sight.dead)
