@@ -69,7 +69,7 @@ class Capacity(Periodic):
             "gpus": pod_request(pod.spec).get(names.GPU, 0),
             "model": dispatch.model if dispatch else "",
             "cost": dispatch.cost if dispatch else 0,
-            "message": "; ".join(filter(None, [group.status.message if group else pod.status.message, why])),
+            "message": "; ".join(filter(None, [group.status.public_message if group else pod.status.message, why])),
             "createdAt": pod.metadata.creation_timestamp,
         }
 
