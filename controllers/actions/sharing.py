@@ -66,6 +66,8 @@ def consequences(changes: Sequence[Change], wanted: ClaimSpec | None) -> list[st
     if not any(change.spec for change in changes):
         return ["Nothing changes, and nothing is evicted."]
     waits = [f"Nothing is evicted or changed while {change.obstacle}." for change in changes if change.obstacle]
+    if any(change.holders and change.spec and change.spec.release for change in changes):
+        waits.append("An undo that still waits for the GPUs at its deadline is given up.")
     return [*(_trade_offs(wanted) if wanted else [UNDONE]), *waits]
 
 
