@@ -5,7 +5,7 @@ import re
 import secrets
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import urllib3
@@ -25,6 +25,7 @@ class Replicas:
         self.plane, self.supervisor, self._directory, self.ports = plane, supervisor, directory, {}
         self._pods = {name: each["spec"] for name, each in chart.templates_of(manifests).items()}
         self._secret, self.redis_url = secret, secret["GPUCLOUD_REDIS_URL"]
+        self.overrides = {}  # variables for what is started from now on
 
     def migrate(self):
         self._trust("gpucloud-migrate")
@@ -87,17 +88,18 @@ class Replicas:
             found
             | {key: self._secret[key] for key in given if key in self._secret}
             | {key: str(path) for key, path in volumes.items()}
+            | self.overrides
         )
 
 
 @contextmanager
-def replicas(plane, directory, redis_url=None, **values):
+def replicas(plane, directory, redis_url=None, database_url=None, **values):
     """On PostgreSQL, migrated, with nothing started yet."""
     supervisor = Supervisor(directory)
-    with postgres.Server() as server:
+    with nullcontext() if database_url else postgres.Server() as server:
         try:
             secret = {
-                "GPUCLOUD_DATABASE_URL": server.database(directory),
+                "GPUCLOUD_DATABASE_URL": database_url or server.database(directory),
                 "GPUCLOUD_REDIS_URL": redis_url or start_redis(directory, supervisor),
                 "GPUCLOUD_SECRET_KEY": secrets.token_hex(32),
             }

@@ -3,7 +3,8 @@
 The chart's commands run as two workers and two web servers, on PostgreSQL and under its service accounts, each reaching
 the API server through a proxy of its own. A gang is submitted every second through the API, and a GPU falls off the bus
 every 15 s. Pages stay open in Chromium throughout, and at the end their rows are compared with lists from the API
-server.
+server. Redis, PostgreSQL and the artifacts' bucket are behind proxies too, and outages.py has their scenarios.
+`--only NAME` runs one scenario.
 """
 
 import argparse
@@ -32,6 +33,7 @@ from controllers.kube.resources import LEASES, NODES, PODS
 from controllers.lab.injector import INJECT
 from controllers.lab.processes import Supervisor
 from tests import chart, rig
+from tests.benchmarks.outages import Outages, Services
 from tests.benchmarks.plane import watching_pods
 from tests.benchmarks.targets import Targets
 from tests.benchmarks.witness import Witness
@@ -42,8 +44,13 @@ from tests.replicas import replicas
 
 FLEET = [each for rack in "abc" for each in machines(10, 8, rack)]
 SETTINGS = {"REPAIR": "full", "REPAIR_IMAGE": "tools", "BURN_IN_IMAGE": "burn", "RELAPSE_WINDOW": 1}
+SETTINGS |= {"USAGE_SECONDS": 2, "STUCK_SECONDS": 20}  # so that an outage outlasts both
 PROCESSES = {"web-1": chart.WEB, "web-2": chart.WEB, "worker-1": chart.WORKER, "worker-2": chart.WORKER}
 PAGES = ("/", "/queue/", "/health/", "/admin/dashboard/gpujob/", "/wall/?scenes=fleet")
+SCENARIOS = (
+    *("kill-leader", "kill-web", "kill-redis", "flush-redis", "kill-api-server", "hang-leader", "hang-everybody"),
+    *("cut-off-publisher", "redis-failover", "postgresql-away", "hung-bucket"),
+)
 HANG_SECONDS, CALM_SECONDS = 25, 20
 ROWS = """async () => Object.fromEntries([...(await import("/static/js/feed.js")).feeds.values()]
   .filter((feed) => !feed.key).map((feed) => [feed.name, feed.problem || Object.fromEntries(feed.rows)]))"""
@@ -92,17 +99,18 @@ class Stream:
 class Havoc:
     """Each of `acts` returns once the failure is over."""
 
-    def __init__(self, console, control, proxies, kube):
-        self._console, self._control, self._proxies, self._team = console, control, proxies, Team(kube, "default")
+    def __init__(self, console, control, proxies, services, kube):
+        self._console, self._control, self._services = console, control, services
+        self.proxies, self.team = proxies, Team(kube, "default")
         self.failovers, self._probes = {}, itertools.count()
         self.acts = {
-            "kill -9 the leader": self._kill_leader,
-            "kill -9 the web process": partial(self._kill, console.supervisor, "web-1"),
-            "kill -9 Redis": partial(self._kill, console.supervisor, "redis"),
-            "flush Redis": lambda: redis.Redis.from_url(console.redis_url).flushall(),
-            "kill -9 the API server": partial(self._kill, control, "kube-apiserver"),
-            "hang the leader's network": self._hang_leader,
-            "hang everybody's network": self._hang_all,
+            "kill-leader": self._kill_leader,
+            "kill-web": partial(self._kill, console.supervisor, "web-1"),
+            "kill-redis": lambda: self._kill(services.servers.supervisor, str(services.primary)),
+            "flush-redis": lambda: redis.Redis.from_url(console.redis_url).flushall(),
+            "kill-api-server": partial(self._kill, control, "kube-apiserver"),
+            "hang-leader": self._hang_leader,
+            "hang-everybody": self._hang_all,
         }
 
     def until(self, check, seconds):
@@ -111,6 +119,7 @@ class Havoc:
         while time.monotonic() < deadline:
             self._console.supervisor.tend()
             self._control.tend()
+            self._services.servers.supervisor.tend()
             with suppress(KubeError):
                 if check():
                     return True
@@ -120,18 +129,25 @@ class Havoc:
     def wait(self, seconds):
         self.until(lambda: False, seconds)
 
+    def probe_name(self):
+        return f"probe-{next(self._probes)}"
+
+    def pids(self):
+        return {pid_of(self._console.supervisor, name) for name in PROCESSES}
+
+    def process_of(self, identity):
+        return next(name for name in PROCESSES if f"-{pid_of(self._console.supervisor, name)}-" in identity)
+
     def admits(self):
         """Seconds until a job that is submitted now is admitted."""
-        began, name = time.monotonic(), f"probe-{next(self._probes)}"
-        self.until(lambda: self._team.job(name) or self._team.submit(name, gpus=0, command=["true"]), 120)
-        assert self.until(lambda: self._team.job(name).status.epoch, 180), "nobody leads"
+        began, name = time.monotonic(), self.probe_name()
+        self.until(lambda: self.team.job(name) or self.team.submit(name, gpus=0, command=["true"]), 120)
+        assert self.until(lambda: self.team.job(name).status.epoch, 180), "nobody leads"
         return time.monotonic() - began
 
     def _leader(self):
-        lease = self._team.kube.get(LEASES, f"{names.SYSTEM_NAMESPACE}/{names.LEADER_LEASE}")
-        return next(
-            name for name in PROCESSES if f"-{pid_of(self._console.supervisor, name)}-" in lease.spec.holder_identity
-        )
+        lease = self.team.kube.get(LEASES, f"{names.SYSTEM_NAMESPACE}/{names.LEADER_LEASE}")
+        return self.process_of(lease.spec.holder_identity)
 
     def _kill(self, supervisor, name):
         os.kill(pid_of(supervisor, name), signal.SIGKILL)
@@ -141,16 +157,16 @@ class Havoc:
         self.failovers.setdefault("a kill -9", []).append(self.admits())
 
     def _hang_leader(self):
-        (proxy := self._proxies[self._leader()]).hang()
+        (proxy := self.proxies[self._leader()]).hang()
         self.failovers.setdefault("a hung network", []).append(took := self.admits())
         self.wait(HANG_SECONDS - took)
         proxy.heal()
 
     def _hang_all(self):
-        for proxy in self._proxies.values():
+        for proxy in self.proxies.values():
             proxy.hang()
         self.wait(HANG_SECONDS)
-        for proxy in self._proxies.values():
+        for proxy in self.proxies.values():
             proxy.heal()
 
 
@@ -197,7 +213,8 @@ def differences(kube, pages):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=2)
-    rounds, targets = parser.parse_args().rounds, Targets()
+    parser.add_argument("--only", action="append", choices=SCENARIOS, help="may be given more than once")
+    options, targets = parser.parse_args(), Targets()
     with ExitStack() as stack:
         enter = stack.enter_context
         directory = Path(enter(tempfile.TemporaryDirectory()))
@@ -206,7 +223,10 @@ def main():
         enter(rig.fault_injector(plane, enter(rig.simulated_kubelets(plane, 40))))
         rig.set_fleet(plane, FLEET)
         kube, proxies = plane.client, {name: enter(Proxy(plane.ports["api"])) for name in PROCESSES}
-        console = enter(replicas(plane, directory, https=False, settings=SETTINGS))
+        services = Services(enter, directory)
+        addresses = services.redis_url, services.database_url
+        console = enter(replicas(plane, directory, *addresses, https=False, settings=SETTINGS))
+        console.overrides = services.variables
         for name, account in PROCESSES.items():
             path, own = directory / f"{name}.kubeconfig", chart.kubeconfig_of(plane, account)
             console.start(name, kubeconfig=kubeconfig_through(proxies[name], plane, path, own))
@@ -215,13 +235,15 @@ def main():
         visitor = Visitor(browser, console.url, storage_state=login, reduced_motion="reduce")
         pages = [visitor.open(path) for path in PAGES]
 
-        havoc, stream = Havoc(console, control, proxies, kube), Stream(console, kube)
+        havoc, stream = Havoc(console, control, proxies, services, kube), Stream(console, kube)
+        acts = havoc.acts | Outages(havoc, console, services, targets, directory).acts
         witness = Witness(enter(watching_pods(kube)), stream.workers)
         with stream:
-            for name, act in [*havoc.acts.items()] * rounds:
+            for name in (options.only or SCENARIOS) * options.rounds:
                 havoc.wait(CALM_SECONDS)
-                act()
-                print(f"{name}: afterwards a job is admitted in {havoc.admits():.1f} s", flush=True)
+                print(f"{name}, at a load average of {os.getloadavg()[0]:.1f}", flush=True)
+                acts[name]()
+                print(f"  afterwards a job is admitted in {havoc.admits():.1f} s", flush=True)
             havoc.wait(CALM_SECONDS)
 
         def lost():
