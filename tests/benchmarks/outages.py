@@ -1,6 +1,7 @@
 """The chaos benchmark's failures of one service, and what must go on working meanwhile."""
 
 import base64
+import logging
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -60,6 +61,7 @@ class Services:
 
 @contextmanager
 def _moto():
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer(LOOPBACK, port := free_port(), verbose=False)
     server.start()
     try:

@@ -48,6 +48,13 @@ class Witness:
             }
             return again | self._overlapped
 
+    def story(self, key):
+        """For a job that seems to have run twice."""
+        with self._pods.lock:
+            ran = {(epoch, rank): len(pods) for (job, epoch, rank), pods in self._ran.items() if job == key}
+            succeeded = {epoch: ranks for (job, epoch), ranks in self._succeeded.items() if job == key}
+            return f"pods by epoch and rank {ran}, succeeded {succeeded}, overlapped: {key in self._overlapped}"
+
     def finished(self):
         with self._pods.lock:
             return {job for (job, _), ranks in self._succeeded.items() if len(ranks) == self._workers[job]}
