@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from controllers.capacity.types import ProviderObject, ProviderSpec
 from controllers.credentials import NoCredentials, read_credentials, scrubbed
 from controllers.kube.client import Client
+from controllers.kube.watchdog import waiting
 from controllers.providers.interface import (
     ENTRY_POINTS,
     Account,
@@ -71,7 +72,8 @@ class Driver(Generic[D]):
     def read(self, call: Callable[[D], R], *hidden: str) -> R:
         """Raises Unavailable or Rejected. A traceback could quote a secret, so none is kept."""
         try:
-            return call(self.provider)
+            with waiting():
+                return call(self.provider)
         except Exception as error:
             kind = next((each for each in (QuotaExceeded, Rejected) if isinstance(error, each)), Unavailable)
             raise kind(self.scrub(_in_words(error), hidden)) from None
@@ -103,7 +105,7 @@ class Drivers:
         if (known := self._opened.get(provider.name)) and known.provider.account == account:
             return known
         try:
-            with _loading:
+            with waiting():  # a driver may look for credentials, or log in, as it starts
                 made = make(account)
         except Exception as error:
             why = f"the driver {spec.driver} cannot start: {_in_words(error)}"

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from controllers.cluster import Cluster
@@ -21,6 +20,7 @@ from controllers.kube.client import Client
 from controllers.kube.errors import ApiError, Conflict, NotFound
 from controllers.kube.objects import Node, Pod
 from controllers.kube.resources import NODES
+from controllers.kube.watchdog import Pool
 from controllers.repair import commands, drain, webhook
 from controllers.repair.progress import step_ended, step_launched
 
@@ -37,7 +37,7 @@ class Effects:
 
     def evict(self, pods: Sequence[Pod]) -> dict[str, str]:
         """Each pod's refusal by its UID; empty for those that are going."""
-        with ThreadPoolExecutor(AT_ONCE) as pool:
+        with Pool(AT_ONCE) as pool:
             return dict(zip((pod.metadata.uid for pod in pods), pool.map(self._evict, pods), strict=True))
 
     def _evict(self, pod: Pod) -> str:

@@ -1,0 +1,30 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+from controllers.groups.catalog import Catalog
+from controllers.groups.kinds import Kind
+from controllers.groups.objects import Definition
+from controllers.kube.errors import NotFound
+
+
+def test_an_api_group_that_hangs_holds_up_no_other():
+    asked, answered = threading.Event(), threading.Event()
+
+    def read(path):
+        if path == "/apis/slow.example":
+            asked.set()
+            answered.wait()
+        raise NotFound(404, {})
+
+    def look_up(group):
+        return catalog.lookup(Kind(group, "podgroups", "PodGroup"), "team/train", live=False)
+
+    catalog = Catalog(SimpleNamespace(read=read), Definition, 10, lambda *_: None)
+    with ThreadPoolExecutor(2) as pool:
+        try:
+            pool.submit(look_up, "slow.example")
+            assert asked.wait(30)
+            assert pool.submit(look_up, "other.example").result(30).endswith("does not exist")
+        finally:
+            answered.set()
