@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -100,6 +101,20 @@ def test_a_log_that_is_asked_for_as_things_change_is_never_another_workers_and_n
     with page.expect_response("**/logs?*") as answer:
         for_worker_1.continue_()
     assert (answer.value.status, answer.value.json()) == (200, {"log": None, "absent": f"there is no job {job.key}"})
+
+
+def test_the_job_pages_ring_stands_still_when_a_busy_worker_falls_silent(visitor, fleet, team):
+    fleet(machines(2))
+    job, silent = team.start(workers=2), {}
+
+    def relay(socket):
+        socket.connect_to_server().on_message(lambda text: socket.send(json.dumps(json.loads(text) | silent)))
+
+    visitor.context.route_web_socket(re.compile("/ws/v1/summary"), relay)
+    page = visitor.open(f"/jobs/{job.key}/")
+    expect(page.locator("#caption")).to_contain_text("The animation is modelled")
+    silent.update(stale=True, problem="no worker is reporting")
+    expect(page.locator("#caption")).to_be_empty()
 
 
 def test_a_job_has_one_colour_on_every_page_and_its_neighbours_have_others(visitor, fleet, team):

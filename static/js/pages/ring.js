@@ -10,7 +10,7 @@ import { key as legend } from "../ring/key.js";
 import { LiveRing } from "../ring/live.js";
 import { ringState, tag } from "../ring/terms.js";
 import { LongTable } from "../table.js";
-import { capital, count, jobState, number, some } from "../words.js";
+import { capital, count, jobName, jobState, number, some } from "../words.js";
 
 const TONES = { working: "good", waiting: "info", checkpointing: "info", silent: "warn" };
 const key = byId("page").dataset.job;
@@ -41,7 +41,8 @@ const workers = new LongTable(
 );
 
 function whyNoRing(job, run) {
-  if (!job) return jobs.known ? nothing(`There is no job ${key}`, "It has gone, or is yet to come.") : unknown(jobs);
+  if (!job)
+    return jobs.known ? nothing(`There is no job ${jobName(key)}`, "It has gone, or is yet to come.") : unknown(jobs);
   if (!run && past() && runs.known) {
     return nothing("This ring was not recorded then", "A ring is on record while it is open in a browser, or stalled.");
   }

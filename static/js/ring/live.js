@@ -51,7 +51,8 @@ export class LiveRing {
     this.shown = [job, run];
     if (!job || !(run?.ring.length > 1)) return this.player.load(null);
     const [plan, still] = [this.#planFor(run.ring.length), standstill(job, run)];
-    this.player.load(still || feed("summary").problem ? null : plan);
+    const played = still || feed("summary").problem ? null : plan;
+    this.player.load(played);
     const { at, playing } = this.player;
     // Where a worker has several ranks, they count the exchanges of a longer ring than this one.
     const reported = (worker) => (run.stall && run.measured.ranks === run.workers ? (worker.exchanges ?? null) : null);
@@ -66,7 +67,7 @@ export class LiveRing {
       stragglers: run.stall ? [] : run.stragglers,
       hub: still ?? (plan ? progress(plan, at) : ["", run.where, ""]),
     });
-    const moving = !still && plan && run.modelled && this.player.pace(run.modelled.seconds / plan.exchanges);
+    const moving = played && run.modelled && this.player.pace(run.modelled.seconds / plan.exchanges);
     patch(
       byId("caption"),
       run.stall ? "The animation stops with the gang. The blame is as the workers report it." : moving,
