@@ -79,7 +79,7 @@ def test_a_dead_node_heads_the_fleet_and_a_wall_that_can_be_read_from_afar(visit
 
     visitor.context.add_init_script(WATCH_LETTERING)
     page.set_viewport_size({"width": 1920, "height": 1080})
-    for scene, part in (("rings", ".rest"), ("health", ".state"), ("controllers", ".path li"), ("fleet", ".domain")):
+    for scene, part in (("rings", ".rest"), ("controllers", ".path li"), ("fleet", ".domain")):
         page.goto(f"/wall/?scenes={scene}")
         expect(page.locator("#attention")).to_have_text("Needs attentionlost is Dead")
         expect(page.locator(f".scene {part}").first).to_be_visible()
@@ -122,8 +122,11 @@ def test_after_an_incident_the_slider_goes_back_to_it_and_its_page_tells_the_cos
         True,
     )
     expect(story.locator("#events")).to_contain_text(re.compile(f"{node} is being drained.*Burn-in passed"))
+    visitor.context.add_init_script(WATCH_LETTERING)
     wall = visitor.open("/wall/?scenes=health")
-    assert wall.locator(".repair strong").evaluate("(name) => name.scrollWidth <= name.clientWidth")
+    wall.set_viewport_size({"width": 1920, "height": 1080})
+    expect(wall.locator(".repair strong")).to_have_text(node)
+    until(lambda: wall.evaluate(ILLEGIBLE) == [])
     wall.close()
     cost = console.request("GET", f"/api/v1/incidents/{node}-1").json()["gpuHours"]
     assert all(cost.values())

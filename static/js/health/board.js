@@ -22,17 +22,21 @@ export function timeLeft(deadline) {
   return seconds > 0 ? `times out in ${duration(seconds)}` : "past its deadline";
 }
 
-function ladder(steps) {
+export function rungs(steps) {
   const rung = ({ action, state, message }) => {
     const [word, tone, mark] = STEP_STATES[state];
     const title = `${actionName(action)} ${word}${message && `: ${message}`}`;
     return h("li", { class: `${tone} ${state}`, title, "aria-label": title }, h("i", mark), actionName(action));
   };
+  return h("ol.ladder", steps.map(rung));
+}
+
+function ladder(steps) {
   const note = ({ state, message, deadline }) =>
     state === "Skipped"
       ? h("small.quiet.brief", { title: message }, capital(message))
       : state === "UnderWay" && deadline && h("small.quiet", capital(timeLeft(deadline)));
-  return steps.length > 0 && [h("ol.ladder", steps.map(rung)), steps.map(note)];
+  return steps.length > 0 && [rungs(steps), steps.map(note)];
 }
 
 function card(repair, chosen) {
@@ -112,7 +116,7 @@ export class Board {
 
 function slide(element, from) {
   const to = element.getBoundingClientRect();
-  const [x, y] = [from.left - to.left, from.top - to.top].map((length) => length / (element.currentCSSZoom ?? 1));
+  const [x, y] = [from.left - to.left, from.top - to.top];
   const frames = [
     { translate: `${x}px ${y}px`, zIndex: 2 },
     { translate: "0 0", zIndex: 2 },

@@ -28,7 +28,10 @@ const COLUMNS = [
   nodeName,
   nodeState,
   ...nodePlace,
-  ["Held", (node) => node.gpus.map((each) => inUse(heldOf(each), each.total, each.unit, each.profile)).join(", ") || "no GPUs"],
+  [
+    "Held",
+    (node) => node.gpus.map((each) => inUse(heldOf(each), each.total, each.unit, each.profile)).join(", ") || "no GPUs",
+  ],
 ];
 const BY = ["By", (node) => some(ownersOf(node).map(jobName), 4), "prose"];
 const UTILISATION = ["Utilisation", (node, name) => node.gpus.length > 0 && utilisationOf(readingsOf(name))];

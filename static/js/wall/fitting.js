@@ -3,12 +3,12 @@
 import { h, patch } from "../dom.js";
 import { number } from "../words.js";
 
-export const overflows = (box) => box.scrollHeight > box.clientHeight + 1 || box.scrollWidth > box.clientWidth + 1;
+const overflows = (box) => box.scrollHeight > box.clientHeight + 1 || box.scrollWidth > box.clientWidth + 1;
 
-/** `arrange` makes the children of the first few items. */
-export function fitting(root, items, most, arrange) {
+/** `arrange` makes the children of the first few items. `total` is for a list that has already been cut short. */
+export function fitting(root, items, most, arrange, total = items.length) {
   for (let shown = Math.min(most, items.length); shown >= 0; shown--) {
-    const rest = items.length - shown;
+    const rest = total - shown;
     const more = rest > 0 && h("p.quiet.rest", `and ${number(rest)} more`);
     patch(root, arrange(items.slice(0, shown)), more);
     if (!overflows(root)) return;

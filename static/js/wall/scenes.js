@@ -4,20 +4,21 @@
 import { money, poolState, providerState } from "../capacity/terms.js";
 import { h, patch } from "../dom.js";
 import { feed, rowsUnder } from "../feed.js";
-import { Board } from "../health/board.js";
-import { rowsOf } from "../health/terms.js";
+import { rungs } from "../health/board.js";
+import { cause, phaseState as repairState, rowsOf } from "../health/terms.js";
 import { FleetMap } from "../map/map.js";
 import { bars, ending, joined } from "../migration/rounds.js";
 import { phaseState, route, VERDICTS } from "../migration/terms.js";
-import { meter, pill } from "../parts.js";
+import { meter, nothing, pill } from "../parts.js";
 import { step, steps } from "../path.js";
 import { quota, quotaScale } from "../queue/quota.js";
 import { card, stalledFirst } from "../ring/card.js";
 import { chart, hours, whole } from "../usage/chart.js";
-import { byName, number, sum, UNITS } from "../words.js";
+import { byName, capital, number, since, sum, UNITS } from "../words.js";
 import { fitting } from "./fitting.js";
 
 const ROWS = 8; // more never fit
+const LEAST_REPAIRS = 4; // those that have ended make up the number
 const total = (key) => feed("summary").rows.get(key);
 const alarming = (value, words, tone = "bad") => [number(value), words, value > 0 && tone];
 const few = (root, items, show) => fitting(root, items, ROWS, (some) => some.map(show));
@@ -57,12 +58,32 @@ const queue = (root, source) => () => {
   ];
 };
 
+/** A row for each repair, since the Health page's seven columns are too narrow for type of this size. */
+function repairLine(repair) {
+  const { name, node, finished, waiting, message } = repair;
+  const stepping = repair.ladder.some(({ state }) => state === "UnderWay");
+  const note = message !== repair.summary && h("span", { class: waiting ? "waits" : "quiet" }, capital(message));
+  return h(
+    "section.panel.line-up.repair",
+    { key: name, class: repairState(repair)[1] },
+    h("strong", node),
+    h("div.portion", h("span", cause(repair)), stepping && !waiting ? rungs(repair.ladder) : note),
+    h("div.standing-of", pill(repairState(repair)), h("span.quiet", since(repair.since), finished && " ago")),
+  );
+}
+
 function health(root, source) {
-  const board = new Board(root.appendChild(h("div.board")), () => {});
   return () => {
     const status = source.rows.get("status");
     if (!status?.installed) return [];
-    board.show(rowsOf(source.rows, "repair"), status.phases);
+    const repairs = rowsOf(source.rows, "repair").sort((a, b) => b.since.localeCompare(a.since));
+    const gravity = ({ phase }) => (phase === "Quarantined" ? 0 : 1);
+    const open = repairs.filter((each) => !each.finished);
+    open.sort((a, b) => gravity(a) - gravity(b) || a.createdAt.localeCompare(b.createdAt));
+    const ended = repairs.filter((each) => each.finished).slice(0, Math.max(0, LEAST_REPAIRS - open.length));
+    const all = status.underWay + status.phases.Quarantined + ended.length;
+    if (all) fitting(root, [...open, ...ended], ROWS, (some) => some.map(repairLine), all);
+    else patch(root, nothing("No machine is in repair", "One that reports a fault appears here."));
     return [
       alarming(status.underWay, "in repair", "warn"),
       alarming(status.phases.Quarantined, "quarantined"),
@@ -73,7 +94,8 @@ function health(root, source) {
 }
 
 const rings = (root, source) => () => {
-  const gangs = stalledFirst(source.rows);
+  const untroubled = ([, ring]) => !(ring.stall || ring.stragglers.length);
+  const gangs = stalledFirst(source.rows).sort((a, b) => untroubled(a) - untroubled(b));
   few(root, gangs, card);
   return [
     [number(gangs.length), "gangs running"],
