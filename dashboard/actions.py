@@ -90,7 +90,10 @@ def plan(request: HttpRequest, action: Action, target: str) -> Plan:
 def preview(request: HttpRequest, action: Action, target: str) -> Preview:
     if not action.public:
         return plan(request, action, target).preview
-    return _batch({target: action}, lambda _action, _target: None).preview
+    try:
+        return _batch({target: action}, lambda _action, _target: None).preview
+    except Refused as refused:  # these previews have an answer even while the API server is away
+        return refusal(target, refused).preview
 
 
 def plan_many(request: HttpRequest, wanted: Mapping[str, Action]) -> Batch:

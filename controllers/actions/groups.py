@@ -43,12 +43,12 @@ def find(client: Client, key: str) -> GpuGroup | None:
     return found[0] if found else None
 
 
-def not_a_job(client: Client, key: str) -> Refused:
+def not_a_job(client: Client, key: str, advice: str = "") -> Refused:
     """Why nothing is done to a name that is no GpuJob's. What a group stands for is not ours to delete."""
     if (group := find(client, key)) is None:
         return Refused(f"there is no job {key}", 404)
     what = f"{key} is not a GpuJob, but the {group.spec.source}, which gpucloud only queues"
-    return Refused(f"{what}; to cancel it, {_how_to_cancel(group)}", 409)
+    return Refused(f"{what}; {advice or f'to cancel it, {_how_to_cancel(group)}'}", 409)
 
 
 def _how_to_cancel(group: GpuGroup) -> str:

@@ -130,7 +130,7 @@ def _stopping(effects: Sequence[Effect]) -> str:
 
 def logs(client: Client, key: str, rank: int, *, tail: int | None = None, follow: bool = False) -> Iterable[bytes]:
     """The output of one worker of the latest attempt that still has pods."""
-    job = find(client, key)
+    job = find(client, key, "read its log with gpuctl or kubectl")
     if not 0 <= rank < job.spec.workers:
         raise Refused(f"{key} has no worker {rank}; its ranks run from 0 to {job.spec.workers - 1}", 404)
     selector = {"labelSelector": f"{names.JOB_UID}={job.metadata.uid},{names.RANK}={rank}"}
@@ -142,11 +142,12 @@ def logs(client: Client, key: str, rank: int, *, tail: int | None = None, follow
     return read_log(client, pod, CONTAINER, tail=tail, follow=follow)
 
 
-def find(client: Client, key: str) -> GpuJob:
+def find(client: Client, key: str, advice: str = "") -> GpuJob:
+    """`advice` is for a name that turns out to be a group's."""
     namespace, _, name = key.partition("/")
     job = client.find(GPU_JOBS, key) if names.is_namespace_name(namespace) and names.is_object_name(name) else None
     if job is None:
-        raise not_a_job(client, key)
+        raise not_a_job(client, key, advice)
     return job
 
 
