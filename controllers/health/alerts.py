@@ -77,9 +77,10 @@ def dead_node(node: str, reason: str) -> Alert:
     return Alert("NodeDead", "ticket", title, f"{title}: {reason}", f"/nodes/{node}/", node)
 
 
-def stalled_gang(job: str, accusation: str, since: float) -> Alert:
-    title = f"{job_name(job)} has stalled"
-    return Alert("GangStalled", "ticket", title, f"{title}; {accusation}", f"/jobs/{job}/", job, since)
+def stalled_gang(job: str, message: str, since: float | None) -> Alert:
+    """`message` is that of its Stalled condition, which rests on reports alone."""
+    name = job_name(job)
+    return Alert("GangStalled", "ticket", f"{name} has stalled", f"{name} has {message}", f"/jobs/{job}/", job, since)
 
 
 def restarting(job: str, setbacks: Sequence[tuple[float, str]], now: float) -> Iterator[Alert]:

@@ -9,14 +9,12 @@ from controllers.health import alerts
 from controllers.health.alerts import Alert
 from controllers.health.blame import Blame
 from controllers.health.types import NodeRepair, Phase
-from controllers.jobs.hangs import accusation
-from controllers.jobs.status import Reason
+from controllers.jobs.status import Reason, stall_of
 from controllers.kube import names
 from controllers.kube.clock import parse_stamp
 from controllers.liveness.heartbeat import Liveness
 from controllers.repair.drain import came_after, in_the_way
 from controllers.repair.overview import limits_of, line_of
-from controllers.training import stalls
 
 MEANT = (Reason.PREEMPTED, Reason.SPEC_CHANGED)  # somebody wanted these attempts to end
 
@@ -27,7 +25,7 @@ def alerts_of(cluster: Cluster, blamed: Blame, now: float) -> list[Alert]:
     return [
         *alerts.alerts(line_of(cluster), limits_of(cluster), blamed, cluster.monitor.frozen, now, cluster.config),
         *_dead_nodes(cluster),
-        *_stalls(cluster, unfinished, now),
+        *_stalls(unfinished),
         *_restarts(unfinished, now),
         *_drains(cluster, now),
         *stale_sources(cluster, now),
@@ -55,13 +53,11 @@ def _dead_nodes(cluster: Cluster) -> Iterator[Alert]:
             yield alerts.dead_node(name, reason)
 
 
-def _stalls(cluster: Cluster, unfinished: list[Workload], now: float) -> Iterator[Alert]:
-    clock = time.monotonic()
-    for work in (each for each in unfinished if len(each.status.nodes) > 1 and each.status.admitted):
-        nodes, run = work.status.nodes, cluster.progress.of(work.id, work.metadata.uid, work.status.epoch)
-        if run and (stall := stalls.remarked(run, len(nodes), clock)):
-            since = round(now - (clock - run.last) - stall.seconds)
-            yield alerts.stalled_gang(work.id, accusation(stall.finding, nodes), since)
+def _stalls(unfinished: list[Workload]) -> Iterator[Alert]:
+    for work in unfinished:
+        if stall := stall_of(work.status):
+            since = parse_stamp(at) if (at := stall.last_transition_time) else None
+            yield alerts.stalled_gang(work.id, stall.message, since)
 
 
 def _restarts(unfinished: list[Workload], now: float) -> Iterator[Alert]:

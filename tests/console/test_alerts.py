@@ -68,7 +68,7 @@ def test_a_gang_that_stalls_or_keeps_restarting_is_listed_without_a_word_of_its_
         progress.take(job.key, job.metadata.uid, 1, ranks, time.monotonic())
         return hub.rows("alerts").get(f"GangStalled/{job.key}")
 
-    assert until(stalled)["summary"].startswith(f"{job.key} has stalled; worker 1 on {job.status.nodes[1]} stopped it")
+    assert until(stalled)["summary"].startswith(f"{job.key} has stalled on a; worker 1 on a2 stopped it")
 
     for epoch in (1, 2, 3):
         team.end(team.pods(team.running(epoch=epoch))[-1], 3)

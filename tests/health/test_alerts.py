@@ -43,7 +43,7 @@ def test_the_webhook_hears_little_of_a_storm_and_never_that_a_dead_node_is_well(
 
 
 def test_the_webhook_hears_of_a_stall_and_of_its_end_only_once_each_has_lasted():
-    webhook, stall = Webhook(), [stalled_gang("team/group:job-llm", "worker 1 on a2 stopped it", NOW)]
+    webhook, stall = Webhook(), [stalled_gang("team/group:job-llm", "stalled on a", NOW)]
     assert (stall[0].title, stall[0].link) == ("team/llm has stalled", "/jobs/team/group:job-llm/")
     looks = [stall, [], stall, stall, [], stall, [], []]
     heard = [webhook.hears(firing, number * STEADY_SECONDS) for number, firing in enumerate(looks)]
