@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from controllers.capacity.types import Machine, Stage
+from controllers.capacity.types import RETIRING, Machine, Stage
 from controllers.kube.clock import parse_stamp
 from controllers.kube.objects import Node
 from controllers.providers.interface import Instance
@@ -20,6 +20,7 @@ class Step(Enum):
     NEVER_JOINED = auto()
     LOST = auto()
     DRAIN = auto()
+    REOPEN = auto()  # its drain was called off
     RETIRE = auto()  # its pool can spare it, and there is nothing left to drain
     TERMINATE = auto()
     FORGET = auto()
@@ -49,6 +50,8 @@ def next_step(machine: Machine, instance: Instance | None, node: Node | None, se
         return Step.WAIT if node and node.ready == "True" else Step.LOST
     if node and instance and instance.provider_id and not node.spec.provider_id:
         return Step.IDENTIFY
+    if status.phase is Stage.RUNNING and node and RETIRING in node.spec.taints:
+        return Step.REOPEN
     if status.phase is Stage.RUNNING:
         return Step.WAIT if node or instance is None else Step.LOST
     if node and node.ready == "True":

@@ -107,8 +107,6 @@ class Pools:
         for machine in plan.drained:
             self._set(machine, Stage.DRAINING, "")
         for machine in plan.kept:
-            if node := self._client.find(NODES, machine.name):
-                self._taint(node, False)
             self._set(machine, Stage.RUNNING, "")
         if self._closed() or (pool.status.retry_at and time.time() < parse_stamp(pool.status.retry_at)):
             return
@@ -155,6 +153,8 @@ class Pools:
             self._replace(machine, step, "its node" if instance else "its machine")
         elif step is Step.DRAIN and node:
             self._drain(machine, node)
+        elif step is Step.REOPEN and node:
+            self._taint(node, False)
         elif step is Step.RETIRE:
             self._client.delete(MACHINES, machine)
         elif step is Step.TERMINATE and instance:

@@ -104,8 +104,8 @@ def test_a_pool_fills_to_its_quota_reports_an_orphan_and_drains_before_it_shrink
     assert resize(0) == [("drain", busy), ("evict", pod.key)]
     until(lambda: "PodDisruptionBudget keep does not let" in kube.get(MACHINES, busy).status.message)
     assert resize(1) == [("keep", busy)]
-    until(lambda: status().ready == 1)
-    assert (kube.get(NODES, busy).spec.taints, [each.name for each in kube.list(MACHINES)]) == ((), [busy])
+    until(lambda: status().ready == 1 and not kube.get(NODES, busy).spec.taints)
+    assert [each.name for each in kube.list(MACHINES)] == [busy]
 
     kube.delete(PROVIDERS, kube.get(PROVIDERS, outside.name))
     until(lambda: outside.status.message.startswith("its deletion waits for its 1 machine in thor to go"))
