@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from controllers.actions.outcome import Outcome
 from controllers.actions.plans import Effect, Naming, note
 from controllers.actions.repairs import preview_drain
+from controllers.actions.scene import Scene
 from controllers.capacity import sizing
 from controllers.capacity.drivers import driver_class, secret_of
 from controllers.capacity.types import (
@@ -61,9 +62,10 @@ def of_pool(client: Client, trial: Outcome) -> Iterator[Effect]:
 def _resizing(client: Client, plan: sizing.Resize, provider: str, closed: str) -> Iterator[Effect]:
     yield from _on_machines("call-off", plan.called_off, "Calls off {}, not yet in the cluster.")
     yield from _on_machines("drain", plan.drained, "Drains {} within disruption budgets, and then has each terminated.")
-    nodes = [each.name for each in plan.drained]
+    nodes = tuple(each.name for each in plan.drained)
+    scene = Scene(client, targets=nodes)
     for node in (name for name in nodes[:DRAINS_SHOWN] if client.find(NODES, name)):
-        yield from (hit.effect(node, among_many=True) for hit in preview_drain(client, node, leaving=nodes))
+        yield from (hit.effect(node, among_many=True) for hit in preview_drain(client, node, scene=scene))
     if rest := nodes[DRAINS_SHOWN:]:
         yield note(f"What runs on the other {count(len(rest), 'machine')} is evicted too.")
     yield from _on_machines("keep", plan.kept, "Stops draining {}, which the pool needs again.")

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -74,26 +74,26 @@ class Hit:
 
 
 def preview_drain(
-    client: Client, name: str, figures: Mapping[str, Figures] | None = None, leaving: Collection[str] = ()
+    client: Client, name: str, figures: Mapping[str, Figures] | None = None, scene: Scene | None = None
 ) -> list[Hit]:
     """Gangs first. Nothing is changed: the evictions are dry runs.
 
-    `figures` are those known of VMs, and none can move to the nodes that are `leaving` along with this one.
+    `figures` are those known of VMs, and `scene` is shared by the nodes that are drained together.
     """
     _drainable(client, name)
     pods = client.list(PODS, selectors={"fieldSelector": f"spec.nodeName={name}"})
     staying = [pod for pod in pods if not pod.metadata.deletion_timestamp]
-    return hits_of(client, in_the_way(staying, time.time()), figures, leaving)
+    return hits_of(client, in_the_way(staying, time.time()), figures, scene)
 
 
 def hits_of(
-    client: Client, evicted: Iterable[Pod], figures: Mapping[str, Figures] | None = None, leaving: Collection[str] = ()
+    client: Client, evicted: Iterable[Pod], figures: Mapping[str, Figures] | None = None, scene: Scene | None = None
 ) -> list[Hit]:
     by_owner: dict[str, list[Pod]] = {}
-    hits, rules, hosts = [], cache(lambda: read_rules(client)), cache(lambda: Hosts.read(client, leaving))
+    hits, rules, scene = [], cache(lambda: read_rules(client)), scene or Scene(client)
     for pod in evicted:
         if vm_of(pod):
-            lot, sentence = _fate(client, pod, rules(), figures or {}, hosts())
+            lot, sentence = _fate(client, pod, rules(), figures or {}, scene.hosts)
             hits.append(Hit(vm_of(pod), False, 1, 1, True, "", sentence, lot))
         else:
             by_owner.setdefault(workload_id(pod) or pod.key, []).append(pod)
@@ -136,7 +136,7 @@ def plan_drain(scene: Scene, name: str, figures: Mapping[str, Figures] | None = 
             yield note(Naming("Already being drained: "), name)
         else:
             yield Effect("drain", name, Naming("Drains ") if state["cordoned"] else repair_effects.cordons)
-        hits = preview_drain(client, name, figures, scene.targets)
+        hits = preview_drain(client, name, figures, scene)
         yield from (hit.effect(name, len(scene.targets) > 1) for hit in hits)
         yield note(repair_effects.grace, name, hits=len(hits), dead=sight.dead)
         if any(hit.gang and hit.returns for hit in hits):

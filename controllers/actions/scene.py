@@ -7,6 +7,7 @@ from functools import cached_property
 from controllers.health.types import NODE_REPAIRS, NodeRepair
 from controllers.kube.client import Client
 from controllers.kube.errors import ApiError
+from controllers.migration.hosts import Hosts
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Scene:
     client: Client
     sight: Callable[[str], Sight] = lambda _node: Sight()
     targets: tuple[str, ...] = ()  # all those of the request
+
+    @cached_property
+    def hosts(self) -> Hosts:
+        """For the VMs of targets that are drained. The room that one is promised is gone for the next."""
+        return Hosts.read(self.client, leaving=self.targets)
 
     @cached_property
     def open_repairs(self) -> list[NodeRepair]:

@@ -6,7 +6,7 @@ other pods' affinities are left out here, so a node that passes may yet be refus
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from functools import cache
+from functools import cache, cached_property
 
 from controllers.inventory.requests import holds, pod_request
 from controllers.inventory.usage import node_usage, vm_of
@@ -18,8 +18,29 @@ from controllers.kube.resources import NODES, PODS
 from controllers.migration.types import SCHEDULABLE, Vm
 from controllers.words import some
 
+NODES_READ_SINGLY = 24
 _ANY_NODE = NodeTerm(match_fields=(Requirement("metadata.name", "Exists"),))
 _PASSING_TAINTS = ("node.kubernetes.io/", f"{names.GROUP}/")
+
+
+class _PodReader:
+    """The first nodes usually settle it. After those, one list of all pods is cheaper than one for each node."""
+
+    def __init__(self, client: Client) -> None:
+        self._client, self._reads = client, 0
+
+    def __call__(self, node: str) -> list[Pod]:
+        self._reads += 1
+        if self._reads > NODES_READ_SINGLY:
+            return self._by_node[node]
+        return self._client.list(PODS, selectors={"fieldSelector": f"spec.nodeName={node}"})
+
+    @cached_property
+    def _by_node(self) -> dict[str, list[Pod]]:
+        found: dict[str, list[Pod]] = defaultdict(list)
+        for pod in self._client.list(PODS):
+            found[pod.spec.node_name].append(pod)
+        return found
 
 
 class Hosts:
@@ -35,14 +56,13 @@ class Hosts:
 
     @classmethod
     def read(cls, client: Client, leaving: Collection[str] = ()) -> "Hosts":
-        def pods_on(node: str) -> list[Pod]:
-            return client.list(PODS, selectors={"fieldSelector": f"spec.nodeName={node}"})
-
-        return cls(client.list(NODES, selectors=names.REAL_NODES), pods_on, leaving)
+        return cls(client.list(NODES, selectors=names.REAL_NODES), _PodReader(client), leaving)
 
     def lack(self, vm: Vm, *, reserve: bool = False) -> str:
         """Why no node can take it; empty if one can. With `reserve`, it takes its room on the first that can."""
-        if (source := self._nodes.get(vm.status.node_name)) is None:
+        state = vm.status.migration_state
+        has_target = state and state.target_node and not (state.completed or state.failed)
+        if has_target or (source := self._nodes.get(vm.status.node_name)) is None:
             return ""
         launcher = self._launchers(source.name).get(vm.key)
         request = {**pod_request(launcher.spec), "pods": 1} if launcher else {}
@@ -50,9 +70,10 @@ class Hosts:
         for node in self._matching(_terms(vm, source)):
             if node is source:
                 continue
-            if vm.key in self._launchers(node.name):  # it is on its way there
+            closed = self._closed(vm, source, node)
+            if not closed and vm.key in self._launchers(node.name):  # its target pod is there already
                 return ""
-            if not (why := self._closed(vm, source, node) or self._short(node, request)):
+            if not (why := closed or self._short(node, request)):
                 add(self._free[node.name], request if reserve else {}, -1)
                 return ""
             barred[why].append(node.name)

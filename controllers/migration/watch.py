@@ -1,6 +1,8 @@
 """Follows KubeVirt's objects. A cluster may lack them or keep them from us, so nothing else waits for these."""
 
 import time
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from controllers.inventory.ledger import Ledger
@@ -48,11 +50,15 @@ class VmWatch:
         refusal = next((each.message.rstrip(".") for each in said if each.status == "False"), "")
         return no_host or (refusal and f"kube-scheduler finds no node for it: {refusal}")
 
-    def moving(self, pod: Pod) -> Moving | None:
+    def moves(self) -> Callable[[Pod], Moving | None]:
+        """For one pass over a node's pods, which looks at the other nodes at most once."""
+        return partial(self._moving, cache(self.hosts))
+
+    def _moving(self, hosts: Callable[[], Hosts], pod: Pod) -> Moving | None:
         """The migration that is taking this pod's VM off its node, or that would if it had anywhere to go."""
         key, now = vm_of(pod), time.time()
         vm = self.vms.store.get(key)
-        no_host = self.hosts().lack(vm) if vm and (self.open[key] or vm.status.evacuation_node_name) else ""
+        no_host = hosts().lack(vm) if vm and (self.open[key] or vm.status.evacuation_node_name) else ""
         for each in self.open[key] if self.migrations.fresh else ():
             if each.metadata.creation_timestamp and not each.metadata.deletion_timestamp:
                 target, why = each.state(vm).target_node, self.hindrance(each, no_host)

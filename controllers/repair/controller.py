@@ -143,7 +143,7 @@ class RepairController:
         job = self._effects.job(repair)
         pods = self._client.list(FULL_PODS, selectors={"fieldSelector": f"spec.nodeName={name}"})
         refusals = self._refusals.get(repair.name, {})
-        return dataclasses.replace(seen, pods=pods, job=job, refusals=refusals, moving=cluster.kubevirt.moving)
+        return dataclasses.replace(seen, pods=pods, job=job, refusals=refusals, moving=cluster.kubevirt.moves())
 
     def _hold(self, node: Node, repairs: list[NodeRepair]) -> bool:
         """The taint stays while any of these repairs wants it.

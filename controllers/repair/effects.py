@@ -38,14 +38,18 @@ class Effects:
     def evict(self, pods: Sequence[Pod]) -> dict[str, str]:
         """Each pod's refusal by its UID; empty for those that are going."""
         with Pool(AT_ONCE) as pool:
-            return dict(zip((pod.metadata.uid for pod in pods), pool.map(self._evict, pods), strict=True))
+            refusals = list(pool.map(self._evict, pods))
+        moving = self._cluster.kubevirt.moves()
+        return {
+            pod.metadata.uid: move.sentence if refusal and (move := moving(pod)) else refusal
+            for pod, refusal in zip(pods, refusals, strict=True)
+        }
 
     def _evict(self, pod: Pod) -> str:
         """An eviction can fail the pod's owner. Once one is allowed, the pod's gang is taken down instead."""
         group = self._cluster.groups.store.get(group_key(pod)) if group_id(pod) else None
         if group is None or group.over or epoch_of(pod) != group.status.epoch or not replaces_eviction(group, pod):
-            refusal = drain.evict(self._client, pod)
-            return move.sentence if refusal and (move := self._cluster.kubevirt.moving(pod)) else refusal
+            return drain.evict(self._client, pod)
         if not group.status.admitted:
             return ""
         if not (refusal := drain.evict(self._client, pod, dry_run=True)):

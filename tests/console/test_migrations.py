@@ -3,6 +3,7 @@
 import pytest
 
 from controllers.actions import repairs
+from controllers.actions.scene import Scene
 from controllers.health.types import NODE_REPAIRS
 from controllers.kube.resources import PODS
 from controllers.lab.fleets import PASSED_THROUGH
@@ -130,6 +131,9 @@ def test_a_drain_waits_for_a_migration_past_its_deadline_and_never_shuts_a_vm_do
         preview = operator.get("/api/v1/previews/drain?target=host-2").json()
         assert [each["lot"] for each in preview["details"] if each["subject"] == db] == ["stays"]
         assert f"The VM {db} cannot migrate: {nowhere}. It keeps running" in " ".join(preview["effects"])
+        together = Scene(kube, targets=("host-1", "host-2"))
+        assert "(host-1: drained too)" in repairs.preview_drain(kube, "host-2", scene=together)[0].fate
+        monkeypatch.setattr("controllers.migration.hosts.NODES_READ_SINGLY", 0)
         assert post(operator, f"vms/{db}/migrate").json()["error"] == f"{db} cannot migrate: {nowhere}"
         watcher = Watcher(kube)
         assert watcher.feed("vms")[db]["obstacle"] == nowhere

@@ -75,6 +75,13 @@ def test_two_vms_of_one_drain_are_not_promised_the_same_room():
     assert [bool(fleet.lack(guest(name), reserve=True)) for name in ("db", "web")] == [False, True]
 
 
+def test_neither_a_closed_node_nor_a_vm_with_a_target_has_any_other_nodes_pods_read():
+    read = []
+    fleet = Hosts([node("a"), node("b", unschedulable=True)], lambda name: read.append(name) or [])
+    assert fleet.lack(vm(nodeName="a", migrationState={"targetNode": "b"})) == ""
+    assert (fleet.lack(guest()), read) == ("no other node can take it (b: cordoned)", ["a"])
+
+
 def test_a_vm_with_nowhere_to_go_is_not_said_to_move():
     assert fate(vm(), Rules(), FIGURES, "no other node can take it") == (
         Lot.STAYS,
