@@ -11,7 +11,7 @@ from controllers.jobs.types import JobSpec
 from controllers.kube.quantity import Quantity
 from controllers.units import size_in_words
 
-LEAST_MEMORY, LEAST_GPU_MEMORY, LEAST_GRADIENT = 10**6, 10**8, 1000
+LEAST_MEMORY, LEAST_GPU_MEMORY, LEAST_DATA = 10**6, 10**8, 1000
 MOST_CPUS = 10_000
 
 
@@ -28,10 +28,11 @@ def _doubts(spec: JobSpec) -> Iterator[Problem]:
         "gpuMemory": (spec.gpu_memory, LEAST_GPU_MEMORY),
         "memory": (spec.memory, LEAST_MEMORY),
         "sharedMemory": (spec.shared_memory, LEAST_MEMORY),
-        "gradientBytes": (spec.gradient_bytes, LEAST_GRADIENT),
+        "gradientBytes": (spec.gradient_bytes, LEAST_DATA),
     }
     for n, volume in enumerate(spec.volumes):
-        sizes[f"volumes[{n}].emptyDir.sizeLimit"] = (volume.empty_dir and volume.empty_dir.size_limit, LEAST_GRADIENT)
+        if volume.empty_dir:
+            sizes[f"volumes[{n}].emptyDir.sizeLimit"] = (volume.empty_dir.size_limit, LEAST_DATA)
     for field, (quantity, least) in sizes.items():
         if 0 < (size := _value(quantity)) < least:
             yield Problem(f"spec.{field}", _too_small(str(quantity), size))
