@@ -7,7 +7,7 @@ JOBS ?= 3
 THRIFT := PYTHONDONTWRITEBYTECODE= GOMAXPROCS=1 GOGC=400 ETCD_UNSAFE_NO_FSYNC=true
 WITH_DATABASE := $(addprefix tests/,artifacts console pages rewind security telemetry training usage)
 
-.PHONY: up test test-postgres test-nodes lint bench
+.PHONY: up test test-postgres test-nodes lint bench screenshots
 
 up: .venv/.run
 	@exec $(BIN)/gpucloud up $(ARGS)
@@ -37,6 +37,10 @@ bench: .venv/.dev
 	@missed=0; for name in $(BENCH); do \
 		echo "== $$name"; $(BIN)/python -m tests.benchmarks.$$name $(ARGS) || missed=1; \
 	done; exit $$missed
+
+# The pictures in docs/images, from the demo. `make screenshots ARGS="fleet wall"` takes only those.
+screenshots: .venv/.dev
+	$(THRIFT) $(BIN)/python -m tests.pages.screenshots $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpucloud needs Python 3.11 or newer: make PYTHON=python3.11")'

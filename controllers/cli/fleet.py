@@ -84,8 +84,8 @@ def _ailment(node: Node) -> dict[str, str]:
 
 
 def _with_states(
-    header: Sequence[str], lines: Sequence[tuple[list[object], object]]
-) -> tuple[Sequence[str], list[list[object]]]:
+    header: Sequence[str], lines: Sequence[tuple[Sequence[object], object]]
+) -> tuple[Sequence[str], Sequence[Sequence[object]]]:
     """The column comes last, and only while some node is unwell, so that the others keep their places."""
     if not any(state for _, state in lines):
         return header, [line for line, _ in lines]

@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { assignCells } from "../map/cells.js";
-import { amounts, capital, nodeStates, number, ownerOf, shortName, sum, UNITS } from "../words.js";
+import { amounts, capital, jobName, nodeStates, number, ownerOf, shortName, sum, UNITS } from "../words.js";
 
 const NAMED_SHARES = 8; // more on one card leave no room for a name
 const SHARES_A_ROW = 16;
@@ -112,7 +112,7 @@ export class Cards {
         key,
         class: [cell.owner ? "taken" : name !== "free" && "out", bare && "bare"].filter(Boolean).join(" "),
         style: { ...style, ...(cell.owner && this.palette.style(cell.owner)) },
-        title: `${caption}: ${cell.owner ?? name}`,
+        title: `${caption}: ${cell.owner ? jobName(cell.owner) : name}`,
       },
       h("span", breakable(caption)),
       h("b.clipped", name),
