@@ -1,7 +1,9 @@
+import json
 import re
 import time
 from datetime import datetime
 
+import pytest
 from playwright.sync_api import expect
 
 from controllers.cli.main import main as gpuctl
@@ -14,6 +16,10 @@ from tests.console.support import bare_node, report
 from tests.pages.lettering import ILLEGIBLE, PACKED, WATCH_LETTERING
 from tests.pages.visitor import Visitor, never_reloaded, painted, row
 from tests.waiting import until
+
+# It has no job failures and no planned work.
+CHART_OF_AN_OLD_RECORD = """async () => (await import("/static/js/usage/chart.js"))
+  .chart("card", [["team", { busy: 7200, idle: 0, faults: 7200, preemption: 0, unmeasured: 0 }]]).textContent"""
 
 
 def test_a_display_is_hung_turns_its_scenes_says_when_it_is_stale_renews_and_is_revoked(
@@ -130,12 +136,15 @@ def test_after_an_incident_the_slider_goes_back_to_it_and_its_page_tells_the_cos
     wall.close()
     cost = console.request("GET", f"/api/v1/incidents/{node}-1").json()["gpuHours"]
     assert all(cost.values())
+    assert page.evaluate(CHART_OF_AN_OLD_RECORD).startswith("Card-hours by teamteam4 · 50% wasted")
     monkeypatch.setenv("GPUCLOUD_URL", console.url)
     monkeypatch.setenv("GPUCLOUD_TOKEN", console.token)
     for flags, words in (([], "FAULTS FAILURES PREEMPTION PLANNED"), (["--losses"], f"train 1 faults {node}-1 card")):
         assert gpuctl(["hours", "-n", team.namespace, *flags]) == 0
-        table = " ".join(capsys.readouterr().out.split())
-        assert (words in table, f"{cost['workLost']:.3f}" in table) == (True, True)
+        assert words in " ".join(capsys.readouterr().out.split())
+    assert gpuctl(["hours", "-n", team.namespace, "-o", "json"]) == 0
+    [used] = json.loads(capsys.readouterr().out)["rows"]
+    assert used["faultsSeconds"] == pytest.approx(3600 * cost["workLost"])
     kube.delete(NODES, kube.get(NODES, node))
     expect(row(page, node)).to_have_count(0)
 
