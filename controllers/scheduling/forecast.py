@@ -10,7 +10,7 @@ from controllers.scheduling.model import Running, Work
 from controllers.scheduling.queues import standing
 from controllers.scheduling.simulation import simulate
 from controllers.scheduling.state import State
-from controllers.words import count, some
+from controllers.words import count, job_name, some
 
 MOMENTS = 200
 SHAPES = 32  # each is tried at every moment
@@ -39,7 +39,7 @@ class Forecast:
         for moment in islice(run, moments):
             for work in (running.work for running in moment.ended):
                 if work.id in self._by_deadline:
-                    deadlines.append(work.id)
+                    deadlines.append(job_name(work.id))
                 else:
                     queues[work.queue] = None
             for start in moment.starts:
@@ -59,7 +59,8 @@ class Forecast:
         layout = state.fleet.layout
         usable = {layout.names[node] for node in state.fleet.usable(work.gang, work.gang.main).nonzero()[0]}
         if endless := sorted(key for key, running in state.running.items() if not usable.isdisjoint(running.nodes)):
-            return f"nothing says when {some(endless, 2)} will end: no deadline, and no finished job ran as long"
+            named = some([job_name(key) for key in endless], 2)
+            return f"nothing says when {named} will end: no deadline, and no finished job ran as long"
         return "no running job that is known to end would make room for it"
 
     def _end_of(self, running: Running) -> float | None:
