@@ -9,6 +9,7 @@ from django.views.decorators.http import require_GET, require_safe
 
 from controllers.groups.types import ID_PREFIX
 from controllers.kube import names
+from controllers.words import job_name
 from dashboard.access import rights_of
 from dashboard.errors import error_page
 from dashboard.models import LoginLink
@@ -28,9 +29,9 @@ def node(request: HttpRequest, name: str, template: str = "node.html") -> HttpRe
 
 @require_safe
 def job(request: HttpRequest, namespace: str, name: str, template: str = "job.html") -> HttpResponse:
-    title, group = name.removeprefix(ID_PREFIX), name.startswith(ID_PREFIX)
-    if not names.is_namespace_name(namespace) or not names.is_object_name(title):
+    if not names.is_namespace_name(namespace) or not names.is_object_name(name.removeprefix(ID_PREFIX)):
         raise Http404
+    title, group = job_name(f"{namespace}/{name}").partition("/")[2], name.startswith(ID_PREFIX)
     owns = not group and rights_of(request.user).submits_in(namespace)
     context = {"namespace": namespace, "name": name, "title": title, "group": group, "owns": owns}
     return render(request, template, context)

@@ -3,7 +3,7 @@ import pytest
 from controllers.kube.resources import NODES
 from dashboard.models import AuditEntry
 from tests.builders import machines
-from tests.console.support import bare_node
+from tests.console.support import bare_node, person
 from tests.waiting import until
 
 pytestmark = pytest.mark.django_db
@@ -155,3 +155,8 @@ def test_a_preview_needs_no_worker_and_says_when_its_figures_may_be_out_of_date(
     preview = login("viewer").get("/api/v1/previews/cordon?target=n1").json()
     assert preview["details"] == [{"kind": "cordon", "subject": "n1"}]
     assert preview["effects"][-1].startswith("This may be out of date")
+
+
+def test_a_groups_page_is_headed_by_what_it_stands_for(client):
+    client.force_login(person("viewer"))
+    assert client.get("/jobs/team/group:job-train/").context["title"] == "train"
