@@ -122,6 +122,7 @@ class Dispatch(NamedTuple):
         return self.gpus * self.price
 
     def condition(self) -> dict[str, str]:
+        """A condition has no field for numbers, so its message is a stored format that `dispatch_of` reads back."""
         message = f"{self.gpus} x {self.model} at {self.price!r} a GPU-hour"
         return {"type": DISPATCHED, "status": "True", "reason": self.provider, "message": message}
 
