@@ -68,8 +68,11 @@ def likeness(fault: Fault) -> tuple[object, ...]:
 
 
 def could_stop(fault: Fault, began: float, ended: float) -> bool:
-    """Whether it came at a time to explain the end of work that ran on its machine."""
-    return began <= fault.at and parse_stamp(fault.first) <= ended + LOGGED_WITHIN_SECONDS
+    """Whether it came at a time to explain the end of work that ran on its machine.
+
+    Its repeats explain nothing more, or a job that always crashes could restart on that machine for ever.
+    """
+    return began <= parse_stamp(fault.first) <= ended + LOGGED_WITHIN_SECONDS
 
 
 def describe(fault: Fault) -> str:

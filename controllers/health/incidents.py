@@ -55,18 +55,21 @@ def ended_by(repair: NodeRepair) -> float:
     return repair.status.since + SLACK_SECONDS if repair.finished else math.inf
 
 
-def explains(repair: NodeRepair, job: str, admitted: float, ended: float, interrupted: bool) -> bool:
-    """Whether an attempt on its node ended for it. One that was not `interrupted` looked like the job's own failure."""
+def explains(repair: NodeRepair, job: str, since: float, ended: float, interrupted: bool) -> bool:
+    """Whether an attempt on its node ended for its cordon, or for one of its faults `since` then.
+
+    An attempt that was not `interrupted` looked like the job's own failure.
+    """
     if ended > ended_by(repair):
         return False
-    began = _moved_at(repair, Phase.CORDONED) if is_planned(repair) else repair.seniority[0]
-    if interrupted and began is not None and ended >= began - SLACK_SECONDS:
+    cordoned = _moved_at(repair, Phase.CORDONED)
+    if interrupted and cordoned is not None and ended >= cordoned - SLACK_SECONDS:
         return True
     # Until the machine is worked on, faults that name jobs may yet turn out to be those jobs' own.
     telling = (
         each for each in repair.spec.evidence if each.kind in HARDWARE or (each.job == job and repair.status.steps)
     )
-    return any(could_stop(each, admitted, ended) for each in telling)
+    return any(could_stop(each, since, ended) for each in telling)
 
 
 def tell(repair: NodeRepair, setbacks: Sequence[Setback], now: float, counted: bool = True) -> dict[str, Any]:

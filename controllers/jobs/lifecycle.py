@@ -77,7 +77,7 @@ def decide(job: GpuJob, seen: Observed, now: float, config: Config) -> Plan:
     if status.finished:
         return _tidy(job, status, seen, now)
 
-    if refunded := _refunded(status, seen):
+    if refunded := _refunded(status, seen, config):
         return Plan(refunded)
     if status.admitted and status.attempt.ended_at:
         return _await_signal(job, parse_stamp(status.attempt.ended_at), seen, now, config)
@@ -127,7 +127,7 @@ def _ended(job: GpuJob, ending: Ending, workers: Workers, seen: Observed, now: f
     ended = steps.ended(job, ending, now)
     if ending.reason not in SYMPTOMS:
         return ended
-    if by_fault := _by_fault(ended.attempt, seen):
+    if by_fault := _by_fault(ended.attempt, seen, config):
         return steps.ended(job, by_fault, now)
     ends = filter(None, map(ended_at, workers.unfinished.values()))
     recent = any(now < end + config.signal_wait + CLOCK_SKEW_SECONDS for end in ends)
@@ -139,7 +139,7 @@ def _ended(job: GpuJob, ending: Ending, workers: Workers, seen: Observed, now: f
 
 def _await_signal(job: GpuJob, ended: float, seen: Observed, now: float, config: Config) -> Plan:
     attempt = job.status.attempt
-    if by_fault := _by_fault(attempt, seen):
+    if by_fault := _by_fault(attempt, seen, config):
         return Plan(steps.ended(job, by_fault, ended))
     if now < ended + config.signal_wait:
         return Plan(job.status, wake_at=[ended + config.signal_wait])
@@ -147,10 +147,10 @@ def _await_signal(job: GpuJob, ended: float, seen: Observed, now: float, config:
     return Plan(replace(failed, attempts=job.status.attempts))
 
 
-def _refunded(status: JobStatus, seen: Observed) -> JobStatus | None:
+def _refunded(status: JobStatus, seen: Observed, config: Config) -> JobStatus | None:
     """With a restart given back, if a signal has since shown that hardware ended the attempt that spent it."""
     for attempt in status.attempts[:-1] if status.admitted else status.attempts:
-        if ending := _by_fault(attempt, seen):
+        if ending := _by_fault(attempt, seen, config):
             reason, message = ending.reason.value, ending.message[: steps.MESSAGE_LENGTH]
             amended = replace(attempt, reason=reason, message=message, summary="")
             attempts = tuple(amended if each is attempt else each for each in status.attempts)
@@ -165,12 +165,13 @@ def _refunded(status: JobStatus, seen: Observed) -> JobStatus | None:
     return None
 
 
-def _by_fault(attempt: Attempt, seen: Observed) -> Ending | None:
+def _by_fault(attempt: Attempt, seen: Observed, config: Config) -> Ending | None:
     found = attempt.reason in SYMPTOMS and attempt.ended_at and seen.fault(attempt, parse_stamp(attempt.ended_at))
     if not found:
         return None
     node, fault = found
-    return Ending(Reason.NODE_LOST, f"{describe(fault)} on {node}, and {attempt.public_message}")
+    avoid = (node,) if config.repair == "log" else ()  # in any other mode a repair takes the node out
+    return Ending(Reason.NODE_LOST, f"{describe(fault)} on {node}, and {attempt.public_message}", avoid)
 
 
 def _kept_until(job: GpuJob, workers: Workers, pods: Sequence[Pod]) -> dict[int, float]:

@@ -66,6 +66,7 @@ class Holding(msgspec.Struct, frozen=True, array_like=True, gc=False):
     cards: float = 0.0  # its units as whole cards; 0 if that is not known
     spared: tuple[Span, ...] = ()  # in order: while its node was Dead
     idle: float | None = None  # the share of its GPUs that was counted as idle last time
+    node: str = ""
 
     @property
     def key(self) -> str:
@@ -102,6 +103,7 @@ class Stake(msgspec.Struct):
     cards: float = 0.0  # the most that it has held at once
     fractions: dict[str, float] = {}  # of a card, by unit
     fate: Fate | None = None  # once that is a loss, since its job may be deleted before its pods have stopped
+    nodes: set[str] = set()  # which its job forgets, and so does a worker that restarts
 
 
 class Book(msgspec.Struct):
@@ -134,7 +136,8 @@ def advance(
     """Move the mark, and return what is to be added. `idle` is the share of each measured pod's GPUs that is idle."""
     added: dict[Line, float] = defaultdict(float)
     holdings, mark = {each.key: each for each in seen}, book.mark
-    fates = {attempt: fate(attempt) for attempt in {*book.stakes, *(each.attempt for each in holdings.values())} - {""}}
+    attempts = {*book.stakes, *(each.attempt for each in (*holdings.values(), *book.open.values()))}
+    fates = {attempt: fate(attempt) for attempt in attempts - {""}}
     # A pod with no units is there only to say when it ended. One with others now goes on under those.
     ends = {each.pod: mark if each.units else each.end for each in holdings.values()}
     for key in book.open.keys() - holdings.keys():  # it went while nobody watched, or its GPUs are not known any more
@@ -204,6 +207,7 @@ def _forfeit(stake: Stake, kind: Kind, added: dict[Line, float]) -> dict[Line, f
 
 
 def _weigh(stake: Stake, held: list[Holding]) -> None:
+    stake.nodes |= {each.node for each in held}
     stake.cards = max(stake.cards, sum(each.cards for each in held))
     for unit in {each.account.unit for each in held}:
         alike = [each for each in held if each.account.unit == unit]

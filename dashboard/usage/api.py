@@ -16,7 +16,7 @@ from dashboard import actions, connections, spreadsheets
 from dashboard.schemas import Exact
 from dashboard.usage import exchange, reports
 
-DAYS, MOST_ROWS = 30, 200_000
+MOST_ROWS = 200_000
 
 router = Router(tags=["usage"])
 
@@ -26,17 +26,14 @@ class Known(Exact):
 
 
 class Period(Schema):
-    days: int | None = Field(None, ge=1, le=3660, description="From `from`, or else up to `to` (30).")
+    days: int = Field(30, ge=1, le=3660, description="How many, up to `to`, unless `from` is given.")
     first: date | None = Field(None, alias="from")
     last: date | None = Field(None, alias="to")
     kind: Literal["json", "csv"] = Field("json", alias="format")
 
     def span(self) -> tuple[date, date]:
-        first, last, between = self.first, self.last, (self.days or DAYS) - 1
-        if first and self.days and not last:
-            last = date.fromordinal(min(first.toordinal() + between, date.max.toordinal()))
-        last = last or reports.last_days(1)[1]
-        first = first or date.fromordinal(max(last.toordinal() - between, 1))
+        last = self.last or reports.last_days(1)[1]
+        first = self.first or date.fromordinal(max(last.toordinal() - self.days + 1, 1))
         if first > last:
             raise Refused([Problem("from", f"is after {last}")])
         return first, last

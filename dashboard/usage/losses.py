@@ -3,6 +3,7 @@
 The rows move in the ledger's own transaction, so they always add up to its columns of lost time.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from dashboard.models import Incident, Loss
 from dashboard.usage.fates import parts_of
 
 CLAIM_SECONDS = 600.0  # for a signal that is late, or a repair that is slow to open
+NEAR_SECONDS = 60.0  # from a fault until it has stopped a gang, as a rule
 BATCH = 500
 
 
@@ -48,7 +50,7 @@ def record(told: Sequence[Lost], added: dict[Line, float], until: float) -> None
             admitted=ending.admitted,
             started=ending.started,
             ended=fate.ended or until,
-            nodes=Loss.listing(ending.nodes),
+            nodes=Loss.listing(sorted({*ending.nodes, *stake.nodes})),
             kind=fate.loss or Kind.FAULTS,
             parts=[],
         )
@@ -77,7 +79,7 @@ def charge(added: dict[Line, float], until: float) -> None:
     named = {fault.job for repair in repairs for fault in repair.spec.evidence if fault.job}
     recent = Q(counted_until__gte=until - CLAIM_SECONDS) | Q(job__in=named)
     for loss in Loss.objects.filter(recent, incident=None).exclude(kind=Kind.PREEMPTION):
-        if repair := next((each for each in repairs if explains(each, loss)), None):
+        if repair := _culprit(repairs, loss):
             lines = [(Line(each.day, each.account, Kind(loss.kind)), each.seconds) for each in parts(loss)]
             move(added, lines, kind := kind_of(repair))
             Loss.objects.filter(pk=loss.pk).update(incident=repair.metadata.uid, kind=kind, counted_until=until)
@@ -85,11 +87,20 @@ def charge(added: dict[Line, float], until: float) -> None:
     Incident.objects.filter(pk__in=ended, counted=False).update(counted=True)
 
 
-def explains(repair: NodeRepair, loss: Loss) -> bool:
+def _culprit(repairs: Sequence[NodeRepair], loss: Loss) -> NodeRepair | None:
+    """A gang can outlive a fault. One from long before is blamed only for a failure that nothing else explains."""
+    for within in (NEAR_SECONDS,) if loss.kind == Kind.PLANNED else (NEAR_SECONDS, math.inf):
+        if found := next((each for each in repairs if explains(each, loss, within)), None):
+            return found
+    return None
+
+
+def explains(repair: NodeRepair, loss: Loss, within: float = NEAR_SECONDS) -> bool:
+    """By its cordon, or by a fault at most that many seconds before the end."""
     interrupted = loss.reason in (Reason.NODE_LOST, Reason.WORKER_LOST)
     if Loss.listing([repair.spec.node]) not in loss.nodes or not (interrupted or loss.reason in SYMPTOMS):
         return False
-    return incidents.explains(repair, loss.job, loss.admitted, loss.ended, interrupted)
+    return incidents.explains(repair, loss.job, max(loss.admitted, loss.ended - within), loss.ended, interrupted)
 
 
 def kind_of(repair: NodeRepair) -> Kind:

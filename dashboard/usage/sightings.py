@@ -72,7 +72,9 @@ class Sightings:
         # Once a pod has ended, nothing says any more what its claims held.
         for unit, (units, cards) in (self._units(pod) or ({"": (0, 0.0)} if end else {})).items():
             account = Account(meta.namespace, queue, job, unit)
-            yield Holding(meta.uid, account, units, start, end, attempt, cards, self._spared(pod))
+            yield Holding(
+                meta.uid, account, units, start, end, attempt, cards, self._spared(pod), node=pod.spec.node_name
+            )
 
     def _spared(self, pod: Pod) -> tuple[Span, ...]:
         """A pod that was deleted before its node came back is not charged for the time that it then takes to stop."""

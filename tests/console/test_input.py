@@ -88,7 +88,8 @@ def test_days_of_usage_are_counted_from_the_end_that_is_given(login):
         answer = viewer.get(f"/api/v1/usage?{query}").json()
         return date.fromisoformat(answer["from"]), date.fromisoformat(answer["to"])
 
-    assert period("to=2020-03-07&days=7") == period("from=2020-03-01&days=7") == (date(2020, 3, 1), date(2020, 3, 7))
+    assert period("to=2020-03-07&days=7") == (date(2020, 3, 1), date(2020, 3, 7))
+    assert period("from=2020-03-01&days=7") == period("from=2020-03-01")
     assert period("to=2020-03-30") == (date(2020, 3, 1), date(2020, 3, 30))
     assert period("to=0001-01-02&days=7")[0] == date.min
     first, last = period("")

@@ -32,7 +32,7 @@ def crashed(gang):
 
 def step(gang, pods, now, fault_at=None):
     def behind(attempt, ended):
-        fault = fault_at and Fault(Kind.OFF_BUS, stamp(fault_at), stamp(fault_at), code=79)
+        fault = fault_at and Fault(Kind.OFF_BUS, stamp(fault_at), stamp(now), code=79)  # it keeps repeating
         return ("b", fault) if fault and could_stop(fault, parse_stamp(attempt.admitted_at), ended) else None
 
     plan = decide(gang, Observed(pods, (), lambda _: Liveness.UP, fault=behind), now, Config())
@@ -50,6 +50,15 @@ def standing(gang):
 def test_a_failure_is_free_after_a_fault_in_its_own_attempt_even_if_the_node_is_not_cordoned(fault_at, expected):
     gang = running("a", "b")
     assert standing(step(gang, crashed(gang), DIED, fault_at)[0]) == expected
+
+
+def test_a_fault_that_keeps_repeating_excuses_one_attempt_and_has_its_node_passed_over():
+    gang = running("a", "b")
+    gang, _ = step(gang, crashed(gang), DIED, DIED - 1)
+    assert (gang.status.restarts, list(gang.status.avoid_nodes)) == (0, ["b"])
+    gang = admitted(gang, "a", "b", now=DIED + 1)
+    gang, _ = step(gang, crashed(gang), DIED + 2, DIED - 1)
+    assert (gang.status.restarts, gang.status.message.endswith("a secret")) == (1, True)
 
 
 @pytest.mark.parametrize("started_again", [False, True])
@@ -83,7 +92,7 @@ def test_a_job_with_no_restart_left_waits_for_a_signal_and_keeps_its_pods_and_it
 
 
 def test_a_late_signal_and_an_injected_fault_leave_every_restart_unspent(cluster, plane, kubelets, kube, team):
-    cluster(machines(3), signal_wait=60)
+    cluster(machines(4), signal_wait=60)
     job = team.start(workers=2)
     team.end(team.pods(job)[0], 1)
     again = team.running(epoch=2).status

@@ -177,7 +177,10 @@ def test_an_injected_fault_crosses_the_board_to_healthy_and_leaves_its_story(
     told = ["Off the bus · Xid 79", "Verdict", "Cordoned", "Draining", "Reset passed", "Burn-in passed", "Healthy"]
     expect(page.locator(".story strong")).to_have_text(told)
     expect(page.locator(".story code")).to_contain_text("GPU has fallen off the bus")
-    expect(page.locator(".story").get_by_role("link", name=job.key)).to_have_attribute("href", f"/jobs/{job.key}/")
+    with page.context.new_page() as incident:  # the worker may have died with its GPU before the drain began
+        incident.goto(page.get_by_role("link", name="What it cost").get_attribute("href"))
+        stopped = incident.locator("[data-kind=eviction]").get_by_role("link", name=job.key).first
+        expect(stopped).to_have_attribute("href", f"/jobs/{job.key}/")
 
     expect(node.locator("#record")).to_contain_text("It passed its burn-in")
     with node.expect_download() as download:

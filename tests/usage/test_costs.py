@@ -192,6 +192,43 @@ def test_nobody_is_charged_for_a_dead_node_even_across_a_restart_of_the_worker(w
     assert booked() == {"faults": 8 * 21}
 
 
+def test_the_ledger_goes_on_when_a_dead_nodes_pods_go_while_no_worker_runs(world):
+    world.run("train", "a")
+    world.wait(20)
+    world.mark("a", "Dead")
+    world.end("train", Reason.NODE_LOST)
+    world.wait(70)
+    world.lose_sight_of(*world.pods("train"))
+    world.wait(60)
+    assert booked() == {"faults": 160}
+
+
+def test_a_loss_reaches_its_incident_although_the_worker_restarted_and_the_gang_moved_meanwhile(world):
+    world.run("train", "a")
+    world.wait(40)
+    repair = world.condemn("a")
+    world.end("train", Reason.NODE_LOST)
+    world.run("train", "b")
+    world.restart_worker()
+    world.wait(60)
+    assert world.work_lost(repair) == 320
+
+
+@pytest.mark.parametrize(
+    ("reason", "second_fault", "charged"),
+    [(Reason.WORKER_LOST, False, [0]), (Reason.NODE_LOST, True, [0, 1920]), (Reason.NODE_LOST, False, [1920])],
+)
+def test_a_logged_fault_that_a_gang_outlived_is_blamed_only_if_nothing_else_is(world, reason, second_fault, charged):
+    world.run("train", "a", "b")
+    world.wait(10)
+    repairs = [world.condemn("a", phase=Phase.PENDING)]
+    world.wait(110)
+    repairs += [world.condemn("b", phase=Phase.PENDING)] if second_fault else []
+    world.end("train", reason)
+    world.wait(70)
+    assert [world.work_lost(each) for each in repairs] == charged
+
+
 def test_a_pod_that_outlives_its_nodes_death_is_charged_again_from_its_return(world):
     world.run("serve", "a")
     world.wait(10)
@@ -284,6 +321,9 @@ def test_after_random_faults_the_incidents_the_ledger_and_the_csv_add_up_to_what
                 world.mark(nodes[0], "Dead")
                 kind = "faults"
                 world.end(unit, Reason.NODE_LOST)
+                if chance.random() < 0.5:
+                    world.wait(65)
+                    world.lose_sight_of(next(each for each in world.pods(unit) if each.spec.node_name == nodes[0]))
             case what:
                 kind = "failures" if what == "crash" else "preemption"
                 world.end(unit, Reason.WORKER_FAILED if what == "crash" else Reason.PREEMPTED)

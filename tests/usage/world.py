@@ -48,6 +48,11 @@ class World:
     def restart_worker(self):
         self.books, self.incidents = bookkeeper.Bookkeeper(self.cluster), Incidents(self.cluster)
 
+    def lose_sight_of(self, pod):
+        """It goes while no worker runs."""
+        self.cluster.pods.store.remove(pod.key)
+        self.restart_worker()
+
     def wait(self, seconds):
         for _ in range(seconds):
             self.now += 1

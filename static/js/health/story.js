@@ -33,7 +33,7 @@ function displaced(work, linked) {
   const rest = work.length - DISPLACED_SHOWN;
   return h(
     "div.chips",
-    h("span.quiet", work.length ? "Displaced" : "No work was displaced."),
+    h("span.quiet", work.length ? "Displaced" : "The drain found no work to evict."),
     work.slice(0, DISPLACED_SHOWN).map(chip),
     rest > 0 && h("span.quiet", `and ${number(rest)} more`),
   );
