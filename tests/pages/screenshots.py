@@ -58,7 +58,7 @@ class Scenes:
         return "/migrations/", "#moving .panel"
 
     def capacity(self):
-        return "/capacity/", ".abroad .pod.running"
+        return "/capacity/", ".abroad .pod.ready"
 
     def usage(self):
         return "/usage/", ".team"
