@@ -68,7 +68,7 @@ class Runtime:
         admission = Admission(writer, cluster, self.tracker, self._events, self._leading)
         jobs = JobController(writer, cluster, self._events, self._leading, gate, early_token)
         self.loops: list[Loop] = [
-            Evictor(writer, cluster, self._events, self._leading),
+            Evictor(writer, cluster, self._events, self._leading, jobs.lacks_token),
             admission,
             admission.dry_runs,
             jobs,

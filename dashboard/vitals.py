@@ -6,10 +6,13 @@ import time
 from collections.abc import Callable
 
 from django.db import close_old_connections
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
 
 from controllers.kube import watchdog
 from controllers.kube.clock import Clock
 from controllers.kube.loop import Ticker
+from controllers.kube.watchdog import waiting
 from controllers.runtime import Runtime
 from dashboard.readiness import DatabaseCheck
 from dashboard.worker_probes import LOOPS
@@ -18,6 +21,17 @@ log = logging.getLogger(__name__)
 
 DATABASE_SECONDS = 2.0
 JUDGE_SECONDS = 1.0
+
+
+def _count_queries_as_waiting(connection: BaseDatabaseWrapper, **_: object) -> None:
+    """A database that works can be slow too, as while a migration locks a table."""
+    if _query not in connection.execute_wrappers:
+        connection.execute_wrappers.insert(0, _query)
+
+
+def _query(execute: Callable[..., object], *arguments: object) -> object:
+    with waiting():
+        return execute(*arguments)
 
 
 class Vitals:
@@ -31,6 +45,7 @@ class Vitals:
         self._seconds = runtime.cluster.config.stuck_seconds
         self._database_failed_at = float("-inf")
         self._stuck_since: float | None = None
+        connection_created.connect(_count_queries_as_waiting)
         self._tickers = [
             Ticker("database check", DATABASE_SECONDS, self._check_database),
             Ticker("vitals", JUDGE_SECONDS, self.judge),
@@ -57,7 +72,7 @@ class Vitals:
         now = self._clock()
         if self._database.failing:
             self._database_failed_at = now
-        # The loops that write to the cluster never wait for SQL. The others do, and a query has no timeout.
+        # The loops that write to the cluster never wait for SQL. The others may be in a commit, which no hook sees.
         excused = now - self._database_failed_at <= self._seconds
         stuck = self._runtime.stuck if excused else watchdog.stuck(self._seconds)
         if not stuck:

@@ -101,9 +101,15 @@ class JobController:
         _for_each(plan.stop, self._stop)
         if plan.delete_job:
             self._client.delete(GPU_JOBS, job)
-        if plan.create and not awaits_store(job.status) and not self._launch(job, plan.create):
+        preemption = job.status.preemption
+        due = plan.create or (preemption and preemption.evict_first and self.lacks_token(job))
+        if due and not awaits_store(job.status) and not self._launch(job, plan.create):
             return RETRY_SECONDS
         return min((at - now for at in plan.wake_at if at > now), default=None)
+
+    def lacks_token(self, job: GpuJob) -> bool:
+        """Whether the store could still keep this attempt from starting."""
+        return bool(self._cluster.config.job_url and self.fences and not self.fences.granted(job))
 
     def _with_unstored(self, key: str, job: GpuJob | None) -> GpuJob | None:
         version, status = self._unstored.get(key, ("", None))

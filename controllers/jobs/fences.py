@@ -32,6 +32,7 @@ class _Request:
     token: str = ""
     refusal: str = ""
     overtaken: bool = False  # the job controller did not wait for the answer
+    granted: bool = False  # it has been given a token, early or not
 
     def is_for(self, job: GpuJob) -> bool:
         return (self.job.metadata.uid, self.job.status.epoch) == (job.metadata.uid, job.status.epoch)
@@ -73,11 +74,15 @@ class Fences:
         request.overtaken = True  # before the look below, or an answer could come between the two and wake nobody
         if request.refusal:
             raise Barred(request.refusal)
-        if request.token:
-            return request.token
-        if self._early_token and may_start_unfenced(job):
-            return self._early_token(job)
-        raise StoreAway(self._problem or NO_ANSWER)
+        token = request.token or (self._early_token(job) if self._early_token and may_start_unfenced(job) else "")
+        if not token:
+            raise StoreAway(self._problem or NO_ANSWER)
+        request.granted = True
+        return token
+
+    def granted(self, job: GpuJob) -> bool:
+        request = self._request_of(job)
+        return request is not None and request.granted
 
     def refusal(self, job: GpuJob) -> str:
         """Why the store has refused this attempt, which may have started by now."""

@@ -37,7 +37,8 @@ def launch(
 ) -> Ending | None:
     """Returns an Ending if the gang cannot start as it is. Raises KubeError or StoreAway if trying again may do.
 
-    While it is `patient`, it waits for a pod that is being deleted to give up its name.
+    While it is `patient`, it waits for a pod that is being deleted to give up its name. With no ranks, it
+    does only what comes before the pods.
     """
     url, found = url if gate else None, manifests.BARE
 
@@ -54,6 +55,8 @@ def launch(
             issue(client, job, gate)
         elif job.spec.model or job.spec.checkpoint:
             raise Barred(f"its workers could not reach the artifact store, since {PREFIX}JOB_URL is not set")
+        if not ranks:
+            return None
         if job.spec.workers > 1:
             _create_service(client, job)
         try:

@@ -12,7 +12,7 @@ from controllers.groups.types import GpuGroup, Workload, is_requeueable, workloa
 from controllers.inventory.requests import holds
 from controllers.jobs import status as steps
 from controllers.jobs.status import Ending, Reason
-from controllers.jobs.types import JobStatus, Preemption, epoch_of, rank_of
+from controllers.jobs.types import GpuJob, JobStatus, Preemption, epoch_of, rank_of
 from controllers.jobs.workers import obstacle
 from controllers.kube.client import Client
 from controllers.kube.clock import parse_stamp, stamp
@@ -45,8 +45,16 @@ def lacks_only_room(pods: Sequence[Pod], workers: int) -> bool:
 
 
 class Evictor:
-    def __init__(self, client: Client, cluster: Cluster, events: Recorder, enabled: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        client: Client,
+        cluster: Cluster,
+        events: Recorder,
+        enabled: Callable[[], bool],
+        lacks_token: Callable[[GpuJob], bool] = lambda job: False,
+    ) -> None:
         self._client, self._cluster, self._events = client, cluster, events
+        self._lacks_token = lacks_token
         self.workers = Workers("preemption", self.reconcile, enabled)
         cluster.jobs.store.listen(self._work_changed)
         cluster.groups.store.listen(self._work_changed)
@@ -69,6 +77,8 @@ class Evictor:
             workers = preemptor.first_pods if isinstance(preemptor, GpuGroup) else len(status.nodes)
             if not preemption.evict_first and not lacks_only_room(pods, workers):
                 return None
+            if preemption.evict_first and isinstance(preemptor, GpuJob) and self._lacks_token(preemptor):
+                return LOOK_SECONDS  # or, with the database away, neither side would run
             self._nominate(pods, status)
             # This write fails if the preemptor has been cancelled or taken down since we looked.
             self._write(preemptor, replace(status, preemption=replace(preemption, noticed_at=stamp(now))))

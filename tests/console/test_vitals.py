@@ -1,10 +1,13 @@
 """A worker's answers to its probes."""
 
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
+from django.db import connections
 
 from controllers.config import Config
+from controllers.kube import watchdog
 from controllers.kube.watchdog import Pass
 from dashboard import vitals
 from dashboard.worker_probes import answer
@@ -45,6 +48,18 @@ def test_a_database_that_is_away_excuses_only_the_loops_that_use_it(worker):
     assert not worker.alive_at(1)
     worker.database.failing, worker.runtime.stuck = False, []
     assert (worker.alive_at(100), worker.alive_at(122)) == (True, False)
+
+
+def test_a_query_counts_as_waiting(worker, db):
+    def look(execute, *arguments):
+        seen.extend(each.what for each in watchdog.stuck(-1))
+        return execute(*arguments)
+
+    seen = []
+    fresh = connections.create_connection("default")
+    with closing(fresh), fresh.cursor() as cursor, watchdog.watched("recording"), fresh.execute_wrapper(look):
+        cursor.execute("SELECT 1")
+        assert ("recording" in seen, "recording" in [each.what for each in watchdog.stuck(-1)]) == (False, True)
 
 
 def test_kubernetes_keeps_a_worker_in_service_without_the_database_and_redis():

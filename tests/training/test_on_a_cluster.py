@@ -2,14 +2,17 @@
 
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
 from controllers.config import Config
 from controllers.health.types import FAULT_LOGS
 from controllers.jobs.passes import Barred, StoreAway
-from controllers.jobs.status import awaits_store, starting_since
+from controllers.jobs.status import admitted, awaits_store, starting_since, write_status
+from controllers.jobs.types import Preemption, Victim
 from controllers.kube.clock import parse_stamp
+from controllers.kube.errors import Conflict
 from controllers.kube.resources import PODS, SECRETS
 from controllers.runtime import Runtime
 from controllers.training.reports import Report
@@ -100,6 +103,31 @@ def test_while_the_database_hangs_first_attempts_start_and_the_rest_say_what_the
         team.running(name)
     first = team.when("namesake", lambda status: status.attempts[0].ended_at).status.attempts[0]
     assert (first.reason, first.message) == ("Refused", "its tag is another job's")
+
+
+def test_nobody_is_evicted_first_for_a_job_that_waits_for_the_database(fleet, leader, team, kube):
+    [machine] = machines(1, 8)
+    fleet([machine])
+    back = threading.Event()
+    leader(lambda job: back.wait() and "token", lambda job: "early")
+    try:
+        victim = team.start("victim")
+        team.submit("urgent", gpus=8, checkpoint={"tag": "urgent"})
+        queued = team.when("urgent", lambda status: status.message)
+        preemption = Preemption((Victim(victim.id, victim.metadata.uid, 1),), True, 0)
+
+        def assign():
+            with suppress(Conflict):
+                job = team.job(queued.name)
+                return write_status(kube, job, admitted(job, (machine.name,), "there", time.time(), None, preemption))
+
+        until(assign)
+        team.when("urgent", awaits_store)
+        team.settle()
+        assert (team.job("urgent").status.preemption.noticed_at, team.job("victim").status.admitted) == (None, True)
+    finally:
+        back.set()
+    team.running("urgent")
 
 
 def test_without_a_url_jobs_get_no_token_and_one_that_needs_the_store_says_so(fleet, leader, team, kube):
