@@ -108,9 +108,11 @@ def plan_cancellation(client: Client, key: str, uid: str = "") -> Plan:
         same = {"uid": job.metadata.uid}
         if job.metadata.deletion_timestamp:
             yield note(Naming("Already being deleted: "), key)
-        elif job.status.finished or job.status.admitted:
+        elif job.status.finished or job.status.epoch:
             if not job.status.finished:
-                yield Effect("stop", key, _stopping, {"workers": job.spec.workers}, {"nodes": job.status.nodes})
+                # One effect whether it runs or is between attempts, or a crash loop would outrun every confirmation.
+                words = _stopping if job.status.admitted else Naming("Keeps ", " from starting again.")
+                yield Effect("stop", key, words, {"workers": job.spec.workers}, {"nodes": job.status.nodes})
             yield Effect("delete", key, Naming("Deletes ", ", logs included."), same)
         else:
             yield Effect("dequeue", key, Naming("Takes ", " out of the queue."), same)

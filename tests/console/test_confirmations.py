@@ -12,11 +12,12 @@ from controllers.actions import nodes
 from controllers.actions.plans import Changed, carry_out
 from controllers.actions.scene import Scene, Sight
 from controllers.health.types import NODE_REPAIRS, Phase, RepairStatus
+from controllers.jobs import status as steps
 from controllers.kube.resources import NODES
 from controllers.policies import GPU_QUEUES
 from dashboard import once
 from dashboard.models import AuditEntry, Receipt, Tag
-from tests.builders import machines, manifest
+from tests.builders import NOW, machines, manifest
 from tests.console.support import bare_node, person, post
 from tests.waiting import until
 
@@ -224,3 +225,19 @@ def test_a_name_whose_checkpoint_an_earlier_job_wrote_is_said_to_be_barred_until
     assert (stale.status_code, outlook()["starts"]) == (409, False)
     post(submitter, "artifacts/tags/remove", {"tag": name, "digest": stale.json()["preview"]["digest"]})
     assert outlook()["starts"]
+
+
+def test_a_job_that_restarts_after_the_preview_is_cancelled_all_the_same(operator, team, kube):
+    job = team.submit()
+    job = steps.write_status(kube, job, steps.admitted(job, ("a1",), "a1", NOW))
+    shown = preview(operator, "cancel", job.key)
+    steps.write_status(kube, job, steps.ended(job, steps.Ending(steps.Reason.WORKER_FAILED, "it crashed"), NOW))
+    assert preview(operator, "cancel", job.key)["effects"][0] == f"Keeps {job.key} from starting again."
+    assert post(operator, f"jobs/{job.key}/cancel", {"digest": shown["digest"]}).status_code == 200
+    assert team.job() is None
+
+
+def test_the_admin_repeats_an_actions_warning(operator, policies):
+    path, queue = "/admin/dashboard/gpuqueue/add/", {"name": "q", "guaranteed": 0, "weight": 1, "namespaces": "zzz"}
+    confirmed = {**queue, "shown": operator.post(path, queue).context["shown"], "reason": "new team"}
+    assert "There is no namespace zzz." in told(operator.post(path, confirmed, follow=True))
