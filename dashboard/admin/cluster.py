@@ -99,7 +99,7 @@ class ClusterAdmin(ModelAdmin):
     def _report(request: HttpRequest, outcome: Outcome) -> None:
         messages.success(request, f"{capital(outcome.message)}.")
         for warning in outcome.warnings:
-            messages.warning(request, f"{warning}.")
+            messages.warning(request, f"{capital(warning)}.")
 
     @staticmethod
     def _shown(preview: Preview, earlier: str) -> dict[str, Any]:
