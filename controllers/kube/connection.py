@@ -142,7 +142,9 @@ def _await(reloading: Future[None], timeout: float) -> None:
     try:
         reloading.result(timeout)
     except TimeoutError:
-        raise CredentialsError(f"the credential plugin has not answered in {timeout:g} s") from None
+        raise CredentialsError(
+            f"the credentials, or the plugin that gives them, took over {timeout:g} s to load"
+        ) from None
 
 
 def _refusal(response: urllib3.BaseHTTPResponse) -> ApiError:

@@ -249,7 +249,7 @@ def test_no_request_waits_for_a_plugin_longer_than_its_own_timeout(kubeconfig, t
     client = Client(Connection(kubeconfig(plugin(tmp_path, token="expired"))), timeout=2)
     (tmp_path / "hold").touch()
     try:
-        with pytest.raises(CredentialsError, match="the credential plugin has not answered in 2 s"):
+        with pytest.raises(CredentialsError, match="took over 2 s to load"):
             until(lambda: reaches_the_plugin(client))
     finally:
         (tmp_path / "hold").unlink()
