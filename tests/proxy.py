@@ -21,6 +21,7 @@ class Proxy:
         self._sockets = set()
         self._hung = self._refusing = False
         self.answered = 0  # bytes
+        self.connections = 0
         self._acceptor = threading.Thread(target=self._accept, name="proxy", daemon=True)
 
     def __enter__(self):
@@ -69,6 +70,7 @@ class Proxy:
                 threading.Thread(target=self._serve, args=(near,), name="proxy", daemon=True).start()
 
     def _serve(self, near):
+        self.connections += 1
         with suppress(OSError), near, socket.socket() as far:
             with self._changed:
                 if self._refusing:

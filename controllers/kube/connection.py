@@ -35,11 +35,15 @@ class Connection:
         self._clock = clock
         self._lock = threading.Lock()  # over the choice of who starts a reload, and never over one
         self._reloading: Future[None] | None = None
+        self._transport: tuple[object, ...] = ()
         self._adopt(load_credentials(kubeconfig, context))
 
     def _adopt(self, credentials: Credentials) -> None:
-        credentials.configuration.connection_pool_maxsize = POOL_SIZE
-        self._pool: urllib3.PoolManager = RESTClientObject(credentials.configuration).pool_manager
+        # A new pool costs every watch a TLS handshake at once, which a slow node may not get through.
+        if (transport := credentials.transport()) != self._transport:
+            credentials.configuration.connection_pool_maxsize = POOL_SIZE
+            self._pool: urllib3.PoolManager = RESTClientObject(credentials.configuration).pool_manager
+            self._transport = transport
         self.credentials = credentials
         self._reload_at = self._clock() + credentials.reload_after
 

@@ -35,6 +35,16 @@ class Credentials:
     def server(self) -> str:
         return str(self.configuration.host)
 
+    def transport(self) -> tuple[object, ...]:
+        """All that an open connection rests on. A token is no part of it, since each request carries that."""
+        given = self.configuration
+        files = (given.ssl_ca_cert, given.cert_file, given.key_file)
+        try:
+            contents = [Path(name).read_bytes() if name else b"" for name in files]
+        except OSError as error:
+            raise CredentialsError(f"cannot read {error.filename}: {error.strerror}") from None
+        return given.host, given.proxy, given.verify_ssl, given.tls_server_name, *files, *contents
+
 
 def load_credentials(kubeconfig: str | None = None, context: str | None = None) -> Credentials:
     """Use `kubeconfig`, else $KUBECONFIG, else ~/.kube/config, else the pod's service account.

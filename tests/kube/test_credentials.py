@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 import shutil
@@ -78,6 +79,20 @@ def test_a_rotated_token_file_is_read_again_on_a_timer(kubeconfig, token, tmp_pa
     assert account(client) == "first"
     clock.now += RELOAD_SECONDS
     assert account(client) == "second"
+
+
+def test_a_reload_opens_new_connections_only_for_new_certificates(kubeconfig, token, plane, proxy, tmp_path):
+    (tmp_path / "token").write_text(token("first"))
+    user, server, clock = {"tokenFile": "token"}, f"https://127.0.0.1:{proxy.port}", FakeClock()
+    client = Client(Connection(kubeconfig(user, server=server), clock=clock))
+    assert account(client) == "first"
+    (tmp_path / "token").write_text(token("second"))
+    clock.now += RELOAD_SECONDS
+    assert (account(client), proxy.connections) == ("second", 1)
+    bundle = base64.b64encode(plane.authority.certificate.read_bytes() * 2).decode()
+    kubeconfig(user, server=server, **{"certificate-authority-data": bundle})
+    clock.now += RELOAD_SECONDS
+    assert (account(client), proxy.connections) == ("second", 2)
 
 
 def test_a_401_reads_the_token_file_again_and_never_looks_like_an_empty_cluster(kubeconfig, token, tmp_path):
