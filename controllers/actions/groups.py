@@ -46,6 +46,8 @@ def find(client: Client, key: str) -> GpuGroup | None:
 def not_a_job(client: Client, key: str, advice: str = "") -> Refused:
     """Why nothing is done to a name that is no GpuJob's. What a group stands for is not ours to delete."""
     if (group := find(client, key)) is None:
+        if key.partition("/")[2].startswith(ID_PREFIX):
+            return Refused(f"{key} is not a GpuJob, and there is no such group either", 409)
         return Refused(f"there is no job {key}", 404)
     what = f"{key} is not a GpuJob, but the {group.spec.source}, which gpucloud only queues"
     return Refused(f"{what}; {advice or f'to cancel it, {_how_to_cancel(group)}'}", 409)

@@ -254,7 +254,7 @@ def test_a_wrong_form_marks_its_field_and_keeps_what_was_typed(visitor, team):
         page.get_by_label(label, exact=True).fill(text)
     page.get_by_label("Memory for each worker").fill("16 gigs")
     page.keyboard.press("Enter")
-    expect(page.get_by_label("Memory for each worker")).to_have_accessible_description(re.compile("such as 4, 500m"))
+    expect(page.get_by_label("Memory for each worker")).to_have_accessible_description(re.compile("is not a size"))
     expect(page.get_by_label("Image")).to_have_value("trainer:1")
     assert team.jobs() == []
 
