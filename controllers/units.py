@@ -91,7 +91,7 @@ def parse_moment(text: str) -> datetime:
         when = datetime.fromisoformat(text[:11].upper() + text[11:40].upper().replace(" ", "+"))
         when.timestamp()  # the first and last days of the calendar have none
     except (ValueError, OverflowError):
-        raise ValueError(f"{text[:40]!r} is not a time, such as 2026-12-26T03:12:00Z") from None
+        raise ValueError(f"{text[:40]!r} is not a time, such as '2026-12-26T03:12:00Z'") from None
     return when
 
 

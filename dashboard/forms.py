@@ -101,15 +101,15 @@ class JobForm(SpecForm):
     hang_seconds = SecondsField(
         required=False, label="Restart a hang after", help_text="Time with no progress, such as 10m; never if empty."
     )
+    command = _text("torchrun train.py", help_text="Split as a shell would. Empty runs the image's own command.")
+    cpu = _text("4", label="CPU for each worker")
+    memory = _text("16Gi", label="Memory for each worker")
     checkpoint = _text("NAME/checkpoint", label="Checkpoint tag", help_text="Within the namespace.")
     take_over = forms.ChoiceField(
         choices=[("", "Leave it to that job"), ("yes", "Take it over, and resume from it")],
         required=False,
         label="If another job owns it",
     )
-    command = _text("torchrun train.py", help_text="Split as a shell would. Empty runs the image's own command.")
-    cpu = _text("4", label="CPU for each worker")
-    memory = _text("16Gi", label="Memory for each worker")
     env = PairsField(required=False, label="Environment", widget=_lines("NAME=VALUE"))
     node_selector = PairsField(required=False, widget=_lines("LABEL=VALUE"))
 
