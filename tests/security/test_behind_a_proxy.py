@@ -89,7 +89,8 @@ def test_somebody_signs_in_and_their_page_is_live_over_a_secure_socket(site, fle
         page.get_by_role("button", name="kim", exact=True).click()
         expect(page.locator("#account")).to_contain_text("Role: operator")
         page.get_by_role("button", name="Log out").click()  # a form, so its origin is checked against the proxy's
-        page.wait_for_url(f"{site.url}/login/")
+        # A poll or a socket may hear of it first, and then the page goes there by itself, with a `next`.
+        page.wait_for_url(lambda url: url.partition("?")[0] == f"{site.url}/login/")
         expect(sign_in(lee, "lee").locator("body")).to_contain_text("You have no access", timeout=60_000)
 
 
