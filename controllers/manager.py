@@ -92,6 +92,7 @@ class Manager:
             scheduler.dry_runs,
             jobs,
             jobs.failures,
+            jobs.idle_logs,
             *([jobs.fences] if jobs.fences else []),
             StallController(writer, cluster, self._events, self._leading),
             self.groups,

@@ -63,8 +63,8 @@ def phase_of(pod: Pod) -> str:
 
 
 def ended_at(pod: Pod) -> float | None:
-    """When the worker ended, by its node's clock."""
-    own = worker_status(pod)
+    """When the pod's main container ended, by its node's clock."""
+    own = next((each for each in pod.status.container_statuses if each.name == main_container(pod)), None)
     end = own.state.terminated if own else None
     return parse_timestamp(end.finished_at) if end and end.finished_at else None
 

@@ -63,7 +63,7 @@ class LogSummary:
     rank_exit_at: float | None = None
     tail: str = ""
     whole: bool = True  # enough was read that the absence of an error means something
-    timeouts: nccl_watchdog.Timeouts = field(default_factory=dict)
+    timeouts: nccl_watchdog.Timeouts | None = field(default_factory=dict)  # None if too little was read to tell
 
 
 def summarize_log(log: str, *, whole: bool = True) -> LogSummary:
@@ -76,7 +76,8 @@ def summarize_log(log: str, *, whole: bool = True) -> LogSummary:
         scan.take(line)
     own, lost_peer, rank_exit = scan.result()
     timeouts = nccl_watchdog.timeouts(log) if "Watchdog caught" in log else {}
-    return LogSummary(own, lost_peer, rank_exit, scan.torchrun.failed_at, _excerpt(tail), whole, timeouts)
+    known = timeouts if timeouts or whole else None
+    return LogSummary(own, lost_peer, rank_exit, scan.torchrun.failed_at, _excerpt(tail), whole, known)
 
 
 def _without_quiet_start(log: str) -> str:

@@ -6,32 +6,28 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from controllers.api.gpugroup import Workload
-from controllers.api.worker_container import has_ended, telling_container
+from controllers.api.worker_container import has_ended
 from controllers.failures.log_summary import LogSummary, summarize_log
 from controllers.failures.readings import LOOK_SECONDS, Readings
-from controllers.kube.client import Client, Query
+from controllers.failures.tails import LOGS_AT_ONCE, read_tail
+from controllers.kube.client import Client
 from controllers.kube.controller import Controller
-from controllers.kube.errors import KubeError
 from controllers.kube.objects import Pod
-from controllers.kube.resources import PODS
 from controllers.kube.watchdog import WatchedPool
 from controllers.nodes.liveness.clocks import NodeClocks
 
 GANGS_AT_ONCE = 8
-LOGS_AT_ONCE = 16  # of one gang
-REQUEST_SECONDS = 2.0
-LOG_BYTES = 2**20
-MOST_LINES = 2000
-FEWEST_LINES = 400  # enough for the tracebacks of eight ranks, and torchrun's report
-GANG_LINES = 128_000  # a larger gang has fewer lines read of each log
-SHORT_TAILS = (100, 10, 1)
-_NO_LOG = b"unable to retrieve container logs"  # a kubelet sends this in place of the log, with status 200
+TRIES = 2  # at the log of a worker that has ended
 
 
 @dataclass(frozen=True)
 class _Reading:
     log: LogSummary | None
-    final: bool  # the worker had ended
+    tries: int  # since the worker ended
+
+    @property
+    def final(self) -> bool:
+        return self.tries >= (1 if self.log else TRIES)
 
 
 @dataclass
@@ -44,7 +40,7 @@ class _Inquiry:
     closed: bool = False
 
     def reading_of(self, pod: Pod) -> _Reading | None:
-        """The pod's reading, unless the worker has ended since and so may have said more."""
+        """The pod's reading, unless the worker has ended and its last words may still be unread."""
         reading = self.read.get(pod.metadata.uid)
         return reading if reading and (reading.final or not has_ended(pod)) else None
 
@@ -94,41 +90,18 @@ class FailureLogReader:
         due = [pod for pod, reading in readings if reading is None or (again and not reading.final)]
         if not due:
             return
-        lines = max(FEWEST_LINES, min(MOST_LINES, GANG_LINES // len(inquiry.pods)))
         with WatchedPool(LOGS_AT_ONCE) as pool:
-            list(pool.map(partial(self._read, inquiry, lines), sorted(due, key=lambda pod: not has_ended(pod))))
+            list(pool.map(partial(self._read, inquiry), sorted(due, key=lambda pod: not has_ended(pod))))
         if again:
             inquiry.read_at = time.time()
         self._wake(key)
 
-    def _read(self, inquiry: _Inquiry, lines: int, pod: Pod) -> None:
-        if not inquiry.closed:
-            log = self._summary(pod, lines) if pod.spec.node_name else None
-            earlier = inquiry.read.get(pod.metadata.uid)  # of a pod that has since been deleted, say
-            kept = earlier.log if earlier and not has_ended(pod) else None
-            inquiry.read[pod.metadata.uid] = _Reading(log or kept, has_ended(pod))
-
-    def _summary(self, pod: Pod, lines: int) -> LogSummary | None:
-        """`limitBytes` cuts off the end, which is what matters. So a tail that is too long is asked for shorter."""
-        for tail in (lines, *SHORT_TAILS):
-            if (data := self._tail(pod, tail)) is None or data.startswith(_NO_LOG):
-                break
-            if len(data) < LOG_BYTES:
-                return summarize_log(data.decode(errors="replace"), whole=tail == lines)
-        return None
-
-    def _tail(self, pod: Pod, lines: int) -> bytes | None:
-        container = telling_container(pod)
-        query: Query = {"container": container, "timestamps": "true", "tailLines": lines, "limitBytes": LOG_BYTES}
-        deadline = time.monotonic() + REQUEST_SECONDS
-        data = bytearray()
-        try:
-            for chunk in self._client.stream(f"{PODS.path(pod.key)}/log", query, REQUEST_SECONDS):
-                data += chunk
-                if len(data) >= LOG_BYTES:
-                    break
-                if time.monotonic() > deadline:
-                    return None
-        except KubeError:
-            return None
-        return bytes(data)
+    def _read(self, inquiry: _Inquiry, pod: Pod) -> None:
+        if inquiry.closed:
+            return
+        tail = read_tail(self._client, pod, len(inquiry.pods)) if pod.spec.node_name else None
+        log = summarize_log(tail.text, whole=tail.whole) if tail else None
+        earlier = inquiry.read.get(pod.metadata.uid, _Reading(None, 0))
+        # A worker that still ran keeps its earlier reading if its pod has since been deleted, say.
+        reading = _Reading(log, earlier.tries + 1) if has_ended(pod) else _Reading(log or earlier.log, 0)
+        inquiry.read[pod.metadata.uid] = reading

@@ -12,6 +12,7 @@ from controllers.api import names
 from controllers.api.gpujob import GPU_JOBS, GpuJob, belongs_to, job_key
 from controllers.api.workload import WorkloadStatus
 from controllers.cache import ClusterCache
+from controllers.failures.idle_logs import IdleLogWatcher
 from controllers.failures.reader import FailureLogReader
 from controllers.health.diagnosis.repair_taint import is_tainted
 from controllers.jobs import rendezvous
@@ -58,7 +59,6 @@ class JobController:
         self._client = client
         self._cluster = cluster
         self._events = events
-        self._hangs = HangDetector(client, cluster)
         # A CRD from an earlier release drops the status's newer fields. They are kept here, with the version written.
         self._pruned_statuses: dict[str, tuple[str, WorkloadStatus]] = {}
         self.controller = Controller("jobs", self.reconcile, enabled, threads=4)
@@ -69,6 +69,8 @@ class JobController:
         )
         self._faults = FaultCorrelator(cluster, cluster.jobs.store, self.controller.add)
         self.failures = FailureLogReader("job-failures", client, cluster.clocks, self.controller.add, enabled)
+        self.idle_logs = IdleLogWatcher(client, self.controller.add, enabled)
+        self._hangs = HangDetector(client, cluster, self.idle_logs)
         self._assigned_to = cluster.jobs.store.key_index(lambda job: () if job.status.finished else job.status.nodes)
         cluster.jobs.store.listen(self._job_changed)
         cluster.pods.store.listen(self._pod_changed)

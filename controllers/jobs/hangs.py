@@ -2,33 +2,24 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from controllers.api.gpujob import GpuJob
 from controllers.api.signals import SIGNALS, Signal, SignalKind, event_of
-from controllers.api.worker_container import CONTAINER, phase_of
+from controllers.api.worker_container import phase_of
 from controllers.api.workload import Cause, CauseKind, HangCulprit, epoch_of, rank_of
 from controllers.cache import ClusterCache
+from controllers.failures.idle_logs import GangTimeouts, IdleLogWatcher
 from controllers.jobs.crashes import Crash
 from controllers.jobs.status import AttemptEnd, EndReason
 from controllers.kube.client import Client
-from controllers.kube.errors import Conflict, KubeError
-from controllers.kube.objects import Pod
-from controllers.kube.resources import PODS
-from controllers.kube.watchdog import WatchedPool
+from controllers.kube.errors import Conflict
 from controllers.training import nccl_watchdog, stalls
 from controllers.training.reports import AttemptReports
 from controllers.training.stalls import StallCause
 from controllers.util.words import duration
-
-LOG_LINES = 2000
-LOG_BYTES = 2**21
-LOG_SECONDS = 3.0
-ALL_LOGS_SECONDS = 10.0
-CONCURRENT_LOG_READS = 16
-POLL_SECONDS = 30.0
 
 
 def culprit_of(finding: StallCause, nodes: Sequence[str]) -> HangCulprit | None:
@@ -54,10 +45,10 @@ def _with_odd_rank(ending: AttemptEnd, odd: StallCause, nodes: Sequence[str]) ->
 
 
 class HangDetector:
-    def __init__(self, client: Client, cluster: ClusterCache) -> None:
+    def __init__(self, client: Client, cluster: ClusterCache, idle_logs: IdleLogWatcher) -> None:
         self._client = client
         self._cluster = cluster
-        self._polled: dict[str, tuple[float, float, int]] = {}  # by job: when, since when unchanged, and its logs' hash
+        self._idle_logs = idle_logs
         self._doubtful_culprits: set[str] = set()  # jobs whose last culprit is no evidence against its machine
 
     def ending(self, job: GpuJob, crash: Crash | None) -> AttemptEnd | None:
@@ -75,12 +66,10 @@ class HangDetector:
         timeout = job.spec.hang_seconds
         if run and timeout and (stall := stalls.stall(run, len(status.nodes), now, timeout)):
             return self._end_from_stall(job, run, stall)
-        # One of any two may be the culprit, which logs nothing.
-        sample = [pods[rank] for rank in (0, 1) if rank in pods]
-        reporting = run and run.fresh(now)
-        return (
-            self._end_from_logs(job, pods, sample) if not reporting and self._logs_are_idle(job, sample, now) else None
-        )
+        if run and run.fresh(now):
+            self._idle_logs.forget(job.key)
+            return None
+        return self._end_from_timeouts(job, self._idle_logs.timeouts(job, pods) or {})
 
     def report_fault(self, job: GpuJob, culprit: HangCulprit) -> None:
         """Report the culprit as an application fault, so that a job that hangs on any node is blamed itself."""
@@ -93,7 +82,7 @@ class HangDetector:
             self._client.create(SIGNALS, event_of(signal, f"hang-{job.metadata.uid}-{job.status.epoch}", now))
 
     def forget(self, key: str) -> None:
-        self._polled.pop(key, None)
+        self._idle_logs.forget(key)
         self._doubtful_culprits.discard(key)
 
     def _behind_crash(
@@ -126,44 +115,9 @@ class HangDetector:
         cause = Cause(CauseKind.CODE) if stall.finding.diverged else None
         return replace(ending, cause=cause, stacks=stalls.stacks_of(run, stall.finding))
 
-    def _logs_are_idle(self, job: GpuJob, sample: Sequence[Pod], now: float) -> bool:
-        """Whether the sample's logs have just been read, and have not grown for the job's `hangSeconds`."""
-        timeout = job.spec.hang_seconds or 0
-        at, since, before = self._polled.get(job.key, (float("-inf"), now, 0))
-        if len(sample) < 2 or now - at < min(POLL_SECONDS, timeout / 2):
-            return False
-        seen = hash((job.status.epoch, *(self._log(pod) for pod in sample)))
-        since = since if seen == before else now
-        self._polled[job.key] = now, since, seen
-        return now - since >= timeout
-
-    def _end_from_logs(self, job: GpuJob, pods: dict[int, Pod], sample: Sequence[Pod]) -> AttemptEnd | None:
-        if job.spec.workers < 2 or not self._timed_out(sample):
-            return None
-        deadline = time.monotonic() + ALL_LOGS_SECONDS
-
-        def read(rank: int) -> nccl_watchdog.Timeouts | None:
-            log = self._log(pods[rank]) if rank in pods and time.monotonic() < deadline else None
-            return None if log is None else nccl_watchdog.timeouts(log)
-
-        with WatchedPool(CONCURRENT_LOG_READS) as pool:
-            logs = dict(enumerate(pool.map(read, range(len(job.status.nodes)))))
-        return self._end_from_timeouts(job, logs)
-
-    def _end_from_timeouts(self, job: GpuJob, logs: Mapping[int, nccl_watchdog.Timeouts | None]) -> AttemptEnd | None:
+    def _end_from_timeouts(self, job: GpuJob, logs: GangTimeouts) -> AttemptEnd | None:
         hung = job.spec.workers > 1 and any(logs.values())
         return self._ending(job, nccl_watchdog.cause_of(logs), "hung") if hung else None
-
-    def _timed_out(self, pods: Sequence[Pod]) -> bool:
-        return any(nccl_watchdog.timeouts(self._log(pod) or "") for pod in pods)
-
-    def _log(self, pod: Pod) -> str | None:
-        query: dict[str, str | int] = {"container": CONTAINER, "tailLines": LOG_LINES, "limitBytes": LOG_BYTES}
-        try:
-            data = b"".join(self._client.stream(f"{PODS.path(pod.key)}/log", query, LOG_SECONDS))
-        except KubeError:
-            return None
-        return data.decode(errors="replace")
 
     def _ending(self, job: GpuJob, finding: StallCause, what: str) -> AttemptEnd:
         (self._doubtful_culprits.add if finding.doubtful else self._doubtful_culprits.discard)(job.key)

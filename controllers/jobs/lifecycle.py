@@ -55,7 +55,7 @@ class ObservedJob:
     liveness: LivenessOf
     in_repair: InRepair = never
     node: Callable[[str], Node | None] = lambda _: None
-    # Given the crash, if a worker has failed. It may read logs, so it is asked only if the answer matters.
+    # Given the crash, if a worker has failed. It may have logs read, so it is asked only if the answer matters.
     hang: Callable[[Crash | None], AttemptEnd | None] = lambda _: None
     fault: FaultBehind = no_fault
     read_logs: ReadLogs = no_logs

@@ -14,8 +14,8 @@ from operator import attrgetter
 
 from prometheus_client import Counter, Gauge
 
-from controllers.api.worker_container import has_ended
-from controllers.kube.clock import Clock, parse_timestamp
+from controllers.api.worker_container import ended_at, has_ended
+from controllers.kube.clock import Clock
 from controllers.kube.controller import Ticker
 from controllers.kube.metrics import REGISTRY
 from controllers.kube.objects import Pod
@@ -163,9 +163,7 @@ class LogCollector:
                     self._followers[uid] = LogFollower(source, pod, progress.cursor)
 
     def _has_expired(self, pod: Pod) -> bool:
-        ends = (each.state.terminated for each in pod.status.container_statuses)
-        last = max((parse_timestamp(end.finished_at) for end in ends if end and end.finished_at), default=0)
-        return has_ended(pod) and 0 < last < time.time() - self._keep_seconds
+        return has_ended(pod) and 0 < (ended_at(pod) or 0) < time.time() - self._keep_seconds
 
     def _read(self, now: float) -> None:
         """Give a turn to each follower that is due, those that have waited longest first."""

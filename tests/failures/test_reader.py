@@ -1,4 +1,4 @@
-"""Reading a failed gang's logs, from kubelets that are slow, away or that serve too much."""
+"""Reading a failed or idle gang's logs, from kubelets that are slow, away or that serve too much."""
 
 import threading
 from contextlib import contextmanager
@@ -8,26 +8,36 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from controllers.failures.reader import LOG_BYTES, FailureLogReader
+from controllers.failures.idle_logs import IdleLogWatcher
+from controllers.failures.reader import TRIES, FailureLogReader
+from controllers.failures.tails import LOG_BYTES
 from controllers.kube.errors import Unreachable
 from tests.failures.support import MISSING, traceback
 from tests.support.builders import running, worker
 from tests.support.waiting import until
 
 ERROR = f"{traceback(MISSING)}\n".encode()
+TIMEOUT = b"[Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7, OpType=ALLREDUCE)\n"
 
 
 @pytest.fixture(autouse=True)
 def _patient(monkeypatch):
     """On a loaded machine even a read from memory can outlast a request's limit."""
-    monkeypatch.setattr("controllers.failures.reader.REQUEST_SECONDS", 600)
+    monkeypatch.setattr("controllers.failures.tails.REQUEST_SECONDS", 600)
+
+
+def client_of(serve):
+    """`serve(pod's name, lines)` gives the chunks of a log."""
+    return SimpleNamespace(stream=lambda path, query, _timeout: serve(path.split("/")[-2], query["tailLines"]))
+
+
+def reader_of(serve):
+    clocks = SimpleNamespace(offset=lambda _: 0.0)
+    return started(FailureLogReader("failures", client_of(serve), clocks, Queue().put, lambda: True))
 
 
 @contextmanager
-def reader_of(serve):
-    """`serve(pod's name, lines)` gives the chunks of a log."""
-    client = SimpleNamespace(stream=lambda path, query, _timeout: serve(path.split("/")[-2], query["tailLines"]))
-    reader = FailureLogReader("failures", client, SimpleNamespace(offset=lambda _: 0.0), Queue().put, lambda: True)
+def started(reader):
     reader.controller.start()
     try:
         yield reader
@@ -72,6 +82,13 @@ def test_a_log_is_read_again_once_its_worker_has_ended():
     assert (before.own, after.own.line) == (None, MISSING)
 
 
+def test_an_ended_workers_log_is_tried_again_after_a_read_that_fails():
+    gang, answers = running("a"), [[ERROR], [b"unable to retrieve container logs for containerd://1f"]]
+    with reader_of(lambda *_: answers.pop()) as reader:
+        [log] = complete(reader, gang, pods_of(gang)).values()
+    assert log.own.line == MISSING
+
+
 def test_an_endless_line_and_a_missing_log_cost_a_bounded_read_and_spare_the_other_logs():
     gang, sent = running("a", "b", "c", "d"), []
 
@@ -90,4 +107,19 @@ def test_an_endless_line_and_a_missing_log_cost_a_bounded_read_and_spare_the_oth
     with reader_of(serve) as reader:
         logs = complete(reader, gang, pods_of(gang))
     assert {name[-1]: (log.own.line, log.whole) for name, log in logs.items()} == {"2": (MISSING, False)}
-    assert sum(sent) <= 6 * LOG_BYTES
+    assert sum(sent) <= (2 + 4 * TRIES) * LOG_BYTES
+
+
+def test_an_idle_gangs_timeouts_are_read_off_the_askers_thread_and_a_shortened_log_proves_nothing():
+    gang, threads = running("a", "b", "c", hangSeconds=1), set()
+
+    def serve(name, lines):
+        threads.add(threading.current_thread())
+        if name.endswith("2") and lines > 10:
+            return [b"x" * LOG_BYTES]
+        return [TIMEOUT if name.endswith("0") else b"step 6\n"]
+
+    with started(IdleLogWatcher(client_of(serve), Queue().put, lambda: True)) as watcher:
+        found = until(lambda: watcher.timeouts(gang, dict(enumerate(pods_of(gang, "Running")))))
+    assert found == {0: {0: 7}, 1: {}, 2: None}
+    assert threading.current_thread() not in threads
