@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import re
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from xdist.scheduler import LoadFileScheduling
 
 from controllers.config import Config
 from controllers.kube.resources import NAMESPACES
@@ -27,6 +29,17 @@ INTEGRATION_FIXTURES = {
     *("endpoint", "ec2", "provider", "board"),  # a stand-in for an outside service or machine
     *("compiled", "host_compiler"),
 }
+# The files of each of these packages share one console, so they go to one process together.
+SHARING_A_CONSOLE = ("tests/pages/fleet/", "tests/pages/work/")
+
+
+class _ByFileOrConsole(LoadFileScheduling):
+    def _split_scope(self, nodeid):
+        return next(filter(nodeid.startswith, SHARING_A_CONSOLE), None) or super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return _ByFileOrConsole(config, log) if config.getvalue("dist") == "loadfile" else None
 
 
 def pytest_addoption(parser):
@@ -37,6 +50,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    gc.set_threshold(50_000)  # at the default of 700, Python keeps walking the objects of thousands of collected tests
     if version := config.getoption("kubernetes"):
         tools.KUBERNETES = tuple(re.sub(r"^(kubernetes\S+) .*", rf"\1 =={version}", each) for each in tools.KUBERNETES)
 

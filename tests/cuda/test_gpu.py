@@ -7,12 +7,17 @@ import pytest
 
 from tests.cuda.programs import run
 
+pytestmark = pytest.mark.integration
+
 # The cards may be someone else's too, so only the benchmark, which must be asked for, takes all of their memory.
 BURN = "gpu_burn --seconds 3 --memory-mib 512"
 
 
 @pytest.fixture(scope="module")
-def gpu(compiled):
+def gpu(request, has_driver):
+    if not has_driver:
+        pytest.skip("there is no NVIDIA driver")
+    compiled = request.getfixturevalue("compiled")
     found = run(compiled, "gpu_info")
     if found.last_line.startswith("No GPU"):
         pytest.skip(found.last_line)
@@ -38,7 +43,7 @@ def test_expecting_one_card_too_many_fails(gpu):
     assert result.last_line.startswith("A GPU is missing")
 
 
-def test_the_burn_keeps_nine_tenths_of_the_speed_of_a_copy_and_of_cublas(gpu):
+def test_the_burn_keeps_95_percent_of_the_speed_of_a_copy_and_of_cublas(gpu):
     if not os.environ.get("GPUCLOUD_GPU_BENCHMARK"):
         pytest.skip("GPUCLOUD_GPU_BENCHMARK is not set")
     result = gpu("gpu_burn --seconds 30 --compare")

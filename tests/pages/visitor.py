@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
+MARKUP = '<img src=x onerror="window.ran=true">'
 QUIET = ("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic")
 # Run before each page's own scripts: notes where each gang's move begins and ends.
 WATCH_MOVES = """

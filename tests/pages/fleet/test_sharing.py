@@ -5,10 +5,8 @@ from controllers.kube.resources import NODES, PODS
 from controllers.lab.simulators.nvidia.controller import FAIL, SHARING_FAULT
 from controllers.nodes.inventory.dra import RESOURCE_SLICES
 from tests.nodes.inventory.gpus import CARD, cards, device, listing
-from tests.pages.visitor import confirm, never_reloaded, row
+from tests.pages.visitor import MARKUP, confirm, never_reloaded, row
 from tests.support.builders import machines
-
-MARKUP = '<img src=x onerror="window.ran=true">'
 
 
 def press(page, name):

@@ -1,0 +1,3 @@
+from tests.pages.consoles import console_fixtures
+
+browser, console, login = console_fixtures("package")
