@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from controllers.actions import groups, job_copies
+from controllers.actions import job_copies
 from controllers.actions import jobs as actions
 from controllers.actions.job_states import CUT_SHORT, JobState, state_of
 from controllers.actions.outcome import ActionOutcome, Refused
@@ -18,7 +18,7 @@ from controllers.cli.console import ConsoleClient, console_for, job_route
 from controllers.cli.flags import flag_type
 from controllers.cli.fleet import connect, report, whoami
 from controllers.cli.health import AddCommand
-from controllers.cli.jobs import job_key
+from controllers.cli.jobs import find_job, uid_flag
 from controllers.cli.output import show, show_preview
 from controllers.failures.wording import describe_cause
 from controllers.jobs.status import resource_of
@@ -44,14 +44,14 @@ def commands(add: AddCommand) -> None:
     again.add_argument("--dry-run", action="store_true", help="only say what would be submitted")
     for sub in (getter, waiter, again):
         sub.add_argument("job", metavar="JOB", help="NAME or NAMESPACE/NAME")
-        sub.add_argument("--uid", default="", help="this job of that name, and not the newest")
+        uid_flag(sub)
 
 
 def get(args: Namespace) -> None:
     if console := console_for(args):
         job = console.get(job_route(console.job_key(args)), uid=args.uid)
     else:
-        workload = _find(connect(args), args)
+        workload = find_job(connect(args), args)
         job = _describe(workload, state_of(workload))
     if args.output == "json":
         show("json", job["manifest"] if args.manifest else job, (), ())
@@ -86,7 +86,7 @@ def rerun(args: Namespace) -> None:
             report(args, ActionOutcome(done["target"], done["message"], None, None, tuple(done["warnings"])))
         return
     client = connect(args)
-    job = job_copies.copyable(_find(client, args))
+    job = job_copies.copyable(find_job(client, args))
     namespace = job.metadata.namespace
     name = args.name or job_copies.next_name(job.name, lambda each: bool(client.find(GPU_JOBS, f"{namespace}/{each}")))
     body = actions.prepare(job_copies.copy_of(job, name, take_over=args.take_over), namespace, whoami(client))
@@ -120,7 +120,7 @@ def _poll_console(console: ConsoleClient, args: Namespace) -> tuple[Job, Advance
 
 def _watch_cluster(client: Client, args: Namespace) -> tuple[Job, Advance]:
     """A watch also delivers the last state of a job that is deleted as it finishes."""
-    latest = _find(client, args)
+    latest = find_job(client, args)
     meta, resource = latest.metadata, resource_of(latest)
     only = {"fieldSelector": f"metadata.name={meta.name}"}
     version = ""
@@ -164,15 +164,6 @@ def _watch_cluster(client: Client, args: Namespace) -> tuple[Job, Advance]:
 def _passes(status: int) -> bool:
     """Whether a later request may fare better. A wait of days must outlast a restart of the server."""
     return status == 429 or status >= 500
-
-
-def _find(client: Client, args: Namespace) -> Workload:
-    key = job_key(args, client)
-    found = groups.find_workload(client, key)
-    if found is None or args.uid not in ("", found.metadata.uid):
-        advice = "for a deleted job, use GPUCLOUD_URL and GPUCLOUD_TOKEN in place of a kubeconfig"
-        raise Refused(f"there is no job {key}{' with that UID' if args.uid else ''}; {advice}", 404)
-    return found
 
 
 def _describe(workload: Workload, state: JobState) -> Job:

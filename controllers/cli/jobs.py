@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from controllers.actions import groups
 from controllers.actions import jobs as actions
 from controllers.actions.manifest import MAX_BYTES, parse_manifest
 from controllers.actions.outcome import Refused
@@ -34,6 +35,10 @@ def submit_flags(submit: ArgumentParser) -> None:
         "--require", metavar="LABEL", help=f"wait for one domain of this node label, such as {names.DOMAIN}"
     )
     topology.add_argument("--prefer", metavar="LABEL", help="take one domain of this label if one fits, else spread")
+
+
+def uid_flag(sub: ArgumentParser) -> None:
+    sub.add_argument("--uid", default="", help="this job of that name, and not the newest")
 
 
 def _reading(option: JobOption, metavar: str) -> dict[str, Any]:
@@ -139,3 +144,13 @@ def _namespace(args: Namespace, client: Client) -> str:
 
 def job_key(args: Namespace, client: Client) -> str:
     return str(args.job) if "/" in args.job else f"{_namespace(args, client)}/{args.job}"
+
+
+def find_job(client: Client, args: Namespace) -> Workload:
+    """The job that JOB and --uid name, among those that the cluster still has."""
+    key = job_key(args, client)
+    found = groups.find_workload(client, key)
+    if found is None or args.uid not in ("", found.metadata.uid):
+        advice = "for a deleted job, use GPUCLOUD_URL and GPUCLOUD_TOKEN in place of a kubeconfig"
+        raise Refused(f"there is no job {key}{' with that UID' if args.uid else ''}; {advice}", 404)
+    return found

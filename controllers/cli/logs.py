@@ -10,7 +10,7 @@ from controllers.actions import groups
 from controllers.actions import logs as actions
 from controllers.cli.console import ConsoleClient, console_for, job_route
 from controllers.cli.fleet import connect
-from controllers.cli.jobs import job_key
+from controllers.cli.jobs import find_job, job_key, uid_flag
 from controllers.cli.output import printable, show
 from controllers.kube.client import Client
 
@@ -22,6 +22,7 @@ def flags(sub: ArgumentParser, count: Callable[[str], int]) -> None:
     who.add_argument("--rank", type=count, default=0)
     who.add_argument("--all", action="store_true", help="every worker, merged by time")
     sub.add_argument("--epoch", type=count, metavar="N", help="that attempt; default: the latest that has a log")
+    uid_flag(sub)
     sub.add_argument("--tail", type=count, metavar="LINES")
     sub.add_argument("-f", "--follow", action="store_true")
 
@@ -33,7 +34,7 @@ def logs(args: Namespace) -> None:
     else:
         client = connect(args)
         key = job_key(args, client)
-        texts = _from_pods(client, key, args)
+        texts = _from_pods(client, args)
     if args.output == "json":
         show(args.output, {"job": key, "rank": None if args.all else args.rank, "log": "".join(texts)}, (), ())
         return
@@ -45,7 +46,7 @@ def logs(args: Namespace) -> None:
 def _from_console(console: ConsoleClient, key: str, args: Namespace) -> Iterator[str]:
     route = f"{job_route(key)}/logs/text"
     always = {"rank": None if args.all else args.rank, "follow": args.follow}
-    page = console.get(route, epoch=args.epoch, tail=args.tail, **always)
+    page = console.get(route, uid=args.uid, epoch=args.epoch, tail=args.tail, **always)
     said: set[str] = set()
     while True:
         _warn(page["notes"], said)
@@ -57,10 +58,8 @@ def _from_console(console: ConsoleClient, key: str, args: Namespace) -> Iterator
         page = console.get(route, uid=page["uid"], after=page["next"], **always)
 
 
-def _from_pods(client: Client, key: str, args: Namespace) -> Iterator[str]:
-    if (workload := groups.find_workload(client, key)) is None:
-        raise groups.not_a_job(client, key)
-    job = actions.LoggedJob.of(workload)
+def _from_pods(client: Client, args: Namespace) -> Iterator[str]:
+    job = actions.LoggedJob.of(find_job(client, args))
     if args.all:
         return _merged(client, job, args)
     chunks = actions.stream(client, job, args.rank, args.epoch, tail=args.tail, follow=args.follow)

@@ -129,6 +129,7 @@ def test_a_job_is_submitted_read_and_cancelled(cluster, gpuctl, offline, team):
     assert gpuctl("logs", "train", "--tail", "0").out == ""
     assert gpuctl("logs", "train", "--rank", "2").err.endswith("its ranks run from 0 to 1\n")
     assert gpuctl("logs", "train", "--epoch", "2").err.endswith("has no attempt 2; it has had 1 attempt\n")
+    assert "with that UID" in gpuctl("logs", "train", "--uid", "another").err
     merged = gpuctl("logs", "train", "--all", "--epoch", "1").out.splitlines()
     assert {f"[{rank}] [simulated] x:1 on a{rank + 1}: sleep 600" for rank in (0, 1)} <= set(merged)
 

@@ -258,6 +258,7 @@ def test_logs_survive_a_restart_a_kill_of_the_leader_and_a_cancellation(lab, tmp
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     assert main(["logs", "default/talk", "--all", "--epoch", "1"]) == 0
     assert "[1] KeyError\n" in capsys.readouterr().out
+    assert main(["logs", "default/talk", "--uid", "another"]) == 1
 
 
 def test_nothing_outlives_the_lab_and_the_next_run_executes_nothing_without_the_flag(lab, tmp_path):
