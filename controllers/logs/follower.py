@@ -59,8 +59,9 @@ class LogFollower:
         self._opening: Future[Stream] | None = None
         self._stream: Stream | None = None
         self._is_last = False  # the stream was asked for after the container's end, so its own end is the log's
-        self._tail: int | None = None
-        self._heard_at = 0.0
+        self._tail: int | None = None  # how many lines the next stream is to skip to
+        self._is_tail = False  # this one has skipped
+        self._heard_at: float | None = None  # None until the next read, from which a silence then counts
         self._behind_since: float | None = None
         self._pause = RETRY_SECONDS[0]
         self._patience = SILENCE_SECONDS[0]
@@ -80,11 +81,15 @@ class LogFollower:
 
     @property
     def urgent(self) -> bool:
-        return self.awaited or has_ended(self.pod)
+        """Whether its log may go soon. Nobody waits for the log of a pod that is cancelled or evicted."""
+        return self.awaited or has_ended(self.pod) or bool(self.pod.metadata.deletion_timestamp)
 
     def update(self, pod: Pod, gone: bool) -> None:
-        if gone or has_ended(pod) != has_ended(self.pod):
+        deleted = pod.metadata.deletion_timestamp and not self.pod.metadata.deletion_timestamp
+        if gone or deleted or has_ended(pod) != has_ended(self.pod):
             self.due = 0.0
+        if gone:  # a pod that is deleted by force goes before its container hears of it
+            self._heard_at = None
         self.pod = pod
         self._gone = gone
 
@@ -131,7 +136,7 @@ class LogFollower:
             self._stream = opening.result()
             self._lines = LineAssembler(self._lines.cursor)
             self._heard_at = now
-            self._tail = None
+            self._is_tail, self._tail = self._tail is not None, None
             self.changed |= not self._handed_over.ties  # so that readers know of a worker that prints nothing
         elif self._is_last and isinstance(error, ApiError) and error.code in (400, 404):
             self._finish()  # the container never ran, or its log has been removed
@@ -143,7 +148,7 @@ class LogFollower:
         if text := self._lines.feed(data):
             self._add(text)
             self._pause, self._patience = RETRY_SECONDS[0], SILENCE_SECONDS[0]
-        if data:
+        if data or self._heard_at is None:
             self._heard_at = now
         if len(data) < TURN_BYTES // 2:
             self._behind_since = None
@@ -169,6 +174,8 @@ class LogFollower:
     def _is_flooded(self, now: float) -> bool:
         """Whether to skip to the log's tail. For a pod that is being deleted there may be no second stream."""
         if self._behind_since is None or self._gone or self.pod.metadata.deletion_timestamp:
+            return False
+        if self._is_last and self._is_tail:  # skipping again would only begin the same tail again
             return False
         return now - self._behind_since > (ENDED_SILENCE_SECONDS if self.awaited else BEHIND_SECONDS)
 

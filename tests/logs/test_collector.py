@@ -82,6 +82,17 @@ def test_the_last_words_of_a_pod_that_has_gone_are_saved_even_without_a_newline(
     assert (world.saved(pod()), world.archive.saved["pod-0"].complete) == (["goodbye"], True)
 
 
+def test_a_quiet_worker_whose_pod_is_deleted_by_force_has_time_for_its_last_words(world):
+    log, leader = world.start(pod()), world.collector()
+    world.run(2 * follower.GONE_SILENCE_SECONDS, leader)
+    world.pods.remove(pod().key)
+    world.run(1, leader)
+    log.write((11, "terminated"))
+    log.running = False
+    world.run(1, leader)
+    assert world.saved(pod()) == ["terminated"]
+
+
 def test_a_node_that_is_switched_off_keeps_what_it_had_sent_and_holds_nothing_back(world):
     log, leader = world.start(pod()), world.collector()
     log.write((0, "a"))
@@ -139,6 +150,32 @@ def test_a_flood_is_skipped_to_its_tail_when_its_pod_is_to_be_deleted(world, mon
         assert world.now < HOLD_SECONDS
     saved = world.saved(pod())
     assert (saved[0], saved[-4:]) == ("0", [(NOTICE + GAP).decode(), "1997", "1998", "1999"])
+
+
+def test_the_tail_of_a_flood_that_has_ended_is_read_to_its_end_however_long_it_is(world, monkeypatch):
+    monkeypatch.setattr(follower, "TURN_BYTES", 400)
+    monkeypatch.setattr(follower, "SKIP_TO_LINES", 150)
+    log, leader = world.start(failed := pod(phase="Failed")), world.collector()
+    log.write(*((number / 1000, str(number)) for number in range(1000)))
+    while not leader.is_safe(failed):
+        world.run(0.1, leader)
+        assert world.now < 2 * HOLD_SECONDS
+    assert world.saved(failed)[-150:] == [str(number) for number in range(850, 1000)]
+
+
+@pytest.mark.parametrize("most_streams", [0, 1])
+def test_a_pod_that_has_no_stream_gets_one_at_once_when_it_is_cancelled_or_evicted(world, most_streams):
+    log, leader = world.start(pod()), world.collector(most_streams)
+    log.write((0, "a"))
+    log.refusal = Unreachable("no")
+    world.run(20, leader)
+    log.refusal = None
+    world.pods.put(pod(deleted=0))
+    world.run(0.3, leader)
+    log.running = False
+    world.pods.remove(pod().key)
+    world.run(1, leader)
+    assert world.saved(pod()) == ["a"]
 
 
 def test_a_pod_beyond_the_limit_of_streams_is_saved_when_it_ends(world):
