@@ -1,6 +1,8 @@
 """A job's saved log as a reader sees it, and the two orders in which its segments are read."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, islice
 from operator import attrgetter, itemgetter
 from typing import NamedTuple, Protocol
 
@@ -9,7 +11,9 @@ from controllers.logs.lines import Line, lines_of
 from controllers.logs.rows import Bookmark
 from controllers.logs.segments import Block
 
-MERGE_LINES = 200_000  # the most that are held to be put in order. Nodes' clocks can differ by any amount
+# The most that is held to be put in order. Segments overlap in time when they are saved late, or nodes' clocks differ.
+MERGE_LINES = 200_000
+MERGE_BYTES = 32 * 2**20
 PAGE_BYTES = 2**20
 SCAN_BYTES = 64 * 2**20  # the most that one page looks through
 
@@ -66,23 +70,38 @@ def newest_first(
 ) -> Iterator[Line | Bookmark]:
     """The wanted lines of the segments and the lines that follow them, merged. A segment is loaded only when needed.
 
-    If the budget runs out, the last item is the bookmark from which to go on.
+    If the budget runs out, or more overlaps than can be held, the last item is the bookmark from which to go on.
     """
     until = float("inf") if wanted.until is None else wanted.until
     held = sorted(later, key=by_time)
+    left_over: Bookmark | None = None  # the lines up to here are left for the page before
     for segment in sorted(segments, key=attrgetter("last_at", "number"), reverse=True):
         if segment.first_at > until:
             continue
-        while held and (held[-1].at > segment.last_at or len(held) > MERGE_LINES):
+        if left_over and segment.last_at <= left_over.at:
+            break
+        while held and held[-1].at > segment.last_at:
             yield held.pop()
         if segment.last_at < until:  # the others were paid for by the page that led here
             if budget <= 0:
                 yield Bookmark(segment.last_at)
                 return
             budget -= segment.cost
-        lines = [line for block in segment.load() for line in wanted.lines(block.rank, block.text)]
-        held = sorted(lines + held, key=by_time)
+        lines = (line for block in segment.load() for line in wanted.lines(block.rank, block.text))
+        held = sorted([line for line in lines if not left_over or line.at > left_over.at] + held, key=by_time)
+        if surplus := _surplus(held):
+            left_over = Bookmark(held[surplus - 1].at)
+            del held[:surplus]
     yield from reversed(held)
+    if left_over:
+        yield left_over
+
+
+def _surplus(held: list[Line]) -> int:
+    """How many of the oldest lines to let go. Those that have one time stay together, and the newest always stay."""
+    sizes = list(accumulate(len(line.text) for line in islice(reversed(held), MERGE_LINES)))
+    fitting = max(1, bisect_right(sizes, MERGE_BYTES))
+    return bisect_left(held, held[-fitting].at, key=attrgetter("at")) if held else 0
 
 
 def next_page(segments: Iterable[SavedSegment], after: int, rank: int | None) -> tuple[list[Line], int | None]:

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from controllers.logs import saved
 from controllers.logs.lines import time_span
 from controllers.logs.rows import ROW_CHARACTERS, displayed, last_page
 from controllers.logs.saved import LineFilter, SavedSegment, newest_first
@@ -50,6 +51,22 @@ def test_the_pages_together_have_every_line_once_and_in_order(places, most, budg
     lines = [(at, rank, f"line {number}") for number, (at, rank) in enumerate(places)]
     shown = [row for page in reversed(list(pages(segments_of(*lines), most, budget=budget))) for row in page]
     assert shown == [([rank], text) for _, rank, text in sorted(lines, key=lambda line: line[:2])]
+
+
+@pytest.mark.parametrize("most", [1, 2, 100])
+def test_no_line_is_lost_where_more_segments_overlap_than_can_be_held(monkeypatch, most):
+    monkeypatch.setattr(saved, "MERGE_LINES", 3)
+    blocks = [Block(rank, rank, stamped(*((at, f"{at} of {rank}") for at in range(4)))) for rank in range(4)]
+    segments = [SavedSegment(each.number, *time_span(each.text), 1, lambda each=each: [each]) for each in blocks]
+    shown = [text for page in reversed(list(pages(segments, most))) for _, text in page]
+    assert shown == [f"{at} of {rank}" for at in range(4) for rank in range(4)]
+
+
+def test_long_lines_that_overlap_are_not_all_held_at_once(monkeypatch):
+    monkeypatch.setattr(saved, "MERGE_BYTES", 250)
+    blocks = [Block(at, 0, stamped((at, "x" * 100), (9, "last"))) for at in range(5)]
+    segments = [SavedSegment(each.number, *time_span(each.text), 1, lambda each=each: [each]) for each in blocks]
+    assert [len(page) for page in pages(segments)] == [7, 2, 1]
 
 
 def test_a_search_ignores_case_and_times_and_goes_on_where_its_budget_ran_out():
