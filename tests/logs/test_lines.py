@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from controllers.kube.clock import parse_timestamp
 from controllers.kube.polled_stream import ChunkDecoder
-from controllers.logs.lines import GAP, LINE_BYTES, NANOS, NOTICE, Cursor, LineAssembler, lines_of, nanos
+from controllers.logs.lines import GAP, LINE_BYTES, NANOS, NOTICE, Cursor, LineAssembler, lines_of, nanos, time_span
 from tests.logs.support import START, stamped, texts
 
 
@@ -57,6 +57,11 @@ def test_a_second_reader_goes_on_with_no_gap_and_no_repeat(steps, data):
 def test_lines_of_stdout_and_stderr_that_are_out_of_order_are_neither_repeated_nor_lost():
     lines = [(5.002, "err"), (5.001, "out"), (5.0015, "out again"), (5.003, "last")]
     assert texts(LineAssembler(cursor_after(stamped(*lines[:2]))).feed(stamped(*lines))) == ["out again", "last"]
+
+
+def test_the_span_of_lines_is_right_when_their_nodes_time_zone_goes_back():
+    stamps = [b"2027-10-31T02:59:59.000000000+02:00", b"2027-10-31T02:00:01.000000000+01:00"]
+    assert time_span(b"".join(stamp + b" a\n" for stamp in stamps)) == tuple(map(nanos, stamps))
 
 
 def test_a_rotation_while_nobody_followed_leaves_a_notice():
