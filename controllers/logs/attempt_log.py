@@ -1,11 +1,13 @@
 """One attempt's log as one text: what is saved, and after it what the pods have beyond that."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 from controllers.api.workload import rank_of
+from controllers.artifacts.blobs import BlobStoreUnavailable
 from controllers.kube.client import Client
 from controllers.kube.errors import KubeError
 from controllers.kube.objects import Pod
@@ -13,7 +15,8 @@ from controllers.logs.lines import Cursor, Line, stamp_of
 from controllers.logs.pod_reads import PodReader
 from controllers.logs.position import Position
 from controllers.logs.rows import PAGE_BYTES_PER_RANK, Bookmark, Page, last_page
-from controllers.logs.saved import LineFilter, SavedAttempt, by_time, newest_first, next_page
+from controllers.logs.saved import SCAN_BYTES, LineFilter, SavedAttempt, SavedSegment, by_time, newest_first, next_page
+from controllers.logs.segments import Block
 
 
 class TextPage(NamedTuple):
@@ -50,7 +53,7 @@ class AttemptLog:
         reader = self._reader(following=False)
         later = reader.last_lines(wanted, most + 1 + (end.ties if end else 0))
         self._note_errors(reader)
-        return last_page(newest_first(self.saved.segments, later, wanted), end, most, fold=fold)
+        return last_page(self._newest_first(later, wanted, SCAN_BYTES), end, most, fold=fold)
 
     def tail(self, most: int, *, follow: bool) -> TextPage:
         """The last lines, of at most 1 MiB."""
@@ -61,7 +64,7 @@ class AttemptLog:
         self._note_errors(reader)
         lines: list[Line] = []
         size = 0
-        for line in islice(newest_first(self.saved.segments, later, wanted, float("inf")), most):
+        for line in islice(self._newest_first(later, wanted, float("inf")), most):
             if isinstance(line, Bookmark) or (size := size + len(line.text) + 1) > PAGE_BYTES_PER_RANK:
                 break
             lines.append(line)
@@ -91,6 +94,29 @@ class AttemptLog:
     def _will_be_saved(self) -> bool:
         """Whether a follower should wait for the saved lines, which unlike the pods' survive a rotation."""
         return self.saving and not self.finished
+
+    def _newest_first(self, later: list[Line], wanted: LineFilter, budget: float) -> Iterator[Line | Bookmark]:
+        """While the store is away, the lines that have yet to reach it. Without any, its failure is raised."""
+        outage: BlobStoreUnavailable | None = None
+
+        def load(segment: SavedSegment) -> list[Block]:
+            nonlocal outage
+            try:
+                return [] if outage else segment.load()  # a bucket may take a minute to fail each time
+            except BlobStoreUnavailable as error:
+                outage = error
+                self.notes.append(f"earlier lines cannot be read: {error}")
+                return []
+
+        segments = [each._replace(load=partial(load, each)) for each in self.saved.segments]
+        found = False
+        for line in newest_first(segments, later, wanted, budget):
+            if outage and isinstance(line, Bookmark):  # going on from there would pass over what was not read
+                break
+            found = True
+            yield line
+        if outage and not found:
+            raise outage
 
     def _merged(self, lines: list[Line]) -> list[Line]:
         return sorted(lines, key=by_time) if self.rank is None else lines

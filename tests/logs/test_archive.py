@@ -1,10 +1,13 @@
 """Saved logs in SQL and in the blob store."""
 
 import time
+from unittest.mock import Mock
 
+import boto3
 import pytest
 
-from controllers.artifacts.blobs import BlobKind
+from controllers.artifacts.blobs import BlobKind, BlobStoreUnavailable
+from controllers.artifacts.location import locate
 from controllers.logs import saved as reading
 from controllers.logs.attempt_log import AttemptLog
 from controllers.logs.lines import Cursor
@@ -16,6 +19,7 @@ from dashboard.logs.archive import SqlArchive
 from dashboard.logs.saved import SavedJobLog
 from dashboard.logs.upkeep import Limits, LogUpkeep
 from dashboard.models import JobLog, LogGarbage, LogSegment
+from tests.artifacts.test_s3 import endpoint  # noqa: F401
 from tests.logs.support import addition, stamped
 
 DAY = 86400
@@ -139,6 +143,38 @@ def test_while_the_store_is_away_logs_are_read_from_the_database_which_holds_a_b
     settings.ARTIFACTS.unlink()
     tidy()
     assert not LogSegment.objects.exclude(data=None).exists()
+
+
+def test_while_the_store_is_away_the_newest_lines_are_shown_without_those_that_it_has(monkeypatch):
+    for number in range(2):
+        save([number])
+        tidy(upkeep.STAGE_SECONDS + 1)
+    monkeypatch.setattr(blobs(), "get", get := Mock(side_effect=BlobStoreUnavailable("away")))
+    with pytest.raises(BlobStoreUnavailable):
+        read()
+    save([2])
+    get.reset_mock()
+    log = opened()
+    assert [row.text for row in log.rows("", None, 10, fold=True).rows] == ["02"]
+    assert (log.notes, get.call_count, read()) == (["earlier lines cannot be read: away"], 1, ["02"])
+    with pytest.raises(BlobStoreUnavailable):
+        opened().after(None, follow=False)  # a download never leaves lines out
+
+
+def test_a_log_in_a_bucket_waits_for_it_is_read_from_it_and_is_deleted_from_it(endpoint, settings):  # noqa: F811
+    settings.ARTIFACTS = locate("s3://logs/ours", endpoint)
+    save(range(3), complete=True)
+    tidy()
+    assert read() == ["00", "01", "02"]
+    s3 = boto3.Session().client("s3", endpoint_url=endpoint)
+    s3.create_bucket(Bucket="logs")
+    tidy()
+    [only] = s3.list_objects_v2(Bucket="logs")["Contents"]
+    assert (only["Key"].startswith("ours/job-logs/"), LogSegment.objects.get().data) == (True, None)
+    assert read() == ["00", "01", "02"]
+    tidy(DAY + 60)
+    tidy(DAY + 60 + upkeep.READ_SECONDS + 1)
+    assert (s3.list_objects_v2(Bucket="logs")["KeyCount"], LogGarbage.objects.count()) == (0, 0)
 
 
 def test_a_blob_that_is_lost_costs_only_its_own_lines():
