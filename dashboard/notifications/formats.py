@@ -1,6 +1,7 @@
 """A message as each service takes it. Users' text goes only into fields that the service does not read as markup."""
 
 import html
+import re
 from email.message import EmailMessage
 from email.policy import SMTP
 from email.utils import formatdate
@@ -10,7 +11,7 @@ from urllib.parse import quote
 from controllers.kube.clock import format_timestamp
 from dashboard.models.notifications import AlertSeverity, JobEvent
 from dashboard.notifications.events import ALERT, RESOLVED, TEST, Event
-from dashboard.notifications.messages import Message, plain
+from dashboard.notifications.messages import TITLE_LENGTH, Message, plain
 
 OPEN = "Open in gpucloud"
 SLACK_SECTION_LENGTH = 3000
@@ -19,12 +20,12 @@ _PAGERDUTY_SEVERITIES = ("info", "warning", "error", "critical")
 
 
 def slack(message: Message) -> dict[str, Any]:
-    def text(words: str) -> dict[str, Any]:
-        return {"type": "plain_text", "text": _slack_escaped(words), "emoji": False}
+    def text(words: str, length: int = SLACK_SECTION_LENGTH) -> dict[str, Any]:
+        return {"type": "plain_text", "text": _slack_escaped(words, length), "emoji": False}
 
-    link = quote(message.link, safe=":/?=%[]")
+    link = _slack_escaped(quote(message.link, safe=":/?=&%[]"))
     blocks: list[dict[str, Any]] = [
-        {"type": "header", "text": text(message.title)},
+        {"type": "header", "text": text(message.title, TITLE_LENGTH)},
         *({"type": "section", "text": text(line)} for line in message.lines),
         {"type": "context", "elements": [{"type": "mrkdwn", "text": f"<{link}|{OPEN}>", "verbatim": True}]},
     ]
@@ -32,12 +33,12 @@ def slack(message: Message) -> dict[str, Any]:
     return {"text": _slack_escaped(message.title), "mrkdwn": False, "unfurl_links": False, "blocks": blocks}
 
 
-def _slack_escaped(words: str) -> str:
+def _slack_escaped(words: str, length: int = SLACK_SECTION_LENGTH) -> str:
     """Slack reads mentions and links between angle brackets. A cut must not leave half of an entity."""
     escaped = html.escape(words, quote=False)
-    if len(escaped) <= SLACK_SECTION_LENGTH:
+    if len(escaped) <= length:
         return escaped
-    return escaped[: SLACK_SECTION_LENGTH - 1].rpartition("&")[0] + "…"
+    return re.sub("&[a-z]*$", "", escaped[: length - 1]) + "…"
 
 
 def teams(message: Message) -> dict[str, Any]:

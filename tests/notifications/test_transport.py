@@ -69,6 +69,13 @@ def test_slack_gets_users_text_only_as_escaped_plain_text(web):
     assert link["elements"][0]["text"] == f"<{LINK}|Open in gpucloud>"
 
 
+def test_slack_gets_a_header_that_fits_once_escaped_and_a_link_with_its_whole_query(web):
+    send(web.url, "slack", replace(FAILURE, title=f"a & {'b' * 145}", path="/?q=Dead&colour=health"))
+    header, *_, link = web.received[0].body["blocks"]
+    assert link["elements"][0]["text"] == f"<{CONSOLE}/?q=Dead&amp;colour=health|Open in gpucloud>"
+    assert header["text"]["text"] == f"a &amp; {'b' * 141}…"
+
+
 def test_teams_gets_users_text_only_in_runs_and_with_no_mentions(web):
     send(web.url, "teams", replace(FAILURE, cause=HOSTILE))
     card = web.received[0].body["attachments"][0]["content"]
