@@ -6,11 +6,11 @@ from functools import cache
 
 import msgspec
 from django.contrib.auth.models import User
-from django.db import transaction
 from django.db.models import QuerySet
 from msgspec.structs import replace
 
 from dashboard.core.audit import storable
+from dashboard.core.database import transaction_within
 from dashboard.models import Delivery, Destination, OutboxEvent
 from dashboard.models.notifications import JobEvent
 from dashboard.notifications.events import ALERT, RESOLVED, Event
@@ -23,6 +23,7 @@ RETENTION = timedelta(days=14)
 GIVE_UP_AFTER = timedelta(hours=24)
 SHORT_STALLS_APART = timedelta(hours=6)  # so that a job which stalls in every attempt is reported once
 SAME_STALL = timedelta(minutes=1)  # a new leader times a stall afresh, and a little differently
+LOCK_SECONDS = 5
 
 
 def record(events: Sequence[Event], now: datetime) -> None:
@@ -31,8 +32,8 @@ def record(events: Sequence[Event], now: datetime) -> None:
     if not (new := [event for event in events if event.key not in known]):
         return
     find_owner = cache(_find_owner)
-    with transaction.atomic():
-        destinations = list(Destination.objects.filter(enabled=True))
+    with transaction_within(LOCK_SECONDS):
+        destinations = list(Destination.objects.filter(enabled=True).order_by("pk"))
         for event in new:
             if event.kind == RESOLVED:
                 _resolve(event, now)

@@ -89,7 +89,7 @@ class Sender:
         first = batch.deliveries[0]
         message_id = first.message_id or secrets.token_hex(16)
         ids = [each.id for each in batch.deliveries]
-        with transaction.atomic():
+        with database.transaction_within(outbox.LOCK_SECONDS):
             if not _take(batch, message_id, now):
                 transaction.set_rollback(True)
                 return None

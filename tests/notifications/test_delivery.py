@@ -4,11 +4,12 @@ import sys
 
 import pytest
 from django.contrib.auth.models import User
-from django.db import OperationalError
+from django.db import OperationalError, connection
 
 from controllers.health.diagnosis.alerts import Alert, dead_node
 from controllers.health.repair.active_alerts import FiringAlerts
 from controllers.jobs.status import AttemptEnd, EndReason
+from dashboard.core.database import IDLE_SECONDS
 from dashboard.models import Access, Delivery, Destination, OutboxEvent, Subscription
 from dashboard.notifications import notifier, sender, transport, watchers
 from dashboard.notifications.batching import DIGEST_SECONDS
@@ -254,6 +255,23 @@ def test_of_two_senders_that_choose_the_same_message_one_sends_it(web, monkeypat
     monkeypatch.setattr(sender.batching, "next_batch", overtaken)
     assert not worker.sender(hook).send_next()
     assert len(web.received) == 1
+
+
+@pytest.mark.django_db(transaction=True)
+def test_postgresql_ends_the_transaction_of_a_worker_that_vanishes_with_an_event_or_a_claim(web):
+    if connection.vendor != "postgresql":
+        pytest.skip("SQLite's locks go with their process")
+    destination(web.url)
+    limits = []
+
+    def note_limit(execute, sql, *arguments):
+        if connection.in_atomic_block and sql.startswith(("INSERT", "UPDATE")):
+            limits.append(connection.connection.execute("SHOW idle_in_transaction_session_timeout").fetchone()[0])
+        return execute(sql, *arguments)
+
+    with connection.execute_wrapper(note_limit):
+        Worker(failed()).run()
+    assert set(limits) == {f"{IDLE_SECONDS}s"}
 
 
 @pytest.mark.django_db(transaction=True)
