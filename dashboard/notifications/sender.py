@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from django.db import close_old_connections, transaction
-from django.db.models import Count, Max, Q
+from django.db.models import Count, Max, Q, Window
+from django.db.models.functions import RowNumber
 from django.utils import timezone
 from msgspec.structs import replace
 from prometheus_client import Counter
@@ -32,7 +33,6 @@ log = logging.getLogger(__name__)
 
 CLAIM = timedelta(minutes=2)  # after which a message's sender is taken to have died
 DATABASE_RETRY_SECONDS = 1.0
-QUEUE_READ = 5000
 
 TRIES = Counter(
     "gpucloud_notification_tries_total", "Tries to send a message", ["destination", "result"], registry=REGISTRY
@@ -124,12 +124,16 @@ def _take(batch: Batch, message_id: str, now: datetime) -> bool:
 def _queued(destination: Destination) -> list[Queued]:
     # PagerDuty resolves an alert by the key that it was sent with, so each must go alone.
     urgent = AlertSeverity.values if destination.service == Service.PAGERDUTY else [AlertSeverity.PAGE.value]
-    rows = outbox.waiting().filter(destination=destination).order_by("pk")
-    fields = ("pk", "recipient", "message_id", "tries", "next_try", "in_digest", "event__content__severity")
+    # One message's worth of each sort is read, so that no backlog hides a page, a test or another mailbox.
+    sort = ("recipient", "message_id", "event__kind", "event__content__severity")
+    rows = outbox.waiting().filter(destination=destination)
+    rows = rows.alias(place=Window(RowNumber(), partition_by=sort, order_by="pk"))
+    oldest = rows.filter(place__lte=batching.DIGEST_EVENTS).order_by("pk")
     return [
-        Queued(pk, recipient, message_id, tries, at.timestamp() if at else 0.0, digest, severity in urgent, test)
-        for test, some in ((True, rows.filter(event__kind=TEST)), (False, rows.exclude(event__kind=TEST)))
-        for pk, recipient, message_id, tries, at, digest, severity in some.values_list(*fields)[:QUEUE_READ]
+        Queued(pk, to, message_id, tries, at.timestamp() if at else 0.0, digest, severity in urgent, kind == TEST)
+        for pk, tries, at, digest, to, message_id, kind, severity in oldest.values_list(
+            "pk", "tries", "next_try", "in_digest", *sort
+        )
     ]
 
 

@@ -321,6 +321,23 @@ def test_a_storm_becomes_digests_that_lose_no_event(web):
     assert (len(web.received), jobs) == (2, [f"team/job-{n}" for n in range(43)])
 
 
+def test_a_backlog_of_other_mail_holds_back_no_page_no_full_digest_and_no_other_mailbox(alerts, monkeypatch):
+    sent = []
+    monkeypatch.setattr(transport, "send", lambda _, to, message: sent.append((to, message.title)))
+    monkeypatch.setattr(sender.batching, "DIGEST_EVENTS", 6)
+    user()
+    leads = ("a@team.test", "b@team.test")
+    destination("smtp://mail.test", "email", recipients=",".join(leads), events=["failed"], alerts=["page"])
+    worker = Worker(*(failed(f"job-{n}", owner="") for n in range(17)))
+    worker.run()
+    worker.jobs.put(failed(at=NOW + 1))
+    alerts.append(Alert("LivenessFrozen", "page", "frozen", "", "/"))
+    worker.run(after=1)
+    to_each = [*["6 events: failed 6"] * 3, "frozen"]
+    expected = [("ada@team.test", "team/train failed"), *((lead, title) for lead in leads for title in to_each)]
+    assert sorted(sent) == sorted(expected)
+
+
 def test_one_mailbox_that_is_gone_costs_the_others_nothing(mail):
     destination(mail.url, "email", recipients="gone@team.test, lead@team.test", events=["failed"])
     Worker(failed()).run()
