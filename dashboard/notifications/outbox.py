@@ -87,7 +87,7 @@ def _route(
 
 def _find_owner(name: str) -> User | None:
     """The user who is named in a job. With a kubeconfig, gpuctl gives the cluster's name for them, often an address."""
-    users = User.objects.select_related("access", "subscription").order_by("pk")
+    users = User.objects.select_related("access", "subscription").order_by("-is_active", "pk")
     return users.filter(username=name).first() or users.filter(email__iexact=name).first()
 
 

@@ -92,6 +92,14 @@ def test_an_owner_is_found_by_address_and_mailed_only_while_active(mail):
     assert [each.to for each in mail.received] == [["ada@team.test"], ["cy@team.test"]]
 
 
+def test_a_closed_account_does_not_hide_an_open_one_with_the_same_address(mail):
+    user("ada-before-sso", email="ada@team.test", is_active=False)
+    user()
+    destination(mail.url, "email")
+    Worker(failed(owner="ada@team.test")).run()
+    assert [each.to for each in mail.received] == [["ada@team.test"]]
+
+
 def test_log_text_goes_only_where_it_is_allowed_and_to_an_owner_who_may_read_it(web, mail):
     user()
     user("bob", namespaces="other")
