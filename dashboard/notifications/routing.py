@@ -1,6 +1,6 @@
 """Who is told of an event, and whether they may see the text of a log."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from django.contrib.auth.models import User
@@ -18,7 +18,7 @@ class Route(NamedTuple):
     log_text: bool
 
 
-def routes(event: Event, destinations: Iterable[Destination], owner: User | None) -> list[Route]:
+def routes(event: Event, destinations: Sequence[Destination], owner: User | None) -> list[Route]:
     """One route for each channel or mailbox, whether it is the team that wants the event, the owner, or both."""
     found: dict[tuple[int, str], Route] = {}
     for destination in destinations:
@@ -26,7 +26,20 @@ def routes(event: Event, destinations: Iterable[Destination], owner: User | None
             _alert_routes(event, destination) if event.kind == ALERT else _job_routes(event, destination, owner)
         ):
             found.setdefault((destination.pk, route.recipient.lower()), route)
+    # Several mail servers can serve one team. The owner needs one of them, and none if a team's recipient anyway.
+    mail = max(_mails_to_owner(event, destinations, owner), key=lambda route: route.log_text, default=None)
+    if mail and mail.recipient.lower() not in (recipient for _, recipient in found):
+        return [*found.values(), mail]
     return list(found.values())
+
+
+def may_quote(event: Event, destination: Destination, recipient: str, owner: User | None) -> bool:
+    """Whether a message about the job may hold text from its logs."""
+    if not (destination.log_text and destination.serves(event.namespace)):
+        return False
+    if recipient.lower() in map(str.lower, team_recipients(destination)):
+        return True
+    return owner is not None and address_of(owner) == recipient and _reads_logs(owner, event)
 
 
 def team_recipients(destination: Destination) -> list[str]:
@@ -45,14 +58,28 @@ def _alert_routes(event: Event, destination: Destination) -> Iterator[Route]:
 
 
 def _job_routes(event: Event, destination: Destination, owner: User | None) -> Iterator[Route]:
-    if event.at < destination.jobs_since.timestamp() or not destination.serves(event.namespace):
-        return
-    if event.kind in destination.events:
+    """The routes to a channel, or to a mail server's own recipients."""
+    for_owner = destination.service != Service.EMAIL and _tells_owner(event, destination, owner)
+    if _reports(event, destination) and (event.kind in destination.events or for_owner):
         yield from (Route(destination, recipient, destination.log_text) for recipient in team_recipients(destination))
-    if not (destination.tells_owners and event.kind in Subscription.events_of(owner)):
+
+
+def _mails_to_owner(event: Event, destinations: Sequence[Destination], owner: User | None) -> Iterator[Route]:
+    if not (owner and owner.is_active and (address := address_of(owner))):
         return
-    if destination.service != Service.EMAIL:
-        yield Route(destination, "", destination.log_text)
-    elif owner and owner.is_active and (address := address_of(owner)):
-        # Whoever creates a job with kubectl can name any owner, and an owner can lose a namespace.
-        yield Route(destination, address, destination.log_text and rights_of(owner).reads_logs_in(event.namespace))
+    for each in destinations:
+        if each.service == Service.EMAIL and _reports(event, each) and _tells_owner(event, each, owner):
+            yield Route(each, address, each.log_text and _reads_logs(owner, event))
+
+
+def _reports(event: Event, destination: Destination) -> bool:
+    return event.at >= destination.jobs_since.timestamp() and destination.serves(event.namespace)
+
+
+def _tells_owner(event: Event, destination: Destination, owner: User | None) -> bool:
+    return destination.tells_owners and event.kind in Subscription.events_of(owner)
+
+
+def _reads_logs(owner: User, event: Event) -> bool:
+    """Whoever creates a job with kubectl can name any owner, and an owner can lose a namespace."""
+    return owner.is_active and rights_of(owner).reads_logs_in(event.namespace)

@@ -8,10 +8,11 @@ import logging
 import math
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from django.contrib.auth.models import User
 from django.db import close_old_connections, transaction
 from django.db.models import Count, Max, Q, Window
 from django.db.models.functions import RowNumber
@@ -23,7 +24,7 @@ from controllers.kube.metrics import REGISTRY
 from dashboard.core import database
 from dashboard.models import Delivery, Destination
 from dashboard.models.notifications import AlertSeverity, Service
-from dashboard.notifications import batching, outbox, transport
+from dashboard.notifications import batching, outbox, routing, transport
 from dashboard.notifications.batching import Batch, Queued, Recent
 from dashboard.notifications.events import TEST, Event
 from dashboard.notifications.messages import Message
@@ -94,7 +95,7 @@ class Sender:
                 transaction.set_rollback(True)
                 return None
             rows = Delivery.objects.filter(pk__in=ids).select_related("event").order_by("pk")
-            events = [_as_seen(row, destination) for row in rows]
+            events = _as_seen(list(rows), destination)
         message = Message(message_id, events, destination.console_url)
         return _Claim(destination, first.recipient, message, ids, first.tries + 1, first.test)
 
@@ -145,8 +146,13 @@ def _recent(destination: Destination, now: datetime) -> dict[str, Recent]:
     return {recipient: Recent(events, at.timestamp() if at else -math.inf) for recipient, events, at in totals}
 
 
-def _as_seen(delivery: Delivery, destination: Destination) -> Event:
-    """The event with the cause that this recipient may see. A permission that has been withdrawn since counts."""
-    event = outbox.event_in(delivery.event)
-    quoting = event.cause_with_log if delivery.log_text and destination.log_text else ""
-    return replace(event, cause=quoting or event.cause, cause_with_log="")
+def _as_seen(deliveries: Sequence[Delivery], destination: Destination) -> list[Event]:
+    """The events with the causes that the recipient may see. A permission that has been withdrawn since counts."""
+    names = {each.event.owner for each in deliveries if each.log_text}
+    owners = User.objects.select_related("access").in_bulk(names, field_name="username")
+    seen = []
+    for each in deliveries:
+        event = outbox.event_in(each.event)
+        quoting = each.log_text and routing.may_quote(event, destination, each.recipient, owners.get(each.event.owner))
+        seen.append(replace(event, cause=(quoting and event.cause_with_log) or event.cause, cause_with_log=""))
+    return seen

@@ -70,6 +70,19 @@ def test_a_run_that_dies_at_night_gives_its_owner_one_message(mail):
     assert f"{CONSOLE}/jobs/team/train/?uid=uid-train" in text
 
 
+def test_an_owner_whom_several_mail_servers_reach_is_mailed_once_and_with_the_log_if_one_allows_it(mail):
+    user()
+    destination(mail.url, "email", "all", namespaces="*")
+    destination(mail.url, "email", "team", log_text=True)
+    worker = Worker(failed("a"))
+    worker.run()
+    destination(mail.url, "email", "leads", recipients="ADA@team.test", events=["failed"])
+    worker.jobs.put(failed("b"))
+    worker.run()
+    got = [(each.to, LOG_LINE in each.message.get_content()) for each in mail.received]
+    assert got == [(["ada@team.test"], True), (["ADA@team.test"], False)]
+
+
 def test_a_team_gets_only_its_own_jobs_and_an_owner_only_what_they_chose(web):
     Subscription.objects.create(user=user(), events=["succeeded"])
     destination(web.url, name="others", namespaces="other", events=["failed"])
@@ -118,6 +131,27 @@ def test_log_text_that_is_forbidden_while_a_message_waits_is_left_out(web):
     Destination.objects.update(log_text=False)
     worker.run()
     assert [LOG_LINE in str(each.body) for each in web.received] == [False]
+
+
+@pytest.mark.parametrize(
+    ("model", "change", "still_quoted"),
+    [
+        (Access, {"namespaces": "other"}, ["lead@team.test"]),
+        (User, {"is_active": False}, ["lead@team.test"]),
+        (User, {"email": "ada@elsewhere.test"}, ["lead@team.test"]),
+        (Destination, {"recipients": "new-lead@team.test"}, ["ada@team.test"]),
+        (Destination, {"namespaces": "other"}, []),
+    ],
+)
+def test_whoever_loses_the_right_to_a_log_while_a_mail_waits_gets_none_of_it(mail, model, change, still_quoted):
+    user()
+    destination(mail.url, "email", recipients="lead@team.test", events=["failed"], log_text=True)
+    worker = Worker(failed())
+    worker.record()
+    model.objects.update(**change)
+    worker.run()
+    assert len(mail.received) == 2
+    assert [each.to[0] for each in mail.received if LOG_LINE in each.message.get_content()] == still_quoted
 
 
 def test_with_no_destination_a_worker_only_looks_for_one_now_and_then(django_assert_num_queries):
