@@ -85,6 +85,10 @@ class DestinationForm(forms.ModelForm):  # type: ignore[type-arg]
         given = self.cleaned_data
         if not (service := given.get("service")):
             return
+        # Its deliveries, which may wait or be sent again, have addresses only if it is a mail server.
+        if self.instance.pk and (service == Service.EMAIL) != (self.instance.service == Service.EMAIL):
+            self.add_error("service", "It cannot be changed to or from email. Add another destination.")
+            return
         self._take_url(service)
         ticked = given.get("events") or given.get("alerts")
         if not (ticked or given["tells_owners"] or self.errors):

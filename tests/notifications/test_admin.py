@@ -119,6 +119,14 @@ def test_a_saved_url_is_not_carried_over_to_another_service(operator):
     assert "Enter the URL for Slack." in page.text
 
 
+def test_a_channel_does_not_become_a_mail_server_nor_the_reverse_since_its_deliveries_would_not_fit(operator):
+    as_mail = form(name="hook", service="email", url="smtp://mail.test", sender="a@team.test")
+    for saved, posted in ((destination(URL), as_mail), (destination("smtp://mail.test", "email", "chat"), form())):
+        page = operator.post(f"{DESTINATIONS}{saved.pk}/change/", posted)
+        assert page.status_code == 200
+        assert list(page.context["adminform"].form.errors) == ["service"]
+
+
 def test_a_token_cannot_send_anything_anywhere_new():
     token = program(person("superuser"))
     paths = (f"{DESTINATIONS}add/", f"{DESTINATIONS}{destination(URL).pk}/change/")
