@@ -18,7 +18,7 @@ from dashboard.models import Delivery, Destination, Subscription
 from dashboard.models.notifications import JobEvent
 from dashboard.notifications import outbox, routing
 from dashboard.notifications.events import ALERT, TEST, Event
-from dashboard.notifications.rows import settings_row
+from dashboard.notifications.rows import TURNED_OFF, settings_row
 
 # Long enough for a worker to notice its first destination, and for that destination to time out.
 TEST_SECONDS = 30.0
@@ -35,7 +35,7 @@ def save_destination(actor: Actor, destination: Destination) -> None:
     destination.save()
     waiting = outbox.waiting().filter(destination=destination)
     if not destination.enabled:
-        waiting.update(state=Delivery.State.FAILED, error="it was turned off", finished_at=now, next_try=None)
+        waiting.update(state=Delivery.State.FAILED, error=TURNED_OFF, finished_at=now, next_try=None)
     url_changed = old is not None and old.encrypted_url != destination.encrypted_url
     if url_changed:
         waiting.exclude(error="").update(next_try=now)

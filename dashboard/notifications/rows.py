@@ -12,6 +12,8 @@ from dashboard.models import Delivery, Destination
 from dashboard.models.notifications import EVERY_TEAM, Service, split_list
 from dashboard.notifications.routing import address_of
 
+TURNED_OFF = "it was turned off"  # the error of a delivery that was dropped, which says nothing about the service
+
 
 class Standing(NamedTuple):
     """How a destination is doing."""
@@ -26,7 +28,7 @@ def standing_of(destination: Destination) -> Standing:
     deliveries = destination.delivery_set
     waiting = deliveries.filter(state=Delivery.State.WAITING)
     sent, failed = (
-        deliveries.filter(state=state).order_by("-finished_at").first()
+        deliveries.filter(state=state).exclude(error=TURNED_OFF).order_by("-finished_at").first()
         for state in (Delivery.State.SENT, Delivery.State.FAILED)
     )
     last_sent = sent.finished_at if sent else None

@@ -143,6 +143,7 @@ def test_turning_a_destination_off_drops_what_waits_and_on_again_begins_afresh(o
     operator.post(f"{DESTINATIONS}{hook.pk}/change/", form(url="", alerts=["page"]))
     again = Destination.objects.get()
     assert (again.jobs_since != hook.jobs_since, again.alerts_since) == (True, None)
+    assert operator.get("/api/v1/notifications/destinations").json()["destinations"][0]["state"] == "Unused"
 
 
 def test_a_test_message_is_tried_once_and_its_result_is_shown(operator, web, worker_at_hand):
