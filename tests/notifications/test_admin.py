@@ -207,6 +207,10 @@ def test_the_deliveries_cannot_be_filtered_by_what_they_do_not_show():
         assert viewer.get(DELIVERIES, {lookup: "x"}).status_code == 400
 
 
+def test_a_filter_that_postgresql_could_not_take_is_refused():
+    assert browser("viewer").get(DELIVERIES, {"message_id": "\0"}).status_code == 400
+
+
 def test_a_digest_links_to_the_list_of_its_events(web):
     destination(web.url)
     worker = Worker(failed("alone"))
