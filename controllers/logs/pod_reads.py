@@ -13,11 +13,12 @@ from controllers.kube.errors import KubeError
 from controllers.kube.objects import Pod
 from controllers.logs.lines import GAP, NOTICE, Cursor, Line, LineAssembler, lines_of
 from controllers.logs.rows import PAGE_BYTES_PER_RANK
-from controllers.logs.saved import LineFilter
+from controllers.logs.saved import MERGE_LINES, LineFilter
 from controllers.logs.sources import log_request
 
 READ_SECONDS = 5.0
 PAGE_BYTES = 2**18  # of each pod
+LEAST_LINES = 5000  # that each pod may contribute to a tail, however many pods there are
 
 
 @dataclass
@@ -54,6 +55,7 @@ class PodReader:
 
     def last_lines(self, wanted: LineFilter, most: int) -> list[Line]:
         """Each pod's last `most` wanted lines, or as many as fill a page."""
+        most = min(most, max(LEAST_LINES, MERGE_LINES // max(1, len(self.reads))))  # blank lines fill no page
 
         def read(into: PodRead) -> None:
             kept: deque[Line] = deque()

@@ -15,15 +15,22 @@ from controllers.util.words import capital, count, some
 from dashboard.auth.access import rights_of
 from dashboard.core import actions
 from dashboard.core.actions import ConsoleAction
+from dashboard.core.audit import storable
 from dashboard.core.forms import ReasonForm
 from dashboard.core.worker_calls import NO_ANSWER
 
 if TYPE_CHECKING:
-    ModelAdmin = admin.ModelAdmin[Any]
+    _ModelAdmin = admin.ModelAdmin[Any]
 else:
-    ModelAdmin = admin.ModelAdmin
+    _ModelAdmin = admin.ModelAdmin
 
 MESSAGES_SHOWN = 5
+
+
+class ModelAdmin(_ModelAdmin):
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
+        """A filter that the database could not take is refused, like one on a field that is not offered."""
+        return value == storable(value) and super().lookup_allowed(lookup, value, request)
 
 
 class ClusterAdmin(ModelAdmin):

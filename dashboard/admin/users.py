@@ -78,7 +78,7 @@ class UserForm(BaseUserForm):
                 raise ValidationError(f"{capital(str(refused))}.") from None
 
 
-class UserAdmin(BaseUserAdmin):
+class UserAdmin(BaseUserAdmin, ModelAdmin):
     """Only a superuser in a browser may use this admin."""
 
     form = UserForm

@@ -14,7 +14,7 @@ from controllers.actions.outcome import Refused
 from controllers.util.words import capital, count
 from dashboard.admin.cluster import ModelAdmin
 from dashboard.auth.access import rights_of, token_of
-from dashboard.core.audit import actor_of, storable
+from dashboard.core.audit import actor_of
 from dashboard.models import Delivery, Destination, Subscription
 from dashboard.models.notifications import Service
 from dashboard.notifications import changes, outbox, rows
@@ -122,9 +122,6 @@ class DeliveryAdmin(ModelAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Delivery]:
         return rows.deliveries_for(cast(User, request.user))
-
-    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
-        return value == storable(value) and super().lookup_allowed(lookup, value, request)
 
     def changelist_view(self, request: HttpRequest, extra_context: object = None) -> HttpResponse:
         return super().changelist_view(request, {"title": "Deliveries"})

@@ -207,8 +207,12 @@ def test_the_deliveries_cannot_be_filtered_by_what_they_do_not_show():
         assert viewer.get(DELIVERIES, {lookup: "x"}).status_code == 400
 
 
-def test_a_filter_that_postgresql_could_not_take_is_refused():
-    assert browser("viewer").get(DELIVERIES, {"message_id": "\0"}).status_code == 400
+@pytest.mark.parametrize(
+    ("path", "field"),
+    [(DELIVERIES, "message_id"), ("/admin/dashboard/auditentry/", "target"), ("/admin/auth/user/", "username")],
+)
+def test_a_filter_that_postgresql_could_not_take_is_refused(admin_client, path, field):
+    assert [admin_client.get(path, {field: value}).status_code for value in ("a", "\0")] == [200, 400]
 
 
 def test_a_digest_links_to_the_list_of_its_events(web):
