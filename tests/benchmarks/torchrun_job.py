@@ -80,6 +80,8 @@ def main():
         if totals[1]:
             print("measured", step + 1, *meter.read(), flush=True)
             break
+    # If the model outlived the group, PyTorch 2.13 would join gloo's threads while holding the GIL, and could deadlock.
+    del model
     dist.destroy_process_group()
 
 
