@@ -62,6 +62,7 @@ class Finding:
     error: LoggedError | None = None
     rank: int | None = None
     span: tuple[float, float] = (-math.inf, math.inf)  # when it happened, by the node's clock
+    killed_by: str = ""  # the name of a signal
 
     def precedes(self, other: "Finding", by: float = 0.0) -> bool:
         """Whether this certainly happened first, whatever the two nodes' clocks."""
@@ -116,10 +117,11 @@ def _killed(worker: Worker, log: LogSummary) -> Finding | None:
             return None  # C++ aborts on any exception, and a library may crash once its peer has gone
     else:
         return None
-    text = f"{who} killed by {signal.Signals(number).name}"
+    name = signal.Signals(number).name
+    text = f"{who} killed by {name}"
     if number == signal.SIGKILL:
         text += ", and nothing says by whom; the kernel does that when a node runs out of memory"
-    return Finding(worker, Part.FAILED, _SIGNAL_KINDS[number], Evidence(source, text), rank=rank, span=span)
+    return Finding(worker, Part.FAILED, _SIGNAL_KINDS[number], Evidence(source, text), None, rank, span, name)
 
 
 def _unexplained(worker: Worker, end: Exit, log: LogSummary) -> Finding:

@@ -116,7 +116,10 @@ def _what_happened(finding: Finding, pod: Pod) -> str:
     worker = finding.worker
     if worker.exit is None:
         return f"worker {worker.index} on {worker.node} failed, and had not yet exited"
-    return failure_of(worker.index, pod).message
+    message = failure_of(worker.index, pod).message
+    # torchrun exits with code 1 however its rank has died.
+    of_a_rank = finding.killed_by and finding.rank is not None
+    return f"{message} after rank {finding.rank} was killed by {finding.killed_by}" if of_a_rank else message
 
 
 def _quotation(finding: Finding, pods: Mapping[int, Pod]) -> tuple[str, str]:

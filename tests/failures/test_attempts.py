@@ -23,7 +23,7 @@ from controllers.kube.objects import PodStatus
 from controllers.nodes.liveness.heartbeat import Liveness
 from dashboard.auth.redaction import redact_job_row
 from dashboard.jobs.rows import job_row
-from tests.failures.support import LOST, MISSING, stamped, traceback
+from tests.failures.support import LOST, MISSING, recorded, stamped, traceback
 from tests.groups import test_lifecycle as a_group
 from tests.support.builders import NOW, admitted, job, running, worker
 
@@ -90,6 +90,12 @@ def test_after_the_wait_the_gang_restarts_and_nobody_is_blamed(config, later):
 def test_a_culprit_that_has_not_exited_is_named_too():
     attempt = failed(still_running=[2], later=5).status.attempt
     assert attempt.message == f"worker 2 on c failed, and had not yet exited: {MISSING}"
+
+
+def test_the_message_names_the_signal_that_torchruns_exit_code_hides():
+    log = "\n".join(line.partition(" ")[2] for line in recorded("kill-1").splitlines())
+    attempt = failed({**SECTION, 2: log}).status.attempt
+    assert attempt.message == "worker 2 on c exited with code 1 after rank 2 was killed by SIGKILL"
 
 
 def test_logs_that_never_come_delay_a_restart_by_a_few_seconds():

@@ -17,9 +17,10 @@ from tests.support.waiting import until
 
 IMAGES = Path(__file__).parents[2] / "docs/images"
 PATIENCE = 600
-LIGHT = ("node", "queue", "usage")
+LIGHT = ("jobs", "node", "queue", "usage")
 SIZES = {
     "checks": (1440, 920),
+    "job": (1440, 1100),
     "wall": (1920, 1080),
     "health": (1440, 1040),
     "migrations": (1440, 1100),
@@ -49,6 +50,13 @@ class Scenes:
     def ring(self):
         key, _ = self._row("rings", lambda key, row: row["stall"] and row["stall"]["seconds"] < 20)
         return f"/rings/{key}/", "#state:has-text('Stalled')"
+
+    def job(self):
+        key, _ = self._row("rings", lambda key, row: row["stall"])
+        return f"/jobs/{key}/", "#cause"
+
+    def jobs(self):
+        return "/jobs/", "#page :text-is('Succeeded') >> nth=1"
 
     def health(self):
         self._repair()
