@@ -10,6 +10,7 @@ import asyncio
 import multiprocessing
 import os
 import ssl
+import statistics
 import sys
 import tempfile
 import time
@@ -102,7 +103,7 @@ def measure(plane, began, options):
     from dashboard.logs.upkeep import LogUpkeep
     from dashboard.models import JobLog, PodLog
 
-    process, memory = psutil.Process(), []
+    process, memory, lags = psutil.Process(), [], []
     with watching_pods(plane.client) as pods:
         collector = LogCollector(
             pods,
@@ -122,6 +123,7 @@ def measure(plane, began, options):
         while time.time() < began.value + options.seconds:
             time.sleep(1)
             memory.append(process.memory_info().rss)
+            lags.append(time.time() - max(began.value, PodLog.objects.earliest("at").at / NANOS))
         share, streams = (time.process_time() - cpu) / options.seconds, STREAMS.collect()[0].samples[0].value
         last = int((began.value + options.seconds - 1 / options.rate) * NANOS) - 1000
         until(lambda: not PodLog.objects.filter(at__lt=last).exists(), 600)
@@ -133,6 +135,7 @@ def measure(plane, began, options):
     print(f"{streams:.0f} streams on {process.num_threads()} threads took {share:.0%} of a core")
     print(f"memory: {idle / 1e6:.0f} MB before, {max(memory) / 1e6:.0f} MB at most")
     print(f"{job.size / 1e6:.1f} MB of text in {job.stored / 1e6:.1f} MB; the last was saved after {behind:.1f} s")
+    print(f"the worker furthest behind was {statistics.median(lags):.1f} s behind, and {max(lags):.1f} s at worst")
     right, wrong = read_back(plane.client, SavedJobLog(job))
     printed = options.workers * options.rate * options.seconds
     targets.at_most(f"lost of {printed:,}", printed - right, 0, " lines")
