@@ -1,6 +1,6 @@
 """Turns the exceptions that the API's views raise into JSON responses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -27,8 +27,13 @@ def _refused(request: HttpRequest, error: Refused) -> HttpResponse:
     return JsonResponse({"error": str(error), "fields": fields, **new_preview}, status=error.code)
 
 
+def _field_at(location: Sequence[str | int]) -> str:
+    """For an item of a list, the list's name."""
+    return next(each for each in reversed(location) if isinstance(each, str))
+
+
 def _invalid_request(request: HttpRequest, error: ValidationError) -> HttpResponse:
-    problems = [Problem(str(each["loc"][-1]), _MESSAGES.get(each["type"]) or each["msg"]) for each in error.errors]
+    problems = [Problem(_field_at(each["loc"]), _MESSAGES.get(each["type"]) or each["msg"]) for each in error.errors]
     return _refused(request, Refused(problems))
 
 

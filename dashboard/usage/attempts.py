@@ -11,7 +11,7 @@ from controllers.api.gpugroup import Workload
 from controllers.api.gpujob import GpuJob
 from controllers.api.workload import Attempt
 from controllers.cache import ClusterCache
-from controllers.jobs.status import EndReason
+from controllers.jobs.status import EndReason, stall_of
 from controllers.jobs.worker_pods import was_preempted
 from controllers.kube.clock import parse_timestamp
 from controllers.usage.accounting import LATE_SECONDS, AttemptEnding, AttemptOutcome, UsageKind
@@ -50,6 +50,7 @@ class _EndedAttempt:
     grace: float
     reported: float  # when it last wrote a checkpoint, by its own reports
     preempted: bool  # by Kubernetes
+    stalled: bool
     at: float
     source: str
 
@@ -81,7 +82,8 @@ class AttemptTracker:
         ended = parse_timestamp(attempt.ended_at) if attempt.ended_at else record.at
         saves = (each for each in (written.get((uid, epoch), 0), record.reported) if each <= ended + record.grace)
         admitted = parse_timestamp(attempt.admitted_at) if attempt.admitted_at else ended
-        message = attempt.public_message or "it was cancelled on a node that had fallen silent"
+        cancelled = "while it was stalled" if record.stalled else "on a node that had fallen silent"
+        message = attempt.public_message or f"it was cancelled {cancelled}"
         ending = AttemptEnding(
             attempt.reason,
             message,
@@ -104,8 +106,10 @@ class AttemptTracker:
         """The kind of loss, if there is one. A repair may later reclassify it, as a fault's or as planned."""
         reason = record.attempt.reason
         any_had = self._outages.any_had
-        if not reason:
-            return UsageKind.FAULTS if any_had(record.nodes, Outage.DEAD, ended, math.inf) else None
+        if not reason:  # it was cancelled
+            if any_had(record.nodes, Outage.DEAD, ended, math.inf):
+                return UsageKind.FAULTS
+            return UsageKind.FAILURES if record.stalled else None
         kind = UsageKind.PREEMPTION if record.preempted else _LOSSES.get(reason)
         if kind in (None, UsageKind.PREEMPTION):
             return kind
@@ -144,7 +148,8 @@ class AttemptTracker:
         at = parse_timestamp(deleted) if deleted else time.time()
         image = job.spec.image if isinstance(job, GpuJob) else ""
         source = job.metadata.annotations.get(names.SUBMITTED_BY) or image
-        return _EndedAttempt(attempt, nodes, job.spec.checkpoint_grace_seconds, reported, preempted, at, source)
+        grace, stalled = job.spec.checkpoint_grace_seconds, stall_of(placed.status) is not None
+        return _EndedAttempt(attempt, nodes, grace, reported, preempted, stalled, at, source)
 
     def _reported_checkpoint(self, job: Workload, epoch: int) -> float:
         """The time of the attempt's last checkpoint as its ranks report it, or 0."""

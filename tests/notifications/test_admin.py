@@ -238,6 +238,7 @@ def test_a_person_chooses_their_events_on_the_page_or_with_gpuctl(gpuctl):
     assert ["succeeded", "yes", "chat"] in map(str.split, gpuctl(ada.user, "notifications")[1].splitlines())
     status, output = gpuctl(ada.user, "notifications", "--events", "failed,exploded")
     assert (status, "'stalled'" in output, Subscription.objects.get().events) == (1, True, ["failed", "succeeded"])
+    assert output.startswith("gpuctl: events: ")
     assert gpuctl(ada.user, "notifications", "--events", "none")[0] == 0
     assert [each.after["events"] for each in AuditEntry.objects.all()] == [[], ["failed", "succeeded"]]
 

@@ -229,6 +229,18 @@ def test_nobody_is_charged_for_a_dead_node_even_across_a_restart_of_the_worker(w
     assert booked() == {"faults": 8 * 21}
 
 
+def test_a_job_that_is_cancelled_while_it_hangs_loses_its_time_since_the_last_checkpoint(world):
+    world.run("train", "a")
+    world.wait(100)
+    world.save("train")
+    world.wait(50)
+    world.stall("train")
+    world.wait(250)
+    world.cancel("train")
+    world.wait(90)
+    assert booked() == {"unmeasured": 8 * 100, "failures": 8 * 300}
+
+
 def test_the_ledger_goes_on_when_a_dead_nodes_pods_go_while_no_worker_runs(world):
     world.run("train", "a")
     world.wait(20)

@@ -166,6 +166,11 @@ def test_preemptions_drains_and_cancellations_are_no_failures(world, reason):
     assert (row.attempts, row.machines) == (0, [])
 
 
+def test_a_stalled_job_that_is_cancelled_counts_against_no_machine(world):
+    row = play_days(world, lambda name: (world.stall(name), world.cancel(name)))
+    assert (row.attempts, row.machines) == (0, [])
+
+
 def test_a_gangs_failure_is_put_down_to_the_node_that_fell_silent(world):
     world.run("train", "a", "b")
     world.wait(35)

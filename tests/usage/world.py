@@ -109,6 +109,10 @@ class World:
         )
         self._delete_pods(name)
 
+    def stall(self, name):
+        job = self.job(name)
+        self.cluster.jobs.store.put(replace(job, status=steps.stalled(job.status, "nobody moves", self.now)))
+
     def cancel(self, name):
         self.cluster.jobs.store.remove(f"team/{name}")
         self._delete_pods(name)
