@@ -53,10 +53,10 @@ class Scenes:
 
     def job(self):
         key, _ = self._row("rings", lambda key, row: row["stall"])
-        return f"/jobs/{key}/", "#cause"
+        return f"/jobs/{key}/", "#page:has(#cause) #goodput dt:text-is('Lost')"
 
     def jobs(self):
-        return "/jobs/", "#page :text-is('Succeeded') >> nth=1"
+        return "/jobs/", "#others .goodput"
 
     def health(self):
         self._repair()

@@ -65,6 +65,11 @@ function outcome(job) {
 
 const between = (from, to) => formatShortDuration(((to ? Date.parse(to) : Date.now()) - Date.parse(from)) / 1000);
 
+function submitter({ submittedBy, source }) {
+  const text = submittedBy || source;
+  return h("span", { title: text }, text);
+}
+
 function columns(jobs, mine) {
   const from = Math.min(...jobs.map((job) => Date.parse(job.createdAt)));
   const to = Math.max(...jobs.map((job) => (endOf(job) ? Date.parse(endOf(job)) : Date.now())));
@@ -76,7 +81,7 @@ function columns(jobs, mine) {
     ["Lasted", (job) => between(job.createdAt, endOf(job)), "numeric"],
     ["Size", jobSize],
     ["Queue", (job) => job.queue],
-    !mine && ["By", (job) => job.submittedBy || job.source],
+    !mine && ["By", submitter, "submitter"],
     [() => ["Goodput ", h("span.provenance", provenance())], (job) => goodputCell(job.goodput)],
     ["Message", (job) => h("span", { title: job.message }, job.message), "one-line"],
   ].filter(Boolean);
