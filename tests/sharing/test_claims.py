@@ -13,6 +13,7 @@ from controllers.kube.client import Client
 from controllers.kube.connection import Connection
 from controllers.kube.errors import ApiError, Conflict, Unreachable
 from controllers.kube.resources import CONFIG_MAPS, NODES, PODS
+from controllers.lab.simulators.kubelet.pods import STOP_SECONDS
 from controllers.nvidia.names import MIG_CONFIG_LABEL, MIG_STATE_LABEL, PLUGIN_CONFIG_LABEL
 from controllers.sharing import geometry
 from controllers.sharing.config_maps import CLUSTER_POLICIES, FILE, OUR_MIG_CONFIG_MAP, OWNERS, SharedConfigs
@@ -302,12 +303,10 @@ def test_a_mig_claim_does_not_wait_for_a_rollout_that_another_node_has_stalled(f
 
     first, stuck = until(lambda: manager("a1")), until(lambda: manager("a2"))
     until(lambda: all(geometry.mig_state(desk.node(name)) in ("", "success") for name in ("a1", "a2")))
-    kube.patch(PODS, stuck.key, {"metadata": {"finalizers": ["example.com/stuck"]}})
-    try:
-        kube.delete(PODS, stuck)  # it now takes the rollout's one place for an unavailable pod
-        controllers(**PATIENT, config_delay=0.1)
-        status = desk.settles(desk.share("a1", HALVES))
-    finally:
-        kube.patch(PODS, stuck.key, {"metadata": {"finalizers": None}})
+    # Until it has stopped, it takes the rollout's one place for an unavailable pod. A finalizer would not do that.
+    kube.patch(PODS, stuck.key, {"metadata": {"annotations": {STOP_SECONDS: "600"}}})
+    kube.delete(PODS, stuck, grace_seconds=600)
+    controllers(**PATIENT, config_delay=0.1)
+    status = desk.settles(desk.share("a1", HALVES))
     assert (status.phase, desk.offers("a1")) == ("Ready", HALVED)
     assert any(each.what.startswith(f"delete {first.key},") for each in status.audit)

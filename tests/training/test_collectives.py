@@ -178,7 +178,7 @@ def ended_by(crash, snapshots, per_worker=1, failed=(0,), **rest):
     run = hearing(snapshots, 4, per_worker, **rest)
     status = {"epoch": 1, "nodes": list("abcd")[: 4 // per_worker]}
     job = msgspec.convert({"metadata": {"name": "job"}, "spec": {"workers": 4 // per_worker}, "status": status}, GpuJob)
-    return HangDetector(None, None)._behind_crash(job, crash, failed, run, NOW)
+    return HangDetector(None, None, None)._behind_crash(job, crash, failed, run, NOW)
 
 
 def crash(culprit=None, mismatch=False):
