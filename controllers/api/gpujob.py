@@ -32,7 +32,9 @@ from controllers.kube.objects import KubeStruct, Pod
 from controllers.kube.resources import Resource
 from controllers.util.units import parse_seconds, parse_size, size_as_quantity
 
+MAX_COPIES = 10_000
 _DAY = 86_400
+_DIGEST = "^sha256:[0-9a-f]{64}$"
 _NO_DUPLICATE_RESOURCES = Rule(
     "!['cpu', 'memory', 'pods', 'nvidia.com/gpu'].exists(name, name in self)",
     "use the fields cpu, memory, workers and gpus for these",
@@ -62,6 +64,19 @@ class CheckpointSpec(KubeStruct, frozen=True):
         ),
     ] = ""
     take_over: Annotated[bool, Field("Take the tag from the job that wrote it before.")] = False
+
+
+class ArraySpec(KubeStruct, frozen=True):
+    count: Annotated[
+        int,
+        Field(
+            "The number of copies, each with GPUCLOUD_ARRAY_INDEX from 0.", required=True, minimum=1, maximum=MAX_COPIES
+        ),
+    ] = 0
+    parallelism: Annotated[
+        int | None,
+        Field("The most copies that run at once.", unset="as many as there is room for", minimum=1, maximum=MAX_COPIES),
+    ] = None
 
 
 class JobSpec(KubeStruct, frozen=True):
@@ -172,9 +187,7 @@ class JobSpec(KubeStruct, frozen=True):
     checkpoint: Annotated[
         CheckpointSpec | None, Field("The tag in the artifact store that only this job's newest attempt may write.")
     ] = None
-    model: Annotated[
-        str, Field("The digest of an artifact that every worker may pull.", pattern="^sha256:[0-9a-f]{64}$")
-    ] = ""
+    model: Annotated[str, Field("The digest of an artifact that every worker may pull.", pattern=_DIGEST)] = ""
     hang_seconds: Annotated[
         Seconds | None,
         Field(
@@ -247,6 +260,18 @@ class JobSpec(KubeStruct, frozen=True):
     inject_reporter: Annotated[
         bool, Field("Make unmodified PyTorch report its progress, and its collectives and stacks when it hangs.")
     ] = False
+    code: Annotated[
+        str,
+        Field("The digest of an uploaded directory, which every worker is given.", pattern=_DIGEST),
+    ] = ""
+    array: Annotated[ArraySpec | None, Field("Run independent copies of the job.", restarts_gang=False)] = None
+    after: Annotated[
+        tuple[ObjectName, ...],
+        Field("It starts only when these jobs of its namespace have succeeded.", max_items=64, restarts_gang=False),
+    ] = ()
+    suspend: Annotated[bool, Field("True gives up its GPUs and waits. False queues it again.", restarts_gang=False)] = (
+        False
+    )
 
     def fingerprint(self) -> str:
         """A hash of the spec that changes when the pods must be replaced.

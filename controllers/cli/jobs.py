@@ -1,7 +1,7 @@
 """Commands about GpuJobs, and the other work that is queued with them."""
 
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,11 @@ from controllers.actions import groups
 from controllers.actions import jobs as actions
 from controllers.actions.manifest import MAX_BYTES, parse_manifest
 from controllers.actions.outcome import Refused
-from controllers.api import names
 from controllers.api.gpugroup import GPU_GROUPS, GpuGroup, Workload
 from controllers.api.gpujob import GPU_JOBS
-from controllers.api.job_options import DEFAULT_GPUS, JOB_OPTIONS, JobOption, with_implied
-from controllers.cli.flags import flag_type
 from controllers.cli.fleet import connect, report, whoami
 from controllers.cli.output import printable, show
+from controllers.cli.spec_flags import add_spec_flags, manifest_from_flags
 from controllers.jobs.summary import summarize
 from controllers.kube.client import Client
 from controllers.kube.errors import ApiError, NotFound
@@ -25,69 +23,20 @@ from controllers.kube.errors import ApiError, NotFound
 
 def submit_flags(submit: ArgumentParser) -> None:
     submit.add_argument("what", metavar="FILE|NAME", help="a manifest (- for stdin), or with --image the job's name")
-    for option in JOB_OPTIONS:
-        if option.flag:
-            submit.add_argument(
-                option.flag_name, dest=option.field, help=option.flag.help, **_reading(option, option.flag.metavar)
-            )
-    topology = submit.add_mutually_exclusive_group()
-    topology.add_argument(
-        "--require", metavar="LABEL", help=f"wait for one domain of this node label, such as {names.DOMAIN}"
-    )
-    topology.add_argument("--prefer", metavar="LABEL", help="take one domain of this label if one fits, else spread")
+    add_spec_flags(submit)
 
 
 def uid_flag(sub: ArgumentParser) -> None:
     sub.add_argument("--uid", default="", help="this job of that name, and not the newest")
 
 
-def _reading(option: JobOption, metavar: str) -> dict[str, Any]:
-    """How argparse reads a field of this type. Sizes stay text, which `actions.prepare` parses as in a manifest."""
-    declared = option.declared
-    if declared.type is bool:
-        return {"action": "store_true", "default": None}
-    if option.choices:
-        return {"choices": option.choices}
-    if option.takes_pairs:
-        return {"metavar": metavar, "type": _pair, "action": "append"}
-    if declared.type is int:
-        return {"metavar": metavar, "type": flag_type(declared.marker.parse) if declared.marker.parse else int}
-    return {"metavar": metavar}
-
-
-def _pair(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not name or not equals:
-        raise ArgumentTypeError(f"{text!r} is not NAME=VALUE")
-    return name, value
-
-
 def submit(args: Namespace) -> None:
-    manifest = _from_flags(args) if args.image else _from_file(args)
+    manifest = manifest_from_flags(args.what, args) if args.image else _from_file(args)
     client = connect(args)
     body = actions.prepare(manifest, _namespace(args, client), whoami(client))
     if args.namespace and body["metadata"]["namespace"] != args.namespace:
         raise Refused(f"the manifest is for the namespace {body['metadata']['namespace']}, not {args.namespace}")
     report(args, actions.submit(client, body))
-
-
-def spec_from_flags(args: Namespace) -> dict[str, Any]:
-    """The fields of the spec that the command line sets."""
-    spec = {
-        option.field: option.spec_value(given)
-        for option in JOB_OPTIONS
-        if option.flag and (given := getattr(args, option.field)) is not None
-    }
-    if args.command:
-        spec["command"] = args.command
-    if args.require or args.prefer:
-        spec["topology"] = {"required": args.require} if args.require else {"preferred": args.prefer}
-    return with_implied(spec)
-
-
-def _from_flags(args: Namespace) -> dict[str, Any]:
-    spec = {"gpus": DEFAULT_GPUS, **spec_from_flags(args)}
-    return {"apiVersion": GPU_JOBS.api_version, "kind": GPU_JOBS.kind, "metadata": {"name": args.what}, "spec": spec}
 
 
 def _from_file(args: Namespace) -> Any:

@@ -27,6 +27,7 @@ from controllers.cli import (
     replay,
     sharing,
     signals,
+    spec_flags,
     tcp_bandwidth,
     why,
 )
@@ -60,7 +61,7 @@ def _parse(argv: list[str]) -> Namespace:
     args = parser.parse_args(argv, Namespace(kubeconfig=None, context=None, namespace=None, output="table", status=0))
     args.command = command
     if args.run is jobs.submit:
-        has_flags = jobs.spec_from_flags(args) or (args.require, args.prefer) != (None, None)
+        has_flags = spec_flags.spec_from_flags(args) or (args.require, args.prefer) != (None, None)
         if has_flags and not args.image:
             parser.error("submit takes a manifest file alone, or a name with --image and other flags")
     elif command:

@@ -592,6 +592,37 @@ spec:
                 description: Make unmodified PyTorch report its progress, and its collectives and stacks when it
                   hangs.
                 type: boolean
+              code:
+                description: The digest of an uploaded directory, which every worker is given.
+                type: string
+                pattern: ^sha256:[0-9a-f]{64}$
+              array:
+                description: Run independent copies of the job.
+                type: object
+                required:
+                - count
+                properties:
+                  count:
+                    description: The number of copies, each with GPUCLOUD_ARRAY_INDEX from 0.
+                    type: integer
+                    minimum: 1
+                    maximum: 10000
+                  parallelism:
+                    description: The most copies that run at once.
+                    type: integer
+                    minimum: 1
+                    maximum: 10000
+              after:
+                description: It starts only when these jobs of its namespace have succeeded.
+                type: array
+                maxItems: 64
+                items:
+                  type: string
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+              suspend:
+                description: True gives up its GPUs and waits. False queues it again.
+                type: boolean
           status:
             type: object
             properties:
