@@ -5,7 +5,7 @@ JOBS ?= 3
 # The control planes are small and share the cores, so Go's threads and collector are held back.
 # None has to survive a power cut. The many programs that tests start compile each module once.
 THRIFT := PYTHONDONTWRITEBYTECODE= GOMAXPROCS=1 GOGC=400 ETCD_UNSAFE_NO_FSYNC=true
-WITH_DATABASE := $(addprefix tests/,artifacts auth console history launcher logs notifications pages rewind telemetry training usage vms)
+WITH_DATABASE := $(addprefix tests/,artifacts auth commands console history launcher logs notifications pages rewind telemetry training usage vms)
 
 .PHONY: up check test test-postgres test-nodes lint generate bench screenshots
 

@@ -30,12 +30,16 @@ INTEGRATION_FIXTURES = {
     *("compiled", "host_compiler"),
 }
 # The files of each of these packages share one console, so they go to one process together.
-SHARING_A_CONSOLE = ("tests/pages/fleet/", "tests/pages/work/")
+SHARING_A_CONSOLE = ("tests/commands/", "tests/pages/fleet/", "tests/pages/work/")
+
+
+def _scope(nodeid):
+    return next(filter(nodeid.startswith, SHARING_A_CONSOLE), None) or nodeid.partition("::")[0]
 
 
 class _ByFileOrConsole(LoadFileScheduling):
     def _split_scope(self, nodeid):
-        return next(filter(nodeid.startswith, SHARING_A_CONSOLE), None) or super()._split_scope(nodeid)
+        return _scope(nodeid)
 
 
 def pytest_xdist_make_scheduler(config, log):
@@ -62,9 +66,21 @@ def pytest_collection_modifyitems(items):
         if INTEGRATION_FIXTURES.intersection(item.fixturenames).difference(parameters):
             item.add_marker(pytest.mark.integration)
     # Files are handed out in this order. With the slow ones first, no process is left with a long file at the end.
-    slow = {item.path for item in items if "browser" in item.fixturenames or hasattr(item.module, "Console")}
-    served = {item.path for item in items if item.get_closest_marker("integration")}
-    items.sort(key=lambda item: (item.path not in slow, item.path not in served))
+    slow = {_scope(item.nodeid) for item in items if _starts_a_console(item)}
+    served = {_scope(item.nodeid) for item in items if item.get_closest_marker("integration")}
+    scopes = {scope: at for at, scope in enumerate(dict.fromkeys(_scope(item.nodeid) for item in items))}
+
+    def order(item):
+        scope = _scope(item.nodeid)
+        return scope not in slow, scope not in served, scopes[scope], bool(item.get_closest_marker("last"))
+
+    items.sort(key=order)
+
+
+def _starts_a_console(item):
+    return (
+        item.nodeid.startswith(SHARING_A_CONSOLE) or "browser" in item.fixturenames or hasattr(item.module, "Console")
+    )
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -29,8 +29,8 @@ from pathlib import Path
 from controllers.api.gpujob import GPU_JOBS
 from controllers.jobs.status import stall_of
 from tests.benchmarks.targets import Targets
+from tests.commands.lab import lab_running
 from tests.support.waiting import until
-from tests.training.executing import lab_running
 
 RANKS = 4
 SCRIPT = Path(__file__).with_name("torchrun_job.py")

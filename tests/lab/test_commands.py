@@ -1,4 +1,4 @@
-"""What running real commands rests on. tests/training/test_end_to_end.py runs them in a whole lab."""
+"""What running real commands rests on. tests/commands/test_processes.py runs them in a whole lab."""
 
 from types import SimpleNamespace
 

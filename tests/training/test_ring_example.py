@@ -1,4 +1,4 @@
-"""The rendezvous of examples/ring.py. test_end_to_end.py runs the whole example."""
+"""The rendezvous of examples/ring.py. tests/commands/test_processes.py runs the whole example."""
 
 import runpy
 import socket

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from controllers.api.workload import WorkloadPhase
-from tests.training.executing import lab_running
+from tests.commands.lab import lab_running
 
 TORCHRUN = shutil.which(os.environ.get("GPUCLOUD_TORCHRUN", ""))
 SCRIPT = """

@@ -1,4 +1,4 @@
-"""Real processes under a real `gpucloud up --run-commands`. The tests share one lab, and the last one restarts it."""
+"""Real processes under a real `gpucloud up --run-commands`."""
 
 import json
 import os
@@ -25,8 +25,8 @@ from controllers.lab.simulators.kubelet.process_runtime import FROZEN
 from controllers.lab.simulators.training.fake_hangs import BLAME, HANG, NCCL
 from controllers.lab.simulators.training.reporters import REPORTS, SLOW
 from controllers.sdk.gpucloud_artifacts import Store
+from tests.commands.lab import PATIENCE, alive, exit_code, lab_running
 from tests.support.waiting import until
-from tests.training.executing import PATIENCE, alive, exit_code, lab_running
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -35,23 +35,6 @@ LINGERING_GANG = Path(__file__).parents[1] / "failures/lingering_gang.py"
 BRISK = ["--every=5", "--values=1001", "--compute=0.1"]
 # One child leaves the process group, as torchrun's workers do.
 STUBBORN = "trap '' TERM; python -c 'import os, time; os.setsid(); print(\"ready\"); time.sleep(600)' & sleep 600"
-
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    state = tmp_path_factory.mktemp("commands") / "state"
-    with lab_running(
-        state, "--fleet", "24x1", "--run-commands", secret_key="the console's own", failure_wait="60"
-    ) as started:
-        yield started
-
-
-@pytest.fixture
-def lab(shared):
-    yield shared
-    if shared.console.process.poll() is None:
-        for job in shared.kube.list(GPU_JOBS):
-            shared.kube.delete(GPU_JOBS, job)
 
 
 def ring(lab, name, steps="100000", **spec):
@@ -261,6 +244,7 @@ def test_logs_survive_a_restart_a_kill_of_the_leader_and_a_cancellation(lab, tmp
     assert main(["logs", "default/talk", "--uid", "another"]) == 1
 
 
+@pytest.mark.last
 def test_nothing_outlives_the_lab_and_the_next_run_executes_nothing_without_the_flag(lab, tmp_path):
     for name in ("left", "ended"):
         lab.submit(name, ["sh", "-c", STUBBORN])
