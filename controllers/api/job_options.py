@@ -2,16 +2,19 @@
 
 An entry holds only the words that people see. The kind of flag and of input follows from the field's type in `JobSpec`.
 `command`, `topology` and `checkpoint` are not one flag or one input each, so gpuctl and the form spell those out.
+Volumes, Secrets and ConfigMaps each set several fields, and are in `attachments`.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, get_origin
 
-from controllers.api.gpujob import SPEC_FIELDS, GpuSharing
-from controllers.api.pod_inputs import EnvVar
-from controllers.api.schema import Declared
+from controllers.api.attachments import Attachment, ConfigMap, Scratch, Secret, Volume
+from controllers.api.gpujob import MAX_COPIES, SPEC_FIELDS, GpuSharing
+from controllers.api.pod_inputs import EnvVar, LocalObjectReference
+from controllers.api.schema import Declared, declared_fields
 from controllers.api.topology_labels import CLIQUE_LABEL
 
 
@@ -33,14 +36,16 @@ class FormInput:
 
 @dataclass(frozen=True)
 class JobOption:
-    field: str  # of the spec, as in JSON
+    field: str  # of the spec, as in JSON; a nested one as `array.count`
     flag: Flag | None = None
     form: FormInput | None = None
     implies: Mapping[str, Any] | None = None  # fields that it also sets, unless they were given
 
-    @property
+    @cached_property
     def declared(self) -> Declared:
-        return SPEC_FIELDS[self.field]
+        outer, _, inner = self.field.partition(".")
+        found = SPEC_FIELDS[outer]
+        return next(each for each in declared_fields(found.type) if each.name == inner) if inner else found
 
     @property
     def choices(self) -> list[str]:
@@ -57,16 +62,28 @@ class JobOption:
         """Whether it is typed as any number of NAME=VALUE."""
         return self._is_env or get_origin(self.declared.type) is dict
 
+    @property
+    def takes_names(self) -> bool:
+        """Whether it is typed as any number of objects' names, with commas or spaces between them."""
+        return get_origin(self.declared.type) is tuple and not self._is_env
+
     def spec_value(self, given: Any) -> Any:
         """The field's value in a manifest, from what argparse or the form has read."""
         if self._is_env:
             pairs = given.items() if isinstance(given, dict) else given
             return [{"name": name, "value": value} for name, value in pairs]
+        if self.takes_names:
+            listed = dict.fromkeys(" ".join(given).replace(",", " ").split())
+            return [{"name": name} if self._is_references else name for name in listed]
         return dict(given) if self.takes_pairs else given
 
     @property
     def _is_env(self) -> bool:
         return bool(self.declared.type == tuple[EnvVar, ...])
+
+    @property
+    def _is_references(self) -> bool:
+        return bool(self.declared.type == tuple[LocalObjectReference, ...])
 
 
 DEFAULT_GPUS = 1  # of a flag or an input; a manifest must say how many
@@ -162,7 +179,37 @@ JOB_OPTIONS = (
         FormInput("ComputeDomain", "Its channel's ResourceClaimTemplate. The gang stays in one NVLink clique."),
         implies={"topology": {"required": CLIQUE_LABEL}},
     ),
+    JobOption("sharedMemory", Flag("SIZE", "the size of /dev/shm, such as 8GiB")),
+    JobOption(
+        "activeDeadlineSeconds", Flag("TIME", "fail it this long after it first starts, such as 12h", "--time-limit")
+    ),
+    JobOption("workingDir", Flag("/PATH", "the directory in which the command starts")),
+    JobOption("imagePullSecrets", Flag("SECRET", "a Secret that holds the registry's login", "--pull-secret")),
+    JobOption(
+        "array.count",
+        Flag(
+            "N", f"run N independent copies, each with GPUCLOUD_ARRAY_INDEX from 0; {MAX_COPIES:,} at most", "--array"
+        ),
+    ),
+    JobOption("array.parallelism", Flag("N", "with --array, the most copies that run at once")),
+    JobOption("after", Flag("JOB", "start only when this job of the namespace has succeeded")),
+    JobOption("suspend", Flag(help="hold it out of the queue until it is resumed")),
 )
+
+ATTACHMENT_FLAGS: dict[type[Attachment], Flag] = {
+    Volume: Flag(Volume.syntax, "mount a PersistentVolumeClaim, or a directory of one as CLAIM/DIR", "--volume"),
+    Scratch: Flag(Scratch.syntax, "an empty directory on the node's disk, which lasts for one attempt", "--scratch"),
+    Secret: Flag(Secret.syntax, "a Secret's keys, or one of them, as variables or as files", "--secret"),
+    ConfigMap: Flag(ConfigMap.syntax, "the same for a ConfigMap", "--config-map"),
+}
+
+
+def with_field(spec: Mapping[str, Any], path: str, value: Any) -> dict[str, Any]:
+    """The spec with one field set, or removed if the value is None. A parent that is left empty goes too."""
+    name, _, below = path.partition(".")
+    if below:
+        value = with_field(spec.get(name) or {}, below, value) or None
+    return {key: each for key, each in {**spec, name: value}.items() if key != name or value is not None}
 
 
 def with_implied(spec: Mapping[str, Any]) -> dict[str, Any]:

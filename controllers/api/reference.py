@@ -6,7 +6,7 @@ from typing import Any, get_origin
 import msgspec
 
 from controllers.api.gpujob import EDITABLE_WITHOUT_RESTART, GPU_JOBS
-from controllers.api.job_options import JOB_OPTIONS
+from controllers.api.job_options import ATTACHMENT_FLAGS, JOB_OPTIONS
 from controllers.api.names import API_VERSION
 from controllers.api.openapi import Schema, description_of, element_of, is_struct, schema_of, spec_and_status
 from controllers.api.schema import Crd, Declared, Field, declared_fields
@@ -82,10 +82,11 @@ def _editing_and_flags() -> Iterator[str]:
         for each in JOB_OPTIONS
         if each.flag
     ]
+    rows += [[f"`{flag.name} {flag.metavar}`", "several", flag.help or ""] for flag in ATTACHMENT_FLAGS.values()]
     yield markdown_table(("Flag", "Field", "Help"), rows)
     yield (
-        "`--env` and `--selector` can be repeated. `--require LABEL` or `--prefer LABEL` sets `topology`, and the "
-        "words after `--` set `command`."
+        "A flag that sets a list or a map can be repeated. `--require LABEL` or `--prefer LABEL` sets `topology`, and "
+        "the words after `--` set `command`."
     )
 
 

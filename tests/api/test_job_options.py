@@ -6,7 +6,7 @@ import pytest
 from controllers.api.gpujob import SPEC_FIELDS, JobSpec
 from controllers.api.job_options import JOB_OPTIONS, Flag, FormInput, JobOption
 from controllers.api.schema import Field, declared_fields
-from controllers.cli import jobs as cli
+from controllers.cli import spec_flags as cli
 from dashboard.jobs import forms
 
 REQUIRED = {"name": "train", "namespace": "team", "image": "train:1", "workers": "1", "gpus": "1"}
@@ -14,9 +14,9 @@ REQUIRED = {"name": "train", "namespace": "team", "image": "train:1", "workers":
 
 def spec_from_gpuctl(*flags):
     parser = ArgumentParser()
-    cli.submit_flags(parser)
+    cli.add_spec_flags(parser)
     parser.set_defaults(command=[])
-    return cli.spec_from_flags(parser.parse_args(["train", "--image=train:1", "--workers=1", "--gpus=1", *flags]))
+    return cli.spec_from_flags(parser.parse_args(["--image=train:1", "--workers=1", "--gpus=1", *flags]))
 
 
 def spec_from_form(**inputs):
