@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar
 import msgspec
 
 from controllers.api import names
+from controllers.api.arrays import ARRAY, ARRAY_INDEX, ArraySpec
 from controllers.api.field_types import (
     INT32_MAX,
     LABEL_VALUE_LENGTH,
@@ -18,6 +19,7 @@ from controllers.api.field_types import (
     QueueName,
     ResourceQuantity,
 )
+from controllers.api.index_sets import MAX_COPIES
 from controllers.api.pod_inputs import (
     EnvFromSource,
     EnvVar,
@@ -27,12 +29,13 @@ from controllers.api.pod_inputs import (
     VolumeMount,
 )
 from controllers.api.schema import AGE, MESSAGE, PHASE, Column, Crd, Field, Rule, declared_fields
-from controllers.api.workload import DEFAULT_QUEUE, QueuedObject, TopologyRequest
-from controllers.kube.objects import KubeStruct, Pod
+from controllers.api.workload import DEFAULT_QUEUE, HELD, SUSPENDED, QueuedObject, TopologyRequest
+from controllers.kube.objects import KubeObject, KubeStruct, Pod
 from controllers.kube.resources import Resource
 from controllers.util.units import parse_seconds, parse_size, size_as_quantity
 
-MAX_COPIES = 10_000
+MAX_VARIABLES = 256
+MAX_TAG_LENGTH = 128
 _DAY = 86_400
 _DIGEST = "^sha256:[0-9a-f]{64}$"
 _NO_DUPLICATE_RESOURCES = Rule(
@@ -59,24 +62,11 @@ class CheckpointSpec(KubeStruct, frozen=True):
         Field(
             "The tag, within the job's namespace.",
             unset="`JOB/checkpoint`",
-            max_length=128,
+            max_length=MAX_TAG_LENGTH,
             pattern="^[A-Za-z0-9][-A-Za-z0-9_.]*([/:][A-Za-z0-9][-A-Za-z0-9_.]*)*$",
         ),
     ] = ""
     take_over: Annotated[bool, Field("Take the tag from the job that wrote it before.")] = False
-
-
-class ArraySpec(KubeStruct, frozen=True):
-    count: Annotated[
-        int,
-        Field(
-            "The number of copies, each with GPUCLOUD_ARRAY_INDEX from 0.", required=True, minimum=1, maximum=MAX_COPIES
-        ),
-    ] = 0
-    parallelism: Annotated[
-        int | None,
-        Field("The most copies that run at once.", unset="as many as there is room for", minimum=1, maximum=MAX_COPIES),
-    ] = None
 
 
 class JobSpec(KubeStruct, frozen=True):
@@ -142,7 +132,7 @@ class JobSpec(KubeStruct, frozen=True):
             rules=(_NO_DUPLICATE_RESOURCES,),
         ),
     ] = {}
-    env: Annotated[tuple[EnvVar, ...], Field("Environment variables, as in a container.", max_items=256)] = ()
+    env: Annotated[tuple[EnvVar, ...], Field("Environment variables, as in a container.", max_items=MAX_VARIABLES)] = ()
     volumes: Annotated[
         tuple[JobVolume, ...],
         Field(
@@ -201,7 +191,7 @@ class JobSpec(KubeStruct, frozen=True):
     active_deadline_seconds: Annotated[
         Seconds | None,
         Field(
-            "The job fails this long after it was first admitted.",
+            "The job fails this long after it was first admitted, not counting the time that it is suspended.",
             unset="never",
             minimum=1,
             maximum=3650 * _DAY,
@@ -273,6 +263,10 @@ class JobSpec(KubeStruct, frozen=True):
         False
     )
 
+    rules: ClassVar = (
+        Rule("has(self.array) == has(oldSelf.array)", "cannot be added to a job or taken from it", ".array"),
+    )
+
     def fingerprint(self) -> str:
         """A hash of the spec that changes when the pods must be replaced.
 
@@ -316,6 +310,51 @@ class GpuJob(QueuedObject, frozen=True):
         return self.admitted_queue or self.spec.queue or DEFAULT_QUEUE
 
     @property
+    def unmet(self) -> tuple[str, ...]:
+        """The jobs in `after` that are not known to have succeeded. A job that has once started waits for none."""
+        if not self.spec.after or self.status.start_time:
+            return ()
+        return tuple(name for name in dict.fromkeys(self.spec.after) if name not in self.status.dependencies_met)
+
+    @property
+    def on_hold(self) -> bool:
+        """Whether it is suspended or waits for other jobs, or its status has yet to say that this is over."""
+        status = self.status
+        return bool(self.spec.suspend or self.unmet or status.condition(SUSPENDED) or status.condition(HELD))
+
+    @property
+    def queued(self) -> bool:
+        """An array never waits for the scheduler; its copies do."""
+        return super().queued and not (self.spec.array or self.on_hold)
+
+    @property
+    def retry_is_due(self) -> bool:
+        """Whether it is an array whose status does not show its latest retry yet."""
+        asked, known = self.spec.array, self.status.array
+        return bool(asked and known and asked.retry > known.retry)
+
+    @property
+    def array_index(self) -> int | None:
+        """Its index, if it is a copy that an array owns."""
+        text = self.metadata.labels.get(ARRAY_INDEX, "")
+        owner = self.owner if text.isdecimal() and not self.spec.array else None
+        return int(text) if owner and owner.kind == GPU_JOBS.kind and int(text) < MAX_COPIES else None
+
+    @property
+    def array_name(self) -> str:
+        """The name of the array that it is a copy of, or an empty string."""
+        return self.owner.name if self.array_index is not None and self.owner else ""
+
+    @property
+    def array_key(self) -> str:
+        return f"{self.metadata.namespace}/{name}" if (name := self.array_name) else ""
+
+    @property
+    def array_labels(self) -> dict[str, str]:
+        """The labels that a copy gives its pods."""
+        return {ARRAY: name, ARRAY_INDEX: str(self.array_index)} if (name := self.array_name) else {}
+
+    @property
     def checkpoint_tag(self) -> str:
         named = self.spec.checkpoint.tag if self.spec.checkpoint else ""
         return f"{self.metadata.namespace}/{named or f'{self.name}/checkpoint'}"
@@ -331,5 +370,6 @@ def job_key(pod: Pod) -> str:
     return f"{pod.metadata.namespace}/{owner.name}" if owner and ours else ""
 
 
-def belongs_to(pod: Pod, job: GpuJob) -> bool:
-    return pod.owner is not None and pod.owner.uid == job.metadata.uid
+def belongs_to(owned: KubeObject, job: GpuJob) -> bool:
+    """Whether this very job owns the pod, or the copy."""
+    return owned.owner is not None and owned.owner.uid == job.metadata.uid

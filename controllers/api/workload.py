@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 
 from controllers.api import names
+from controllers.api.arrays import ArrayStatus
 from controllers.api.field_types import LabelKey, ObservedGeneration, Timestamp
 from controllers.api.podsets import PodSet
 from controllers.api.schema import Field
@@ -13,6 +14,19 @@ from controllers.api.stacks import StackGroup
 from controllers.kube.objects import KubeObject, KubeStruct, Pod
 
 DEFAULT_QUEUE = "default"
+# Conditions of a GpuJob, which are there only while they are true.
+SUSPENDED = "Suspended"
+HELD = "Held"  # by `spec.after`
+
+
+class HoldReason(StrEnum):
+    """Why a job is out of line. The condition Admitted has the same reason."""
+
+    SUSPENDED = "Suspended"
+    WAITING = "DependencyUnfinished"
+    FAILED = "DependencyFailed"
+    MISSING = "DependencyMissing"
+    CYCLE = "DependencyCycle"
 
 
 class WorkloadPhase(StrEnum):
@@ -28,7 +42,9 @@ class TopologyRequest(KubeStruct, frozen=True):
 
 
 class WorkloadCondition(KubeStruct, frozen=True):
-    type: Annotated[str, Field("Admitted, Stalled, StoreReady, Requeueable, Succeeded or Failed.", required=True)] = ""
+    type: Annotated[
+        str, Field("Admitted, Suspended, Held, Stalled, StoreReady, Requeueable, Succeeded or Failed.", required=True)
+    ] = ""
     status: Annotated[str, Field("True or False.", required=True)] = ""
     reason: Annotated[str, Field("The cause, as one word.")] = ""
     message: Annotated[str, Field("The cause, as a sentence.")] = ""
@@ -243,7 +259,20 @@ class WorkloadStatus(KubeStruct, omit_defaults=False, frozen=True):
     attempts: Annotated[tuple[Attempt, ...], Field("The last ten attempts, oldest first.")] = ()
     preemption: Annotated[Preemption | None, Field("Present from admission until the victims have gone.")] = None
     evictions_in_vain: Annotated[int, Field("How often this spec has preempted others and then not started.")] = 0
-    explanation: Annotated[Explanation | None, Field("Present while it waits.")] = None
+    explanation: Annotated[Explanation | None, Field("Present while it waits. An array has its next copy's.")] = None
+    dependencies_met: Annotated[
+        tuple[str, ...], Field("The jobs in `after` that have succeeded. They count even once they are deleted.")
+    ] = ()
+    queued_at: Annotated[
+        Timestamp | None, Field("When it was last resumed, or its dependencies met. Its place in line dates from then.")
+    ] = None
+    suspended_seconds: Annotated[
+        int, Field("How long its past suspensions lasted after it first started. They put off its deadline.")
+    ] = 0
+    array: Annotated[ArrayStatus | None, Field("Where each index of an array stands.")] = None
+
+    def condition(self, kind: str) -> WorkloadCondition | None:
+        return next((each for each in self.conditions if each.type == kind), None)
 
     @property
     def admitted(self) -> bool:

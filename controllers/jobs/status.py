@@ -46,6 +46,7 @@ class EndReason(StrEnum):
     EVICTED = "Evicted"
     WORKER_LOST = "WorkerLost"
     PREEMPTED = "Preempted"
+    SUSPENDED = "Suspended"
     NODE_LOST = "NodeLost"
     SPEC_CHANGED = "SpecChanged"
     START_TIMEOUT = "StartTimeout"

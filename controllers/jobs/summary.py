@@ -6,11 +6,24 @@ A job's command and environment may hold secrets, and must stay out.
 import msgspec
 
 from controllers.api import names
+from controllers.api.arrays import ArraySpec, ArrayStatus
 from controllers.api.gpugroup import GpuGroup, Workload
 from controllers.api.gpujob import GpuJob
 from controllers.jobs.plausibility import warnings
 from controllers.jobs.status import stall_of
 from controllers.nvidia.names import GPU_RESOURCE
+
+
+class ArraySummary(msgspec.Struct, rename="camel", gc=False):
+    """An array's spec and status. Each set of indexes is the text of an IndexSet."""
+
+    count: int
+    parallelism: int | None
+    succeeded: str
+    failed: str
+    active: str
+    running: str
+    last_failure: str
 
 
 class JobSummary(msgspec.Struct, rename="camel", gc=False):
@@ -38,6 +51,11 @@ class JobSummary(msgspec.Struct, rename="camel", gc=False):
     submitted_by: str
     created_at: str | None
     finished_at: str | None
+    suspended: bool
+    after: list[str]
+    array: ArraySummary | None
+    array_name: str | None  # of the array that it is a copy of
+    array_index: int | None
 
 
 def summarize(workload: Workload) -> JobSummary:
@@ -69,4 +87,21 @@ def summarize(workload: Workload) -> JobSummary:
         submitted_by=workload.metadata.annotations.get(names.SUBMITTED_BY, ""),
         created_at=workload.metadata.creation_timestamp,
         finished_at=status.completion_time,
+        suspended=bool(job and job.suspend),
+        after=list(job.after) if job else [],
+        array=_array_summary(job.array, status.array or ArrayStatus()) if job and job.array else None,
+        array_name=workload.array_name or None if isinstance(workload, GpuJob) else None,
+        array_index=workload.array_index if isinstance(workload, GpuJob) else None,
+    )
+
+
+def _array_summary(spec: ArraySpec, status: ArrayStatus) -> ArraySummary:
+    return ArraySummary(
+        spec.count,
+        spec.parallelism,
+        status.succeeded,
+        status.failed,
+        status.active,
+        status.running,
+        status.last_failure,
     )

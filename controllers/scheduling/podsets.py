@@ -39,6 +39,7 @@ def declared_pod_sets(workload: Workload) -> tuple[PodSet, ...]:
     if spec.device_class:  # they come by a claim
         del request[GPU_RESOURCE]
     labels = {**spec.pod_labels, names.QUEUE: workload.queue, names.JOB: meta.name, names.JOB_UID: meta.uid}
+    labels |= workload.array_labels
     return (
         PodSet(
             spec.workers,
