@@ -54,6 +54,10 @@ spec:
                 maxLength: 63
           spec:
             type: object
+            x-kubernetes-validations:
+            - rule: has(self.array) == has(oldSelf.array)
+              message: cannot be added to a job or taken from it
+              fieldPath: .array
             required:
             - image
             - gpus
@@ -472,7 +476,8 @@ spec:
                 minimum: 5
                 maximum: 2592000
               activeDeadlineSeconds:
-                description: The job fails this long after it was first admitted.
+                description: The job fails this long after it was first admitted, not counting the time that it
+                  is suspended.
                 type: integer
                 minimum: 1
                 maximum: 315360000
@@ -607,11 +612,19 @@ spec:
                     type: integer
                     minimum: 1
                     maximum: 10000
+                    x-kubernetes-validations:
+                    - rule: self == oldSelf
+                      message: cannot be changed
                   parallelism:
                     description: The most copies that run at once.
                     type: integer
                     minimum: 1
                     maximum: 10000
+                  retry:
+                    description: Raise this number to run the failed indexes again.
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
               after:
                 description: It starts only when these jobs of its namespace have succeeded.
                 type: array
@@ -685,7 +698,7 @@ spec:
                   - status
                   properties:
                     type:
-                      description: Admitted, Stalled, StoreReady, Requeueable, Succeeded or Failed.
+                      description: Admitted, Suspended, Held, Stalled, StoreReady, Requeueable, Succeeded or Failed.
                       type: string
                     status:
                       description: True or False.
@@ -936,7 +949,7 @@ spec:
                 description: How often this spec has preempted others and then not started.
                 type: integer
               explanation:
-                description: Present while it waits.
+                description: Present while it waits. An array has its next copy's.
                 type: object
                 properties:
                   position:
@@ -956,4 +969,43 @@ spec:
                   blocker:
                     description: 'What would have to change: Nodes, Queue, Work or Time. An earlier release, or
                       its CRD, leaves it empty.'
+                    type: string
+              dependenciesMet:
+                description: The jobs in `after` that have succeeded. They count even once they are deleted.
+                type: array
+                items:
+                  type: string
+              queuedAt:
+                description: When it was last resumed, or its dependencies met. Its place in line dates from then.
+                type: string
+                format: date-time
+              suspendedSeconds:
+                description: How long its past suspensions lasted after it first started. They put off its deadline.
+                type: integer
+              array:
+                description: Where each index of an array stands.
+                type: object
+                properties:
+                  succeeded:
+                    description: The indexes that have succeeded, as ranges such as 0-4,7. Where those would pass
+                      2,502 characters, it is a hexadecimal number such as 0x9f, whose bit N stands for index N.
+                      The other sets have the same form.
+                    type: string
+                  failed:
+                    description: The indexes that have failed, or whose copies were deleted unfinished.
+                    type: string
+                  active:
+                    description: The indexes whose copies wait or run. No other copy is ever admitted.
+                    type: string
+                  running:
+                    description: The active indexes whose copies are admitted.
+                    type: string
+                  retried:
+                    description: The indexes that have been retried, and so take over their checkpoint tags.
+                    type: string
+                  retry:
+                    description: The `spec.array.retry` that has been acted on.
+                    type: integer
+                  lastFailure:
+                    description: Which index failed last, and why. It never quotes a log.
                     type: string

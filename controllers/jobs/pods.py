@@ -106,6 +106,7 @@ def pod(job: GpuJob, rank: int, url: str | None = None, found: NamespaceInputs =
     """The pod of one rank. `url` is the console's, if this attempt has a token for it."""
     spec = job.spec
     labels = {**spec.pod_labels, names.RANK: str(rank), names.EPOCH: str(job.status.epoch), names.QUEUE: job.queue}
+    labels |= job.array_labels
     volumes: list[object] = [*spec.volumes]
     mounts: list[object] = [*spec.volume_mounts]
     if spec.shared_memory:

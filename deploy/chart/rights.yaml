@@ -85,7 +85,7 @@
     # Only as dry runs, which RBAC cannot tell apart: to check a job's pod, and to preview a drain.
     - {apiGroups: [""], resources: [pods, pods/eviction], verbs: [create]}
     - {apiGroups: [""], resources: [secrets], verbs: [get]} # to refuse a job that names a service account's token
-    - {apiGroups: [gpucloud.dev], resources: [gpujobs], verbs: [create, delete]}
+    - {apiGroups: [gpucloud.dev], resources: [gpujobs], verbs: [create, patch, delete]}
     - {apiGroups: [gpucloud.dev], resources: [noderepairs], verbs: [create, patch]}
     - {apiGroups: [gpucloud.dev], resources: [checkruns], verbs: [create]}
     - apiGroups: [gpucloud.dev]
@@ -114,7 +114,7 @@
     - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [patch]}
     - {apiGroups: [ray.io], resources: [rayclusters, rayjobs], verbs: [patch]}
     - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get, create]}
-    - {apiGroups: [gpucloud.dev], resources: [gpujobs], verbs: [delete]}
+    - {apiGroups: [gpucloud.dev], resources: [gpujobs], verbs: [create, patch, delete]} # an array's copies
     - {apiGroups: [gpucloud.dev], resources: [gpugroups, noderepairs, faultlogs], verbs: [create, patch, delete]}
     - {apiGroups: [gpucloud.dev], resources: [checkruns, checklogs], verbs: [create, patch, delete]}
     - {apiGroups: [gpucloud.dev], resources: [gpuclaims], verbs: [patch, delete]}
