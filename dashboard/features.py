@@ -10,6 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 FEATURES = (
     "nodes",
     "jobs",
+    "submit",
     "logs",
     "scheduling",
     "sharing",

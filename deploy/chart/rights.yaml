@@ -85,6 +85,7 @@
     # Only as dry runs, which RBAC cannot tell apart: to check a job's pod, and to preview a drain.
     - {apiGroups: [""], resources: [pods, pods/eviction], verbs: [create]}
     - {apiGroups: [""], resources: [secrets], verbs: [get]} # to refuse a job that names a service account's token
+    - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list]} # the submit form offers them
     - {apiGroups: [gpucloud.dev], resources: [gpujobs], verbs: [create, patch, delete]}
     - {apiGroups: [gpucloud.dev], resources: [noderepairs], verbs: [create, patch]}
     - {apiGroups: [gpucloud.dev], resources: [checkruns], verbs: [create]}
@@ -151,6 +152,12 @@
   namespaces: sharing
   rules:
     - {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch]}
+- who: [web]
+  when: secretNames
+  namespaces: secretNames
+  rules:
+    # The submit form asks only for their metadata, but RBAC cannot tell that from a list of their contents.
+    - {apiGroups: [""], resources: [secrets, configmaps], verbs: [list]}
 - who: [web]
   when: vms
   rules:

@@ -40,6 +40,7 @@ readOnly: false
 # Rights beyond scheduling, fleet health and usage. rights.yaml lists what each grants.
 rights:
   sharing: [] # the namespaces of NVIDIA's device plugin and MIG manager
+  secretNames: [] # the namespaces whose Secrets and ConfigMaps the submit form may list
   vms: false # migrate KubeVirt's VMs; watching them needs nothing more
   overflow: false
   pools: false
