@@ -4,6 +4,7 @@ import re
 
 DIGEST = "sha256:[0-9a-f]{64}"
 TAG_LENGTH = 320
+CODE_PREFIX = "code:"  # after the namespace, in the tag of a job's code
 _PART = "[A-Za-z0-9][-A-Za-z0-9_.]*"
 
 
@@ -45,3 +46,14 @@ def short(text: str) -> str:
 def is_shared(name: str) -> bool:
     """Whether a tag is outside every namespace, so that everyone may read it."""
     return "/" not in name
+
+
+def code_tag(namespace: str, digest: str) -> str:
+    """The tag that keeps an uploaded directory. It holds its own digest, so a later upload never moves it."""
+    return f"{namespace}/{CODE_PREFIX}{digest}"
+
+
+def code_digest(name: str) -> str:
+    """The digest in the tag of a job's code, or an empty string for any other tag."""
+    match = re.fullmatch(f"[^/]+/{CODE_PREFIX}({DIGEST})", name)
+    return match[1] if match else ""

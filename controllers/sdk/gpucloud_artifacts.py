@@ -29,6 +29,7 @@ from urllib.parse import urlencode, urlsplit
 CHUNK_BYTES, MOST_CHUNK_BYTES, MOST_CHUNKS = 4 * 2**20, 16 * 2**20, 65_536
 ASK_BYTES, ASK_CHUNKS = 32 * 2**20, 256  # the most that one question about missing chunks covers
 LANES = 3
+READ_AHEAD = 2 * LANES  # the chunks that a stream holds in memory
 TIMEOUT_SECONDS = 120.0
 PAUSES = (0.1, 0.5, 2.0, 4.0)  # between tries; together they outlast a restart of the console
 ROUNDS = 3
@@ -69,6 +70,11 @@ class Chunk(NamedTuple):
 
 def digest_of(data: bytes) -> str:
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+def manifest_of(chunks: Iterable[Chunk]) -> bytes:
+    """The manifest, whose digest is the artifact's."""
+    return "".join(f"{each.digest} {each.size}\n" for each in chunks).encode()
 
 
 class Console:
@@ -158,18 +164,17 @@ class Store(Console):
             chunks = _cut(source, chunk_bytes, meter)
             if _version(source) != before:
                 raise StoreError(f"{source} changed while it was being read")
-            manifest = "".join(f"{each.digest} {each.size}\n" for each in chunks).encode()
-            digest, rounds = digest_of(manifest), ROUNDS
-            while True:
-                try:
-                    self._call("PUT", f"/uploads/{digest}", manifest, tag=tag, epoch=epoch)
-                    self._send(source, chunks, f"/uploads/{digest}", tag, meter)
-                    self._json("POST", "/tags", {"tag": tag, "digest": digest, "epoch": epoch})
-                    return Transfer(digest, len(chunks), meter.transferred)
-                except StoreError as error:
-                    rounds -= 1
-                    if error.status != GONE or not rounds:  # the upload lapsed, as under a process that was frozen
-                        raise
+            return self._push(chunks, lambda each: _read(source, each.offset, each.size), tag, epoch, meter)
+
+    def push_chunks(
+        self,
+        chunks: list[Chunk],
+        read: Callable[[Chunk], bytes],
+        tag: str,
+        progress: Callable[[str, int, int], object] | None = None,
+    ) -> Transfer:
+        """Upload and tag what the caller has cut. `read` is called, on several threads, for each missing chunk."""
+        return self._push(chunks, read, tag, None, _Meter(progress))
 
     def pull(
         self,
@@ -192,6 +197,19 @@ class Store(Console):
                     if not rounds:
                         raise StoreError(f"{tag_or_digest} is rewritten faster than it can be pulled") from None
 
+    def stream(
+        self, tag_or_digest: str, patiently: Callable[[Callable[[], Any]], Any] | None = None
+    ) -> Iterator[bytes]:
+        """An artifact's chunks, verified and in order. `patiently` is given each request to make, and may repeat it."""
+        ask = patiently or (lambda request: request())
+        digest, chunks = ask(lambda: self._manifest(tag_or_digest))
+
+        def fetch(chunk: Chunk) -> bytes:
+            return bytes(ask(lambda: self._chunk(digest, chunk)))
+
+        for at in range(0, len(chunks), READ_AHEAD):
+            yield from _in_lanes(fetch, chunks[at : at + READ_AHEAD])
+
     def tags(self, prefix: str = "") -> list[dict[str, Any]]:
         return list(self._json("GET", "/tags", prefix=prefix)["tags"])
 
@@ -211,7 +229,23 @@ class Store(Console):
             if not answer["more"]:
                 return total
 
-    def _send(self, source: Path, chunks: list[Chunk], upload: str, tag: str, meter: _Meter) -> None:
+    def _push(
+        self, chunks: list[Chunk], read: Callable[[Chunk], bytes], tag: str, epoch: int | None, meter: _Meter
+    ) -> Transfer:
+        manifest = manifest_of(chunks)
+        digest, rounds = digest_of(manifest), ROUNDS
+        while True:
+            try:
+                self._call("PUT", f"/uploads/{digest}", manifest, tag=tag, epoch=epoch)
+                self._send(read, chunks, f"/uploads/{digest}", tag, meter)
+                self._json("POST", "/tags", {"tag": tag, "digest": digest, "epoch": epoch})
+                return Transfer(digest, len(chunks), meter.transferred)
+            except StoreError as error:
+                rounds -= 1
+                if error.status != GONE or not rounds:  # the upload lapsed, as under a process that was frozen
+                    raise
+
+    def _send(self, read: Callable[[Chunk], bytes], chunks: list[Chunk], upload: str, tag: str, meter: _Meter) -> None:
         distinct = list({each.digest: each for each in chunks}.values())
         step = min(ASK_CHUNKS, ASK_BYTES // max((each.size for each in chunks), default=1))
         meter.begin("sending", sum(each.size for each in distinct))
@@ -221,8 +255,7 @@ class Store(Console):
             missing = set(self._json("POST", f"{upload}/missing", question, tag=tag)["missing"])
             for each in batch:
                 if each.number in missing:
-                    data = _read(source, each.offset, each.size)
-                    self._call("PUT", f"{upload}/chunks/{each.number}", data, tag=tag)
+                    self._call("PUT", f"{upload}/chunks/{each.number}", read(each), tag=tag)
                 meter.advance(each.size, each.number in missing)
 
         _in_lanes(send, (distinct[at : at + step] for at in range(0, len(distinct), step)))
@@ -238,6 +271,12 @@ class Store(Console):
             chunks.append(Chunk(named, int(size), number, _length(chunks)))
         return digest, chunks
 
+    def _chunk(self, digest: str, chunk: Chunk) -> bytes:
+        data = self._call("GET", f"/manifests/{digest}/chunks/{chunk.number}")
+        if digest_of(data) != chunk.digest:
+            raise StoreError(f"chunk {chunk.number} arrived damaged; pull again")
+        return data
+
     def _receive(self, digest: str, chunks: list[Chunk], target: Path, meter: _Meter) -> None:
         partial, length = target.with_name(f".{target.name}.partial"), _length(chunks)
         places: dict[str, list[Chunk]] = {}
@@ -251,9 +290,7 @@ class Store(Console):
                 data = _read(target, held[chunk.digest], chunk.size)
             fetched = bool(wanted) and (data is None or digest_of(data) != chunk.digest)
             if fetched:
-                data = self._call("GET", f"/manifests/{digest}/chunks/{chunk.number}")
-                if digest_of(data) != chunk.digest:
-                    raise StoreError(f"chunk {chunk.number} arrived damaged; pull again")
+                data = self._chunk(digest, chunk)
             with partial.open("r+b") as file:
                 for each in wanted:
                     file.seek(each.offset)
