@@ -14,7 +14,8 @@ from controllers.actions.outcome import Refused
 from controllers.artifacts import names
 from controllers.cli.flags import flag_type
 from controllers.cli.output import show, show_preview
-from controllers.sdk.gpucloud_artifacts import CHUNK_BYTES, MOST_CHUNK_BYTES, Store, StoreError, Transfer
+from controllers.client.client import Client
+from controllers.sdk.gpucloud_artifacts import CHUNK_BYTES, MOST_CHUNK_BYTES, Transfer
 from controllers.util.units import parse_size, size_in_words
 from controllers.util.words import count
 
@@ -27,7 +28,7 @@ def commands(commands: Any, common: ArgumentParser) -> None:
         sub.set_defaults(run=run)
         return sub
 
-    artifact = add(commands, "artifact", None, "use the artifact store at $GPUCLOUD_URL, as $GPUCLOUD_TOKEN")
+    artifact = add(commands, "artifact", None, "use the console's artifact store")
     verbs = artifact.add_subparsers(required=True, metavar="VERB")
     sub = add(verbs, "push", push, "store a file under a tag, sending only the chunks that the store lacks")
     sub.add_argument("file", metavar="FILE")
@@ -49,19 +50,19 @@ def commands(commands: Any, common: ArgumentParser) -> None:
 
 
 def push(args: Namespace) -> None:
-    with _store() as store, _bars() as progress:
+    with Client().store() as store, _bars() as progress:
         done = store.push(args.file, args.tag, args.epoch, progress, args.chunk_size)
     _show_transfer(args, done)
 
 
 def pull(args: Namespace) -> None:
-    with _store() as store, _bars() as progress:
+    with Client().store() as store, _bars() as progress:
         done = store.pull(args.tag, args.file, progress)
     _show_transfer(args, done)
 
 
 def list_tags(args: Namespace) -> None:
-    with _store() as store:
+    with Client().store() as store:
         tags = store.tags(args.prefix)
     rows = (
         [
@@ -74,17 +75,17 @@ def list_tags(args: Namespace) -> None:
 
 
 def remove(args: Namespace) -> None:
-    with _store() as store:
+    with Client().store() as store:
         outcome = store.remove(args.tag, args.reason)
     show(args.output, outcome, (), [[outcome["message"]]])
 
 
 def collect(args: Namespace) -> None:
     if args.dry_run:
-        with _store() as store:
+        with Client().store() as store:
             show_preview(args.output, store.preview_collection())
         return
-    with _store() as store:
+    with Client().store() as store:
         freed = store.collect(args.reason)
     show(args.output, freed, (), [[f"Deleted {count(freed['blobs'], 'blob')}, {size_in_words(freed['bytes'])}"]])
 
@@ -103,14 +104,6 @@ def kit(args: Namespace) -> None:
 def _show_transfer(args: Namespace, done: Transfer) -> None:
     row = [done.digest, done.chunks, size_in_words(done.transferred)]
     show(args.output, done._asdict(), ("DIGEST", "CHUNKS", "TRANSFERRED"), [row])
-
-
-@contextmanager
-def _store() -> Iterator[Store]:
-    try:
-        yield Store()
-    except StoreError as error:
-        raise Refused(str(error)) from None
 
 
 @contextmanager

@@ -1,49 +1,45 @@
-"""How a command about jobs goes through the console, for somebody who has a token and no kubeconfig."""
+"""Whether a command about jobs goes through the console or straight to the API server, and the job that it names."""
 
 import os
-from argparse import Namespace
-from typing import Any
-from urllib.parse import quote
+from argparse import ArgumentParser, Namespace
 
-from controllers.actions.outcome import Refused
+from controllers.cli.cluster_jobs import ClusterJobs
+from controllers.cli.flags import whole_number
+from controllers.cli.fleet import connect
+from controllers.client.client import Client
+from controllers.client.jobs import Jobs
+from controllers.client.logins import stored_login_for
 from controllers.kube.credentials import has_credentials
-from controllers.sdk.gpucloud_artifacts import Console, StoreError
 
 
-class ConsoleClient(Console):
-    """A client of the JSON API. Every failure is Refused, with the console's status, or 503 if no answer came."""
+def console_for(args: Namespace) -> Client | None:
+    """The console, unless a kubeconfig is to be used.
 
-    def get(self, route: str, **query: object) -> dict[str, Any]:
-        """A parameter that is None is left out."""
-        return self._ask("GET", route, None, query)
-
-    def post(self, route: str, body: dict[str, Any]) -> dict[str, Any]:
-        """The request is sent again if its answer is lost, so the body should hold a preview's digest."""
-        return self._ask("POST", route, body, {})
-
-    def job_key(self, args: Namespace) -> str:
-        """The command's JOB as NAMESPACE/NAME. The default namespace is the one that the token's user submits to."""
-        return str(args.job) if "/" in args.job else f"{args.namespace or self.get('/whoami')['namespace']}/{args.job}"
-
-    def _ask(self, method: str, route: str, body: object, query: dict[str, object]) -> dict[str, Any]:
-        try:
-            return self._json(method, route, body, **query)
-        except StoreError as error:
-            raise Refused(str(error), error.status or 503) from None
-
-
-def console_for(args: Namespace) -> ConsoleClient | None:
-    """The console at $GPUCLOUD_URL, if there is a token for it and no other way to the cluster."""
-    named = os.environ.get("GPUCLOUD_URL") and os.environ.get("GPUCLOUD_TOKEN")
-    if not named or args.kubeconfig or args.context or has_credentials():
+    `--kubeconfig` and `--context` come first. Logging in is a choice too, so it comes before a kubeconfig that merely
+    exists. The two variables alone do not, since they are also set for the artifact store.
+    """
+    if args.kubeconfig or args.context:
         return None
-    try:
-        return ConsoleClient()
-    except StoreError as error:
-        raise Refused(str(error)) from None
+    named = os.environ.get("GPUCLOUD_URL")
+    if (named and not has_credentials()) or stored_login_for(named):
+        return Client(namespace=args.namespace)
+    return None
 
 
-def job_route(key: str) -> str:
-    """The route of the job NAMESPACE/NAME, to which `/logs` and the like are added."""
-    namespace, _, name = key.partition("/")
-    return f"/jobs/{quote(namespace, safe='', errors='replace')}/{quote(name, safe=':', errors='replace')}"
+def jobs_for(args: Namespace) -> Jobs:
+    return console_for(args) or ClusterJobs(connect(args), args.namespace)
+
+
+def job_argument(sub: ArgumentParser, *, uid: bool = False, index: bool = True) -> None:
+    """JOB, which shell completion knows by its name."""
+    sub.add_argument("job", metavar="JOB", help="NAME or NAMESPACE/NAME")
+    if index:
+        sub.add_argument("--index", type=whole_number, metavar="N", help="that copy of an array")
+    if uid:
+        sub.add_argument("--uid", default="", help="this job of that name, and not the newest")
+
+
+def job_key(args: Namespace, jobs: Jobs) -> str:
+    """The command's JOB, or with --index its copy, as NAMESPACE/NAME."""
+    index = getattr(args, "index", None)
+    return jobs.locate(args.job)[0] if index is None else jobs.copy(args.job, index)

@@ -13,23 +13,15 @@ from controllers.api import names
 from controllers.cli.fleet import connect
 from controllers.cli.health import AddCommand
 from controllers.cli.output import printable, show
+from controllers.client.client import Client
 from controllers.doctor.features import NAMES, Feature, named
 from controllers.doctor.findings import Cause, FeatureReport, Report, Snippet, State
 from controllers.doctor.workers import SELF, VARIABLES, find_worker
-from controllers.sdk.gpucloud_artifacts import Console, StoreError
 from controllers.util.settings import PREFIX, SettingError
 from controllers.util.words import capital, count, some
 
 EXIT_STATUS = {State.BLOCKED: 3, State.UNKNOWN: 4}
 WIDEST = 120
-
-
-class DoctorClient(Console):
-    def report(self) -> Report:
-        try:
-            return msgspec.convert(self._json("GET", "/doctor"), Report)
-        except msgspec.ValidationError:
-            raise StoreError(f"{self.url} is of another release than this gpuctl; use its Doctor page") from None
 
 
 def commands(add: AddCommand) -> None:
@@ -48,7 +40,7 @@ def commands(add: AddCommand) -> None:
         metavar=f"NAMESPACE/NAME|{SELF}",
         help="whose rights to judge; default: the installed worker's",
     )
-    whose.add_argument("--console", action="store_true", help="ask a worker, through the console at $GPUCLOUD_URL")
+    whose.add_argument("--console", action="store_true", help="ask a worker, through the console")
     sub.add_argument(
         "--set",
         type=_setting,
@@ -95,10 +87,11 @@ def _from_cluster(args: Namespace) -> Report:
 def _from_console(args: Namespace) -> Report:
     if args.set:
         raise Refused("a worker judges its own settings, so --set cannot go with --console")
+    console = Client()
     try:
-        return DoctorClient().report()
-    except StoreError as error:
-        raise Refused(str(error)) from None
+        return msgspec.convert(console.api.get("/doctor"), Report)
+    except msgspec.ValidationError:
+        raise Refused(f"{console.url} is of another release than this gpuctl; use its Doctor page") from None
 
 
 def report_lines(report: Report, chosen: Collection[Feature], width: int) -> Iterator[str]:

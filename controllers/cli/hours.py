@@ -1,26 +1,17 @@
 """`gpuctl hours`: the usage ledger. It talks to the console, and needs no cluster."""
 
 from argparse import Namespace
-from typing import Any
 
-from controllers.actions.outcome import Refused
 from controllers.cli.health import AddCommand
 from controllers.cli.output import show
-from controllers.sdk.gpucloud_artifacts import Console, StoreError
+from controllers.client.client import Client
 from controllers.usage.accounting import GROUPINGS, LOSSES, UsageKind
 
 KINDS = (UsageKind.BUSY, UsageKind.IDLE, *LOSSES, UsageKind.UNMEASURED)
 
 
-class UsageClient(Console):
-    ROOT = "/api/v1/usage"
-
-    def read(self, route: str, **query: object) -> dict[str, Any]:
-        return self._json("GET", route, **query)
-
-
 def commands(add: AddCommand) -> None:
-    sub = add(hours, "show the GPU-hours that were used and lost, from the console at $GPUCLOUD_URL")
+    sub = add(hours, "show the GPU-hours that were used and lost, from the console")
     sub.add_argument("--days", type=int, default=30, metavar="N", help="up to today, in UTC (30)")
     what = sub.add_mutually_exclusive_group()
     what.add_argument("--by", choices=GROUPINGS, default="team")
@@ -37,10 +28,7 @@ def hours(args: Namespace) -> None:
         route = ""
         keys = (*GROUPINGS[args.by], "unit")
         figures = {kind.upper(): f"{kind}Seconds" for kind in KINDS}
-    try:
-        answer = UsageClient().read(route, days=args.days, by=None if args.losses else args.by)
-    except StoreError as error:
-        raise Refused(str(error)) from None
+    answer = Client().api.get(f"/usage{route}", days=args.days, by=None if args.losses else args.by)
     rows = [row for row in answer["rows"] if args.namespace in (None, row["team"])]
     named = ({**row, "job": row["name"]} if "name" in row else row for row in rows)
     lines = (

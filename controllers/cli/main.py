@@ -31,6 +31,7 @@ from controllers.cli import (
     tcp_bandwidth,
     why,
 )
+from controllers.cli.console import job_argument
 from controllers.cli.output import printable
 from controllers.kube.errors import KubeError
 from controllers.util.tabular import TableError
@@ -58,14 +59,13 @@ def _parse(argv: list[str]) -> Namespace:
     if "--" in argv:
         argv, command = argv[: argv.index("--")], argv[argv.index("--") + 1 :]
     parser = _parser()
-    args = parser.parse_args(argv, Namespace(kubeconfig=None, context=None, namespace=None, output="table", status=0))
+    defaults = Namespace(kubeconfig=None, context=None, namespace=None, output="table", status=0, takes_command=False)
+    args = parser.parse_args(argv, defaults)
     args.command = command
-    if args.run is jobs.submit:
-        has_flags = spec_flags.spec_from_flags(args) or (args.require, args.prefer) != (None, None)
-        if has_flags and not args.image:
-            parser.error("submit takes a manifest file alone, or a name with --image and other flags")
-    elif command:
-        parser.error("only submit takes a command after --")
+    if args.run is jobs.submit and spec_flags.has_spec_flags(args) and not args.image:
+        parser.error("submit takes a manifest file alone, or a name with --image and other flags")
+    if command and not args.takes_command:
+        parser.error("only submit, run and exec take a command after --")
     return args
 
 
@@ -80,7 +80,8 @@ def _parser() -> ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(run: Callable[[Namespace], None], summary: str) -> ArgumentParser:
-        sub = commands.add_parser(run.__name__, help=summary, description=summary, parents=[common])
+        name = run.__name__.strip("_").replace("_", "-")
+        sub = commands.add_parser(name, help=summary, description=summary, parents=[common])
         sub.set_defaults(run=run)
         return sub
 
@@ -90,12 +91,9 @@ def _parser() -> ArgumentParser:
     add(fleet.version, "show the versions of gpucloud and of the cluster")
     jobs.submit_flags(add(jobs.submit, "submit a GpuJob: FILE, or NAME --image IMAGE [-- COMMAND...]"))
     add(jobs.jobs, "list jobs").add_argument("-A", "--all-namespaces", action="store_true")
-    output = add(logs.logs, "print the output of one worker, or of all")
-    logs.flags(output, _count)
-    explain = add(why.why, "say why a job failed, or why it waits and when it will start")
-    explain.add_argument("job", metavar="JOB", help="[NAMESPACE/]NAME of a GpuJob, batch Job or pod group")
-    for sub in (output, add(jobs.cancel, "stop a job and delete it")):
-        sub.add_argument("job", metavar="JOB", help="NAME or NAMESPACE/NAME")
+    logs.flags(add(logs.logs, "print the output of one worker, or of all"))
+    job_argument(add(why.why, "say why a job failed, or why it waits and when it will start"))
+    job_argument(add(jobs.cancel, "stop a job and delete it"))
     job_history.commands(add)
     cordon = add(fleet.cordon, "keep new work off a node")
     cordon.add_argument("--reason", default="")
@@ -125,12 +123,6 @@ def _replay_flags(sub: ArgumentParser) -> None:
     sub.add_argument("--policy", choices=replay.POLICIES, default="default")
     sub.add_argument("--fill", action="store_true", help="submit the jobs in file order, and let none end")
     sub.add_argument("--report", type=Path, metavar="FILE.html", help="also write charts, as one page")
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
-    return int(text)
 
 
 def _namespace(text: str) -> str:

@@ -1,6 +1,7 @@
 """A command's result on stdout, as a table or as JSON."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,6 +9,15 @@ from typing import Any
 def printable(value: object) -> str:
     """The value without control characters, so that a cluster's text cannot move the cursor or change colours."""
     return "".join(char if char.isprintable() else " " for char in str(value))
+
+
+def say(news: object) -> None:
+    """Tell the user something that is not the command's result."""
+    print(f"gpuctl: {printable(news)}", file=sys.stderr, flush=True)
+
+
+def warn(note: str) -> None:
+    say(f"warning: {note}")
 
 
 def show(style: str, data: Any, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

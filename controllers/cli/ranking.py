@@ -6,27 +6,17 @@ from typing import Any
 from controllers.actions.outcome import Refused
 from controllers.cli.health import AddCommand
 from controllers.cli.output import show
-from controllers.sdk.gpucloud_artifacts import Console, StoreError
+from controllers.client.client import Client
 from controllers.util.words import job_name
 
 
-class RankingClient(Console):
-    ROOT = "/api/v1/ranking"
-
-    def read(self) -> dict[str, Any]:
-        return self._json("GET", "")
-
-
 def commands(add: AddCommand) -> None:
-    sub = add(ranking, "rank the machines that fail more jobs than their peers, from the console at $GPUCLOUD_URL")
+    sub = add(ranking, "rank the machines that fail more jobs than their peers, from the console")
     sub.add_argument("node", nargs="?", metavar="NODE", help="list this machine's failures")
 
 
 def ranking(args: Namespace) -> None:
-    try:
-        answer = RankingClient().read()
-    except StoreError as error:
-        raise Refused(str(error)) from None
+    answer = Client().api.get("/ranking")
     if args.node:
         return _show_evidence(args, answer["machines"])
     rows = (

@@ -2,91 +2,21 @@
 
 import time
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
-from controllers.actions.groups import find_workload
-from controllers.actions.outcome import Refused
-from controllers.api.gpugroup import GpuGroup, Workload, is_requeueable
-from controllers.api.gpujob import GpuJob
-from controllers.api.workload import Attempt, Cause, Explanation, RingEstimate, WorkloadCondition
-from controllers.cli.fleet import connect
-from controllers.cli.jobs import job_key
+from controllers.cli.console import job_key, jobs_for
 from controllers.cli.output import show
-from controllers.failures.wording import describe_cause, title_of
-from controllers.jobs.plausibility import warnings
-from controllers.jobs.status import STALLED, EndReason, stall_of
+from controllers.failures.wording import title_of
+from controllers.jobs.status import STALLED
 from controllers.kube.clock import parse_timestamp
 from controllers.util.words import count, duration, job_name, some
 
-UNSEEN = "the scheduler has not looked at it yet; if that lasts, check that gpucloud is running"
-
 
 def why(args: Namespace) -> None:
-    client = connect(args)
-    key = job_key(args, client)
-    if (workload := find_workload(client, key)) is None:
-        raise Refused(f"there is no job or group {key}", 404)
-    facts = facts_of(workload)
+    jobs = jobs_for(args)
+    facts = jobs.why(job_key(args, jobs))
     show(args.output, facts, (), lines(facts, time.time()))
-
-
-def facts_of(workload: Workload) -> dict[str, Any]:
-    status = workload.status
-    explanation = workload.status.explanation or Explanation()
-    kind = status.phase.value if status.finished else "Admitted"
-    condition = next((each for each in status.conditions if each.type == kind), WorkloadCondition())
-    stall = stall_of(status)
-    ring = status.attempt.ring if status.admitted else None
-    preemption = status.preemption
-    return {
-        "job": workload.id,
-        "source": workload.spec.source if isinstance(workload, GpuGroup) else None,
-        "requeueable": is_requeueable(workload),
-        "queue": workload.queue,
-        "phase": status.phase.value,
-        "admitted": status.admitted,
-        "reason": condition.reason or None,
-        "message": status.message or UNSEEN,
-        "stalledSince": stall and stall.last_transition_time,
-        "blocker": explanation.blocker or None,
-        "warnings": list(warnings(workload.spec)) if isinstance(workload, GpuJob) else [],
-        "position": explanation.position or None,
-        "remedy": explanation.remedy or None,
-        "startsAt": explanation.starts_at,
-        "basis": explanation.basis or None,
-        "nodes": list(status.nodes) if status.admitted else [],
-        "preemption": preemption
-        and {
-            "victims": [victim.id for victim in preemption.victims],
-            "graceSeconds": preemption.grace_seconds,
-            "noticedAt": preemption.noticed_at,
-        },
-        "ring": ring and {key: getattr(ring, name) for name, key in _RING_FIELDS},
-        "failure": _failure(status.attempts),
-    }
-
-
-def _failure(attempts: Sequence[Attempt]) -> dict[str, Any] | None:
-    """The last attempt that has ended, unless it succeeded."""
-    last = next((each for each in reversed(attempts) if each.ended_at), None)
-    if last is None or last.reason == EndReason.SUCCEEDED:
-        return None
-    cause = last.cause or Cause()
-    return {
-        "epoch": last.epoch,
-        "reason": last.reason,
-        "message": describe_cause(last, with_log_text=True),
-        "kind": cause.kind or None,
-        "culprit": msgspec.to_builtins(last.culprit),
-        "evidence": msgspec.to_builtins(cause.evidence),
-        "excerpt": cause.excerpt or None,
-    }
-
-
-_RING_FIELDS = list(zip(RingEstimate.__struct_fields__, RingEstimate.__struct_encode_fields__, strict=True))
 
 
 def lines(facts: dict[str, Any], now: float) -> Iterator[tuple[str, str]]:

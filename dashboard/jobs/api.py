@@ -8,8 +8,12 @@ from django.conf import settings
 from django.http import HttpRequest
 from ninja import Field, Query, Router, Status
 
+from controllers.actions import job_reports
 from controllers.actions.outcome import Refused
-from dashboard.auth.access import rights_of
+from controllers.api import names
+from controllers.api.gpugroup import Workload
+from controllers.util.problem import Problem
+from dashboard.auth.access import Rights, rights_of
 from dashboard.core import actions
 from dashboard.core.schemas import ActionResponse, ConfirmationBody
 from dashboard.history.current import find_job, require_job
@@ -38,6 +42,24 @@ def list_jobs(request: HttpRequest, wanted: Query[JobFilter]) -> dict[str, Any]:
     records, cursor = search(wanted, request.user.get_username())
     rows = list_rows(records, rights_of(request.user).reads_logs_in)
     return {"jobs": rows, "next": cursor, "historyDays": settings.HISTORY_DAYS}
+
+
+@router.get("/jobs/current", summary="The jobs that the cluster has now, as `gpuctl jobs` lists them")
+def current_jobs(request: HttpRequest, namespace: str = "") -> dict[str, Any]:
+    if namespace and not names.is_namespace_name(namespace):
+        raise Refused([Problem("namespace", "is not a valid namespace name")])
+    notes: list[str] = []
+    with actions.kube_client() as client:
+        found = job_reports.list_workloads(client, namespace, notes.append)
+    rights = rights_of(request.user)
+    return {"jobs": [job_reports.list_row(_readable(each, rights)) for each in found], "notes": notes}
+
+
+@router.get("/jobs/{namespace}/{name}/why", summary="Why a job waits and until when, or why it failed")
+def why(request: HttpRequest, namespace: str, name: str) -> dict[str, Any]:
+    with actions.kube_client() as client:
+        workload = job_reports.require_workload(client, f"{namespace}/{name}")
+    return job_reports.facts_of(_readable(workload, rights_of(request.user)))
 
 
 @router.get("/jobs/{namespace}/{name}", summary="A job with its manifest and all its attempts, deleted or not")
@@ -84,6 +106,10 @@ def preview_job(request: HttpRequest) -> dict[str, Any]:
 @router.post("/jobs/{namespace}/{name}/cancel", response=ActionResponse, summary="Stop a job and delete it")
 def cancel(request: HttpRequest, namespace: str, name: str, body: JobCancelBody = JobCancelBody()) -> dict[str, Any]:  # noqa: B008
     return actions.act_for_api(request, cancel_action(body.uid), f"{namespace}/{name}", body)
+
+
+def _readable(workload: Workload, rights: Rights) -> Workload:
+    return workload if rights.reads_logs_in(workload.metadata.namespace) else job_reports.without_log_text(workload)
 
 
 def _decode_body(request: HttpRequest) -> Any:

@@ -3,9 +3,10 @@ import re
 import pytest
 from msgspec.structs import replace
 
+from controllers.actions.job_reports import UNSEEN, facts_of
 from controllers.api.gpugroup import GPU_GROUPS
 from controllers.api.workload import Explanation, Preemption, Victim
-from controllers.cli.why import UNSEEN, facts_of, lines
+from controllers.cli.why import lines
 from controllers.jobs import status as steps
 from controllers.kube.clock import format_timestamp
 from tests.support.builders import NOW, job, machines

@@ -7,6 +7,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from controllers.actions.job_reports import facts_of
 from controllers.api.faultlog import Fault
 from controllers.api.signals import SignalKind
 from controllers.api.workload import CauseKind
@@ -212,14 +213,14 @@ def test_only_those_who_may_read_logs_are_shown_the_error(fault_on):
 
 
 def test_gpuctl_why_gives_a_failed_jobs_cause_culprit_evidence_and_error():
-    lines = list(why.lines(why.facts_of(failed()), NOW))
+    lines = list(why.lines(facts_of(failed()), NOW))
     assert lines[3:6] == [
         ("Cause", "The job's code failed"),
         ("Culprit", "worker 2 on c"),
         ("Evidence", "its log ends with an error of its own"),
     ]
     assert (" ", MISSING) in lines
-    restarting = dict(why.lines(why.facts_of(failed(restarts=1)), NOW))
+    restarting = dict(why.lines(facts_of(failed(restarts=1)), NOW))
     assert restarting["Epoch 1"] == f"The job's code failed: worker 2 on c exited with code 1: {MISSING}"
 
 

@@ -1,6 +1,7 @@
 from msgspec.structs import replace
 
-from controllers.cli.why import facts_of, lines
+from controllers.actions.job_reports import facts_of
+from controllers.cli.why import lines
 from controllers.jobs import status as steps
 from controllers.jobs.stalls import with_stall_condition
 from controllers.jobs.summary import summarize

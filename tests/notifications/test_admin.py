@@ -8,9 +8,9 @@ from django.contrib.admin.models import LogEntry
 from django.test import Client
 
 from controllers.cli.main import main
-from controllers.sdk.gpucloud_artifacts import Console, StoreError
 from dashboard.models import AuditEntry, Delivery, Destination, Subscription
 from dashboard.notifications import changes
+from tests.client.support import use_token_of
 from tests.console.support import person, post, program
 from tests.notifications.servers import SECRET
 from tests.notifications.support import CONSOLE, LOG_LINE, Worker, destination, failed, titles
@@ -55,21 +55,10 @@ def gpuctl(monkeypatch, capsys):
     """`gpuctl(user, ...)` runs a command against the console in this process, and gives its status and its output."""
 
     def run(user, *arguments):
-        def call(_self, method, route, body=None, **query):
-            given = {key: value for key, value in query.items() if value is not None}
-            answer = program(user).generic(
-                method, f"/api/v1{route}", body or "", "application/json", query_params=given
-            )
-            if answer.status_code != 200:
-                raise StoreError(answer.json()["error"], answer.status_code)
-            return answer.content
-
-        monkeypatch.setattr(Console, "_call", call)
+        use_token_of(user, monkeypatch)
         status = main(arguments)
         return status, "".join(capsys.readouterr())
 
-    monkeypatch.setenv("GPUCLOUD_URL", CONSOLE)
-    monkeypatch.setenv("GPUCLOUD_TOKEN", "unused")
     return run
 
 

@@ -3,24 +3,21 @@
 import json
 import threading
 import time
-from argparse import Namespace
-from urllib.parse import urlencode
 
 import pytest
 
 from controllers.api import names
 from controllers.api.gpujob import GPU_JOBS
-from controllers.cli.console import ConsoleClient, console_for
 from controllers.jobs.pods import token_secret
 from controllers.kube.client import Client
 from controllers.kube.resources import PODS, SECRETS
-from controllers.sdk.gpucloud_artifacts import StoreError
 from dashboard.history.lookup import find_record
 from dashboard.history.recorder import HistoryRecorder
 from dashboard.history.retention import FinishedJobRemover
 from dashboard.models import AuditEntry, Tag
 from tests.cli.conftest import offline
-from tests.console.support import post, program
+from tests.client.support import use_token_of
+from tests.console.support import post
 from tests.support import chart
 from tests.support.builders import PATIENT, machines
 from tests.support.waiting import until
@@ -46,17 +43,7 @@ def worker(fleet, controllers):
 @pytest.fixture
 def remote(offline, submitter, monkeypatch):
     """gpuctl with a token and no kubeconfig. Its requests reach the console in this process."""
-    client = program(submitter.user)
-    monkeypatch.setenv("GPUCLOUD_URL", "http://127.0.0.1")
-    monkeypatch.setenv("GPUCLOUD_TOKEN", "token")
-
-    def call(_self, method, route, body=None, **query):
-        answer = client.generic(method, f"/api/v1{route}?{urlencode(query)}", body or "", "application/json")
-        if answer.status_code != 200:
-            raise StoreError(answer.json()["error"], answer.status_code)
-        return answer.content
-
-    monkeypatch.setattr(ConsoleClient, "_call", call)
+    use_token_of(submitter.user, monkeypatch)
     return offline
 
 
@@ -167,14 +154,3 @@ def test_with_a_kubeconfig_gpuctl_reads_copies_and_waits_for_a_job_that_goes_as_
     cancelled = offline("wait", f"{job.key}-run2")
     assert (cancelled.code, "Cancelled" in cancelled.out) == (1, True)
     assert "for a deleted job, use GPUCLOUD_URL" in offline("get", f"{job.key}-run2").err
-
-
-def test_a_kubeconfig_comes_before_the_console(offline, monkeypatch, tmp_path):
-    args = Namespace(kubeconfig=None, context=None)
-    monkeypatch.setenv("GPUCLOUD_URL", "http://127.0.0.1")
-    monkeypatch.setenv("GPUCLOUD_TOKEN", "token")
-    assert console_for(args)
-    assert console_for(Namespace(kubeconfig="named", context=None)) is None
-    (tmp_path / "config").write_text("kind: Config")
-    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
-    assert console_for(args) is None
