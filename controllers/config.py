@@ -11,6 +11,7 @@ from controllers.util.settings import PREFIX, Setting, SettingError, Settings
 
 __all__ = [
     "AGEING_SECONDS",
+    "DEFAULT_CODE_IMAGE",
     "PREFIX",
     "AgentLeaseNamespace",
     "Config",
@@ -21,6 +22,7 @@ __all__ = [
 ]
 
 AGEING_SECONDS = 600.0
+DEFAULT_CODE_IMAGE = "python:3.12-slim"
 
 Seconds = Annotated[float, Meta(gt=0, le=30 * 86400, description="seconds, above 0 and up to 30 days")]
 Interval = Annotated[float, Meta(ge=0.1, le=600)]
@@ -116,6 +118,16 @@ class Config(Settings, frozen=True):
             unset="unset; in the lab, the console's",
             secret=True,
         ),
+    ] = None
+    code_image: Annotated[
+        str,
+        Meta(pattern=r"^\S+$", description="an image's name"),
+        Setting(
+            "The image that fetches a job's code. It needs `python3`, 3.9 or newer. The chart sets gpucloud's own."
+        ),
+    ] = DEFAULT_CODE_IMAGE
+    code_ca_file: Annotated[
+        Path | None, Setting("A PEM file of authorities that the fetching of code trusts, for an https `JOB_URL`.")
     ] = None
     ageing_seconds: Annotated[
         float, Meta(ge=0, le=365 * 86400), Setting("After this wait, the scheduler reserves room for a gang.")

@@ -90,12 +90,14 @@ imagePullPolicy: {{ quote . }}
   "HTTPS" .Values.https
   "ALLOWED_HOSTS" (print $host "," $service ",$(POD_IP),[$(POD_IP)]")
   "JOB_URL" (print "http://" $service)
+  "CODE_IMAGE" (include "gpucloud.image" .)
   "ARTIFACTS" (.Values.artifacts.bucket | default "/artifacts")
   "LOG_FORMAT" "json"
   "WORKER_PROBE_HOST" "*"
   "WORKER_PROBE_PORT" 8000 }}
 {{- if .Values.artifacts.collectOnWorkers }}{{ $_ := set $settings "COLLECT_ON" "worker" }}{{ end }}
 {{- if .Values.evaluation.enabled }}{{ $_ := set $settings "FAILURE_WAIT" 5 }}{{ end }}
+{{- if .Values.trustedCAs.configMap }}{{ $_ := set $settings "CODE_CA_FILE" "/etc/gpucloud/trusted/ca.crt" }}{{ end }}
 {{- $secret := ternary "gpucloud-evaluation" .Values.secret .Values.evaluation.enabled }}
 {{- include "gpucloud.program" . }}
 envFrom:
