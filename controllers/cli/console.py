@@ -1,6 +1,5 @@
 """Whether a command about jobs goes through the console or straight to the API server, and the job that it names."""
 
-import os
 from argparse import ArgumentParser, Namespace
 
 from controllers.cli.cluster_jobs import ClusterJobs
@@ -8,7 +7,7 @@ from controllers.cli.flags import whole_number
 from controllers.cli.fleet import connect
 from controllers.client.client import Client
 from controllers.client.jobs import Jobs
-from controllers.client.logins import stored_login_for
+from controllers.client.logins import environment_url, stored_login_for
 from controllers.kube.credentials import has_credentials
 
 
@@ -20,7 +19,7 @@ def console_for(args: Namespace) -> Client | None:
     """
     if args.kubeconfig or args.context:
         return None
-    named = os.environ.get("GPUCLOUD_URL")
+    named = environment_url()
     if (named and not has_credentials()) or stored_login_for(named):
         return Client(namespace=args.namespace)
     return None

@@ -11,7 +11,6 @@ from controllers.api.names import LIVENESS, REAL_NODES
 from controllers.cli.output import printable, show
 from controllers.health.diagnosis import acceptance
 from controllers.kube.client import Client, Query
-from controllers.kube.credentials import load_credentials
 from controllers.kube.errors import ApiError, KubeError
 from controllers.kube.identity import whoami as whoami
 from controllers.kube.objects import Node
@@ -115,17 +114,6 @@ def _lines(usage: NodeUsage, *, dead: bool) -> Iterator[list[object]]:
             "" if dead else figures["free"],
             some(holders),
         ]
-
-
-def config(args: Namespace) -> None:
-    found = load_credentials(args.kubeconfig, args.context)
-    data = {
-        "kubeconfig": found.files,
-        "context": found.context,
-        "server": found.server,
-        "namespace": args.namespace or found.namespace,
-    }
-    show(args.output, data, (), {**data, "kubeconfig": ", ".join(found.files) or "the pod's service account"}.items())
 
 
 def version(args: Namespace) -> None:

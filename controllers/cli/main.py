@@ -20,6 +20,7 @@ from controllers.cli import (
     inject,
     job_history,
     jobs,
+    login,
     logs,
     notifications,
     plan,
@@ -87,7 +88,7 @@ def _parser() -> ArgumentParser:
 
     add(fleet.nodes, "list nodes with their GPUs")
     add(fleet.usage, "show who holds each node's GPUs")
-    add(fleet.config, "show which cluster would be used")
+    login.commands(add)
     add(fleet.version, "show the versions of gpucloud and of the cluster")
     jobs.submit_flags(add(jobs.submit, "submit a GpuJob: FILE, or NAME --image IMAGE [-- COMMAND...]"))
     add(jobs.jobs, "list jobs").add_argument("-A", "--all-namespaces", action="store_true")

@@ -31,6 +31,10 @@ class Client(Jobs):
     def url(self) -> str:
         return self.api.url
 
+    @property
+    def token(self) -> str:
+        return self.api.token
+
     def whoami(self) -> dict[str, Any]:
         """The token's `user`, their `role`, and the `namespace` that they submit to by default."""
         return self.api.get("/whoami")
@@ -39,7 +43,7 @@ class Client(Jobs):
     def store(self) -> Iterator[Store]:
         """The artifact store, whose failures leave the block as ClientError."""
         try:
-            yield Store(self.url, self.api.token)
+            yield Store(self.url, self.token)
         except StoreError as error:
             raise self.api.refusal(error.status, str(error)) if error.status else ClientError(str(error)) from None
 

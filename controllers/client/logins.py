@@ -68,8 +68,12 @@ def forget_login() -> None:
         raise ClientError(f"cannot delete {login_file()}: {error.strerror}") from None
 
 
+def environment_url() -> str | None:
+    return os.environ.get("GPUCLOUD_URL") or None
+
+
 def environment_login() -> Login | None:
-    url, token = os.environ.get("GPUCLOUD_URL"), os.environ.get("GPUCLOUD_TOKEN")
+    url, token = environment_url(), os.environ.get("GPUCLOUD_TOKEN")
     return Login(url, token) if url and token else None
 
 
@@ -84,7 +88,7 @@ def find_login(url: str | None = None, token: str | None = None) -> Login:
 
     A token that was not given is only ever paired with the address that it came with.
     """
-    named = url or os.environ.get("GPUCLOUD_URL")
+    named = url or environment_url()
     if token:
         if not named:
             raise LoginRequired("give the console's address with the token, or set GPUCLOUD_URL", 401)

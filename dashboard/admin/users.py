@@ -14,6 +14,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.utils.formats import localize
 from django.utils.html import format_html
 
 from controllers.actions.outcome import Refused
@@ -165,8 +166,14 @@ def changing_password(request: HttpRequest, name: str, view: Callable[[], R]) ->
 class TokenAdmin(SecretAdmin):
     """Everyone makes and revokes their own tokens; a superuser can revoke anyone's."""
 
-    list_display = ["name", "user", "created_at"]
+    list_display = ["name", "user", "created_at", "expires"]
     fields = ["name"]
+
+    @admin.display(ordering="expires_at")
+    def expires(self, token: Token) -> str:
+        if token.expires_at is None:
+            return "Never"
+        return f"{localize(token.expires_at)}{' (expired)' * token.expired}"
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Token]:
         tokens = Token.objects.select_related("user")

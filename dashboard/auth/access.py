@@ -18,6 +18,7 @@ from dashboard.models import Access, Role, Token, digest
 
 PROGRESS = "/api/v1/progress"  # its answers set the pace, and a gang's ranks may share an address
 UNKNOWN_TOKEN = "the token is unknown or has been revoked"
+EXPIRED_TOKEN = "the token has expired; log in again with `gpuctl login`"
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,16 @@ def rights_of(user: AbstractBaseUser | AnonymousUser) -> Rights:
 
 
 def find_token(authorization: str) -> Token | None:
+    token = _issued_token(authorization)
+    return None if token is None or token.expired else token
+
+
+def has_expired(authorization: str) -> bool:
+    token = _issued_token(authorization)
+    return token is not None and token.expired
+
+
+def _issued_token(authorization: str) -> Token | None:
     scheme, _, secret = authorization.strip().partition(" ")
     found = Token.objects.filter(digest=digest(secret.strip()), user__is_active=True).select_related("user")
     return found.first() if scheme.lower() == "bearer" else None
@@ -96,7 +107,7 @@ class LoginRequiredMiddleware(MiddlewareMixin):
                 return None
             token = find_token(authorization)
             if token is None:
-                return challenge(UNKNOWN_TOKEN)
+                return challenge(EXPIRED_TOKEN if has_expired(authorization) else UNKNOWN_TOKEN)
             # Another site can make a browser send its cookies, but not this header.
             vars(request).update(user=token.user, token=token, _dont_enforce_csrf_checks=True)
         elif not request.user.is_authenticated:

@@ -85,4 +85,6 @@ def _describe(holder: Token | Display) -> tuple[str, str, dict[str, Any]]:
     state = {"name": holder.name, "createdAt": holder.created_at.isoformat(timespec="seconds")}
     if isinstance(holder, Display):
         return "display", holder.name, {**state, "feeds": holder.feeds}
+    if holder.expires_at:
+        state["expiresAt"] = holder.expires_at.isoformat(timespec="seconds")
     return "token", f"{holder.user.username}/{holder.name}", {**state, "user": holder.user.username}

@@ -52,12 +52,13 @@ class Access(models.Model):
 
 
 class Token(models.Model):
-    """An API token, which carries its user's rights until it is deleted."""
+    """An API token, which carries its user's rights until it expires or is deleted."""
 
     user = models.ForeignKey(User, models.CASCADE)
     name = models.CharField(max_length=100, help_text="What it is for, such as ci or laptop.")
     digest = models.CharField(max_length=64, unique=True, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
+    expires_at = models.DateTimeField(null=True, editable=False)  # only those of `gpuctl login` do
 
     class Meta:
         verbose_name = "API token"
@@ -65,12 +66,37 @@ class Token(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
     def issue(self) -> str:
         """Save the token and return its secret, which cannot be had again."""
         secret = f"gpuc_{secrets.token_urlsafe(32)}"
         self.digest = digest(secret)
         self.save()
         return secret
+
+
+class DeviceCode(models.Model):
+    """A `gpuctl login` that has not been given its token yet."""
+
+    device_digest = models.CharField(max_length=64, unique=True)
+    user_digest = models.CharField(max_length=64, unique=True)
+    host = models.CharField(max_length=63)  # what the computer calls itself, which proves nothing
+    address = models.CharField(max_length=64)
+    created_at = models.DateTimeField(auto_now_add=True)
+    expires_at = models.DateTimeField()
+    polled_at = models.DateTimeField(null=True)
+    interval = models.PositiveIntegerField()  # the seconds that must pass between polls
+    user = models.ForeignKey(User, models.CASCADE, null=True)  # who has confirmed or denied it
+    confirmed = models.BooleanField(default=False)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"gpuctl on {self.host}" if self.host else "gpuctl"
 
 
 class Display(models.Model):
@@ -112,7 +138,7 @@ class Identity(models.Model):
 
 
 class LoginFailure(models.Model):
-    """A wrong password. It holds only digests, since people type passwords where names go."""
+    """A wrong password or code. It holds only digests, since people type passwords where names go."""
 
     name = models.CharField(max_length=64, db_index=True)
     address = models.CharField(max_length=64, db_index=True)
