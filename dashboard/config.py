@@ -92,6 +92,9 @@ class ConsoleSettings(Settings, frozen=True):
             "much."
         ),
     ] = 200
+    login_days: Annotated[
+        int, Meta(ge=1, le=3650), Setting("For how many days a token from `gpuctl login` is good.")
+    ] = 30
     most_sockets: Annotated[
         int,
         Meta(ge=2, le=1_000_000),

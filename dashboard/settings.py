@@ -124,6 +124,7 @@ HISTORY_DAYS = max(_console.history_days, _console.saved_log_days if _console.sa
 FINISHED_FEED_SECONDS = _console.finished_feed_seconds
 REMOVE_FINISHED_SECONDS = _console.remove_finished_seconds
 REQUESTS_A_SECOND = _console.requests_a_second
+LOGIN_DAYS = _console.login_days
 MOST_SOCKETS = _console.most_sockets
 WORKER_PROBES = _console.worker_probe_host, _console.worker_probe_port
 WORKER_METRICS_TOKEN = _console.worker_metrics_token

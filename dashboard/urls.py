@@ -6,7 +6,7 @@ from django.urls import path
 from dashboard import views
 from dashboard.admin.site import site
 from dashboard.api import api
-from dashboard.auth import displays, sso
+from dashboard.auth import device_login, displays, sso
 from dashboard.auth.throttling import ThrottledLogin
 from dashboard.core import probes
 from dashboard.features import feature_modules
@@ -20,6 +20,7 @@ urlpatterns = [
     path("login/sso/", sso.begin, name="sso"),
     path("login/sso/done/", sso.finish, name="sso-done"),
     path("login/<secret>/", views.login_link, name="login-link"),
+    *device_login.urlpatterns,
     path("logout/", LogoutView.as_view(), name="logout"),
     path("admin/", site.urls),
     path("api/v1/progress", progress.report),

@@ -17,6 +17,7 @@ COPY README.md /source/
 COPY controllers /source/controllers
 COPY deploy/chart/rights.yaml /source/deploy/chart/
 COPY dashboard /source/dashboard
+COPY gpucloud /source/gpucloud
 COPY static /source/static
 COPY templates /source/templates
 RUN /opt/gpucloud/bin/pip install --no-cache-dir --no-deps --no-warn-script-location --root /installed /source

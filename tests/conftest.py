@@ -92,6 +92,14 @@ def _database_server(request):
         yield Console.postgres
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_stored_login(tmp_path_factory):
+    """The developer's own `gpuctl login` would lead every test's commands to a real console."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GPUCLOUD_LOGIN_FILE", str(tmp_path_factory.mktemp("login") / "absent.json"))
+        yield
+
+
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings(_database_server):
     if _database_server:

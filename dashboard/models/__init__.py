@@ -1,7 +1,7 @@
 """The database holds only what Kubernetes cannot. Each feature's models are in a module of its name."""
 
 from dashboard.models.artifacts import Run, StoreLock, Sweep, Tag, Upload
-from dashboard.models.auth import Access, Display, Identity, LoginFailure, LoginLink, Role, Token, digest
+from dashboard.models.auth import Access, DeviceCode, Display, Identity, LoginFailure, LoginLink, Role, Token, digest
 from dashboard.models.cluster import (
     GpuClaim,
     GpuJob,
@@ -30,6 +30,7 @@ __all__ = [
     "AuditEntry",
     "Delivery",
     "Destination",
+    "DeviceCode",
     "Display",
     "GpuClaim",
     "GpuJob",

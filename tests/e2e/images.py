@@ -20,7 +20,16 @@ NO_DATABASE = (
     '--essential-hook=mkdir -p "$1/etc/postgresql-common/createcluster.d"'
     ' && echo create_main_cluster = false >"$1/etc/postgresql-common/createcluster.d/none.conf"'
 )
-SOURCE = ("pyproject.toml", "constraints.txt", "README.md", "controllers", "dashboard", "static", "templates")
+SOURCE = (
+    "pyproject.toml",
+    "constraints.txt",
+    "README.md",
+    "controllers",
+    "dashboard",
+    "gpucloud",
+    "static",
+    "templates",
+)
 
 
 def archives():

@@ -18,7 +18,7 @@ GPUCLOUD = (sys.executable, str(Path(__file__).parents[2] / "manage.py"))
 
 def environment(**settings):
     """Nothing of the caller's clusters or consoles gets through."""
-    kept = ("GPUCLOUD_CACHE", "GPUCLOUD_CONDA_CHANNEL")
+    kept = ("GPUCLOUD_CACHE", "GPUCLOUD_CONDA_CHANNEL", "GPUCLOUD_LOGIN_FILE")
     theirs = ("GPUCLOUD_", "KUBE", "DJANGO_")
     clean = {name: value for name, value in os.environ.items() if name in kept or not name.startswith(theirs)}
     return {**clean, **{f"GPUCLOUD_{name.upper()}": str(value) for name, value in settings.items()}}
