@@ -19,6 +19,7 @@ from dashboard.models.history import AttemptRecord, JobRecord
 from dashboard.models.logs import JobLog, LogGarbage, LogSegment, PodLog
 from dashboard.models.notifications import Delivery, Destination, OutboxEvent, Subscription
 from dashboard.models.rewind import Incident, RecordFrame, RecordSpan
+from dashboard.models.submit import JobTemplate
 from dashboard.models.telemetry import TelemetryFrame
 from dashboard.models.usage import AttemptUsage, Loss, NodeWork, SiteEntry, UsageBook, UsageDay
 from dashboard.models.vms import PastMigration
@@ -39,6 +40,7 @@ __all__ = [
     "Incident",
     "JobLog",
     "JobRecord",
+    "JobTemplate",
     "LogGarbage",
     "LogSegment",
     "LoginFailure",
