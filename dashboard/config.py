@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from controllers.api import names
 from controllers.config import InstallationId
 from controllers.util.settings import PREFIX, Setting, SettingError, Settings
 from dashboard.core.redis_url import read_redis_url
@@ -29,6 +30,13 @@ class LauncherSettings(Settings, frozen=True):
     url: Annotated[
         str, Setting("The base of the links that `gpucloud login_link` prints.", unset="that of the running `up`")
     ] = ""
+
+
+def _split_namespaces(text: str) -> tuple[str, ...]:
+    given = tuple(text.replace(",", " ").split())
+    if wrong := [each for each in given if each != "*" and not names.is_namespace_name(each)]:
+        raise ValueError(f"{wrong[0]!r} is not a namespace's name")
+    return given
 
 
 def _split_hosts(text: str) -> tuple[str, ...]:
@@ -116,6 +124,26 @@ class ConsoleSettings(Settings, frozen=True):
             secret=True,
         ),
     ] = ""
+
+    # Exec and port-forward.
+    exec_namespaces: Annotated[
+        tuple[str, ...],
+        Setting(
+            "The namespaces whose jobs `gpuctl exec` and `port-forward` may reach through the console, separated by "
+            "commas, or `*` for all. The chart sets it from `rights.exec`.",
+            unset="none; in the lab, all",
+            parse=_split_namespaces,
+        ),
+    ] = ()
+    exec_sessions: Annotated[
+        int,
+        Meta(ge=1, le=10_000),
+        Setting("The most open sessions of `exec` and `port-forward` in each web process."),
+    ] = 128
+    exec_user_sessions: Annotated[int, Meta(ge=1, le=10_000), Setting("How many of those one user may have.")] = 16
+    exec_idle_seconds: Annotated[
+        int, Meta(ge=1, le=604_800), Setting("After how long with no data in either direction a session is closed.")
+    ] = 14_400
 
     # The record that Rewind plays.
     record_hours: Annotated[

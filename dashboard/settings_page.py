@@ -57,8 +57,14 @@ SECTIONS = (
         "database_url",
         "The Helm page explains [Redis's URL](../installing/helm.md#redis), "
         "[proxies](../installing/helm.md#the-proxy) and [probes](../installing/helm.md#probes), and the page on "
-        "access explains [the limits](../installing/access.md#limits). In this section and the next two, the value "
+        "access explains [the limits](../installing/access.md#limits). In this section and the next three, the value "
         "`$NAME` stands for that of `GPUCLOUD_NAME`, so no value of your own can begin with `$`.",
+    ),
+    Section(
+        "Exec and port-forward",
+        ConsoleSettings,
+        "exec_namespaces",
+        "These turn on and bound [`gpuctl exec` and `port-forward`](../jobs/exec.md) through the console.",
     ),
     Section(
         "Rewind",

@@ -90,7 +90,7 @@ def act(
         with kube_client() as client:
             entry.cluster = client.connection.credentials.server
             action.permit(request, target)
-            _require_ownership(client)
+            require_ownership(client)
             agreed = made.preview.digest if made else digest
             username = request.user.get_username()
             return carry_out(lambda: action.plan(_context(client), target), reason, username, agreed, made)
@@ -107,7 +107,7 @@ def plan(request: HttpRequest, action: ConsoleAction, target: str) -> ActionPlan
     """The action's plan, with its effects worked out. It is refused whenever the action would be."""
     action.permit(request, target)
     with kube_client() as client:
-        _require_ownership(client)
+        require_ownership(client)
         return _plan_with_effects(action, _context(client), target)
 
 
@@ -170,6 +170,6 @@ def _is_foreign(client: Client) -> bool:
     return read_ownership(client, settings.INSTALLATION_ID) is Ownership.FOREIGN
 
 
-def _require_ownership(client: Client) -> None:
+def require_ownership(client: Client) -> None:
     if _is_foreign(client):
         raise Refused(ONLY_WATCHED, 409)

@@ -11,7 +11,7 @@ from controllers.actions.nodes import REASON_LENGTH
 from controllers.actions.outcome import ActionOutcome, Refused
 from dashboard.auth.access import token_of
 from dashboard.core.worker_calls import NO_ANSWER
-from dashboard.models import AuditEntry
+from dashboard.models import AuditEntry, Token
 
 TARGET_LENGTH = 320
 
@@ -21,10 +21,13 @@ class Actor:
     who: str
     via: str
 
+    @classmethod
+    def of(cls, username: str, token: Token | None) -> "Actor":
+        return cls(username, f"token {token.name}" if token else "browser")
+
 
 def actor_of(request: HttpRequest) -> Actor:
-    token = token_of(request)
-    return Actor(request.user.get_username(), f"token {token.name}" if token else "browser")
+    return Actor.of(request.user.get_username(), token_of(request))
 
 
 def audited(

@@ -162,6 +162,12 @@
   when: vms
   rules:
     - {apiGroups: [kubevirt.io], resources: [virtualmachineinstancemigrations], verbs: [create, delete]}
+- who: [web]
+  when: exec
+  namespaces: exec
+  rules:
+    # A websocket begins with a GET. From Kubernetes 1.35 it needs `create` as well.
+    - {apiGroups: [""], resources: [pods/exec, pods/portforward], verbs: [get, create]}
 - who: [worker]
   when: overflow
   rules:

@@ -46,6 +46,7 @@ rights:
   pools: false
   autoscaling: false # ask a node autoscaler for nodes; also set settings.AUTOSCALE
   repair: false # privileged Jobs on any node, for resets, reboots and burn-ins
+  exec: false # `gpuctl exec` and `port-forward` through the console: a list of namespaces, or true for all
 
 checks:
   # The Pod Security level of health checks' pods. One with hostNetwork, IPC_LOCK or SYS_ADMIN needs `privileged`.

@@ -22,6 +22,7 @@ RIGHTS = {
     "overflow": True,
     "pools": True,
     "repair": True,
+    "exec": True,
 }
 WORKER, WEB = "gpucloud", "gpucloud-web"
 

@@ -98,6 +98,9 @@ imagePullPolicy: {{ quote . }}
 {{- if .Values.artifacts.collectOnWorkers }}{{ $_ := set $settings "COLLECT_ON" "worker" }}{{ end }}
 {{- if .Values.evaluation.enabled }}{{ $_ := set $settings "FAILURE_WAIT" 5 }}{{ end }}
 {{- if .Values.trustedCAs.configMap }}{{ $_ := set $settings "CODE_CA_FILE" "/etc/gpucloud/trusted/ca.crt" }}{{ end }}
+{{- if and .Values.rights.exec (not .Values.readOnly) }}
+{{- $_ := set $settings "EXEC_NAMESPACES" (kindIs "bool" .Values.rights.exec | ternary "*" (join "," .Values.rights.exec)) }}
+{{- end }}
 {{- $secret := ternary "gpucloud-evaluation" .Values.secret .Values.evaluation.enabled }}
 {{- include "gpucloud.program" . }}
 envFrom:

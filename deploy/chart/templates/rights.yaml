@@ -13,6 +13,7 @@ metadata:
 {{- if and (has $who $grant.who) (get $wanted $grant.when) }}
 {{- $places := $grant.namespaces | default (list "") }}
 {{- if kindIs "string" $places }}{{ $places = get $wanted $places }}{{ end }}
+{{- if kindIs "bool" $places }}{{ $places = list "" }}{{ end }}
 {{- range $place := $places }}
 {{- $_ := set $rules $place (concat (get $rules $place | default list) $grant.rules) }}
 {{- end }}
