@@ -96,6 +96,7 @@ def facts_of(workload: Workload) -> dict[str, Any]:
         },
         "ring": ring and {key: getattr(ring, name) for name, key in _RING_FIELDS},
         "failure": _failure(status.attempts),
+        "array": msgspec.to_builtins(summarize(workload).array),
     }
 
 

@@ -1,10 +1,8 @@
 """`gpuctl artifact` and `gpuctl kit`. These talk to the console, and need no cluster."""
 
 import re
-import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -14,6 +12,7 @@ from controllers.actions.outcome import Refused
 from controllers.artifacts import names
 from controllers.cli.flags import flag_type
 from controllers.cli.output import show, show_preview
+from controllers.cli.progress import progress_bars
 from controllers.client.client import Client
 from controllers.sdk.gpucloud_artifacts import CHUNK_BYTES, MOST_CHUNK_BYTES, Transfer
 from controllers.util.units import parse_size, size_in_words
@@ -50,13 +49,13 @@ def commands(commands: Any, common: ArgumentParser) -> None:
 
 
 def push(args: Namespace) -> None:
-    with Client().store() as store, _bars() as progress:
+    with Client().store() as store, progress_bars() as progress:
         done = store.push(args.file, args.tag, args.epoch, progress, args.chunk_size)
     _show_transfer(args, done)
 
 
 def pull(args: Namespace) -> None:
-    with Client().store() as store, _bars() as progress:
+    with Client().store() as store, progress_bars() as progress:
         done = store.pull(args.tag, args.file, progress)
     _show_transfer(args, done)
 
@@ -104,27 +103,6 @@ def kit(args: Namespace) -> None:
 def _show_transfer(args: Namespace, done: Transfer) -> None:
     row = [done.digest, done.chunks, size_in_words(done.transferred)]
     show(args.output, done._asdict(), ("DIGEST", "CHUNKS", "TRANSFERRED"), [row])
-
-
-@contextmanager
-def _bars() -> Iterator[Callable[[str, int, int], None] | None]:
-    from rich.console import Console  # slow to load, and few commands need it
-    from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TimeRemainingColumn, TransferSpeedColumn
-
-    console = Console(file=sys.stderr)
-    if not console.is_terminal:
-        yield None
-        return
-    stages: dict[str, TaskID] = {}
-    columns = ("{task.description:9}", BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=console, redirect_stdout=False, refresh_per_second=5) as bars:
-
-        def advance(stage: str, done: int, total: int) -> None:
-            if stage not in stages:
-                stages[stage] = bars.add_task(stage)
-            bars.update(stages[stage], completed=done, total=total)
-
-        yield advance
 
 
 def _checked(check: Callable[[str], str]) -> Callable[[str], str]:

@@ -3,7 +3,7 @@
 import codecs
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -36,6 +36,9 @@ class ClusterJobs(Jobs):
     def __init__(self, client: Client, namespace: str | None) -> None:
         super().__init__(namespace)
         self._client = client
+
+    def check(self, manifest: Mapping[str, Any]) -> None:
+        actions.dry_run_submission(self._client, actions.prepare(manifest, self.namespace, ""))
 
     def act(self, verb: str, job: JobRef, *, uid: str = "", **fields: Any) -> Outcome:
         return Outcome.of(asdict(carry_out(lambda: self._plan(verb, *self.locate(job, uid), fields))))
@@ -131,7 +134,9 @@ class ClusterJobs(Jobs):
         return actions.plan_submission(client, body)
 
 
-_PLANS: dict[str, Callable[..., ActionPlan]] = {"cancel": actions.plan_cancellation}
+_PLANS: dict[str, Callable[..., ActionPlan]] = {
+    "cancel": actions.plan_cancellation,
+}
 
 
 def _watch(client: Client, latest: Workload) -> tuple[Job, Advance]:

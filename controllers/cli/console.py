@@ -8,6 +8,8 @@ from controllers.cli.fleet import connect
 from controllers.client.client import Client
 from controllers.client.jobs import Jobs
 from controllers.client.logins import environment_url, stored_login_for
+from controllers.client.transport import Transport
+from controllers.kube.client import Client as KubeClient
 from controllers.kube.credentials import has_credentials
 
 
@@ -25,8 +27,14 @@ def console_for(args: Namespace) -> Client | None:
     return None
 
 
-def jobs_for(args: Namespace) -> Jobs:
-    return console_for(args) or ClusterJobs(connect(args), args.namespace)
+def jobs_for(args: Namespace, timeout: float | None = None) -> Jobs:
+    """With a timeout, a request that has no answer by then fails, and is not sent again."""
+    if console := console_for(args):
+        if timeout:
+            console.api = Transport(console.url, console.token, timeout=timeout, pauses=())
+        return console
+    cluster = connect(args)
+    return ClusterJobs(KubeClient(cluster.connection, timeout=timeout) if timeout else cluster, args.namespace)
 
 
 def job_argument(sub: ArgumentParser, *, uid: bool = False, index: bool = True) -> None:

@@ -1,4 +1,4 @@
-"""gpuctl's command line. It exits 0, 1 (understood but failed) or 2 (bad command line). `doctor` has more statuses."""
+"""gpuctl's command line. It exits 0, 1 (understood, failed) or 2 (bad command line). `doctor` and `run` add more."""
 
 import io
 import os
@@ -13,6 +13,7 @@ from controllers.cli import (
     agent,
     artifacts,
     checks,
+    completion,
     doctor,
     fleet,
     health,
@@ -26,9 +27,10 @@ from controllers.cli import (
     plan,
     ranking,
     replay,
+    run,
     sharing,
     signals,
-    spec_flags,
+    submission,
     tcp_bandwidth,
     why,
 )
@@ -39,7 +41,11 @@ from controllers.util.tabular import TableError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parse(list(sys.argv[1:] if argv is None else argv))
+    words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] == [completion.ASK]:
+        sys.stdout.writelines(f"{each}\n" for each in completion.candidates(_parser(), words[1:]))
+        return 0
+    args = _parse(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows has a small character set
     try:
@@ -61,10 +67,11 @@ def _parse(argv: list[str]) -> Namespace:
         argv, command = argv[: argv.index("--")], argv[argv.index("--") + 1 :]
     parser = _parser()
     defaults = Namespace(kubeconfig=None, context=None, namespace=None, output="table", status=0, takes_command=False)
+    defaults.usage_error = None  # or a function that says what is wrong with a combination of flags
     args = parser.parse_args(argv, defaults)
     args.command = command
-    if args.run is jobs.submit and spec_flags.has_spec_flags(args) and not args.image:
-        parser.error("submit takes a manifest file alone, or a name with --image and other flags")
+    if error := args.usage_error and args.usage_error(args):
+        parser.error(error)
     if command and not args.takes_command:
         parser.error("only submit, run and exec take a command after --")
     return args
@@ -75,22 +82,27 @@ def _parser() -> ArgumentParser:
     common = ArgumentParser(add_help=False, argument_default=SUPPRESS)
     common.add_argument("--kubeconfig", metavar="FILE", help="default: $KUBECONFIG, then ~/.kube/config")
     common.add_argument("--context", metavar="NAME")
-    common.add_argument("-n", "--namespace", metavar="NAME", type=_namespace, help="default: the context's")
+    common.add_argument(
+        "-n", "--namespace", metavar="NAME", type=_namespace, help="default: the context's, or yours in the console"
+    )
     common.add_argument("-o", "--output", choices=("table", "json"))
     parser = ArgumentParser("gpuctl", description="See and use a cluster's GPUs.", parents=[common])
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(run: Callable[[Namespace], None], summary: str) -> ArgumentParser:
-        name = run.__name__.strip("_").replace("_", "-")
+    def add(command: Callable[[Namespace], None], summary: str) -> ArgumentParser:
+        name = command.__name__.strip("_").replace("_", "-")
         sub = commands.add_parser(name, help=summary, description=summary, parents=[common])
-        sub.set_defaults(run=run)
+        sub.set_defaults(run=command)
         return sub
 
     add(fleet.nodes, "list nodes with their GPUs")
     add(fleet.usage, "show who holds each node's GPUs")
     login.commands(add)
     add(fleet.version, "show the versions of gpucloud and of the cluster")
-    jobs.submit_flags(add(jobs.submit, "submit a GpuJob: FILE, or NAME --image IMAGE [-- COMMAND...]"))
+    submission.submit_flags(add(submission.submit, "submit a GpuJob: FILE, or NAME --image IMAGE [-- COMMAND...]"))
+    submission.submit_flags(
+        add(run.run, "submit a job as submit does, follow its logs, and exit 0 only if it succeeded")
+    )
     add(jobs.jobs, "list jobs").add_argument("-A", "--all-namespaces", action="store_true")
     logs.flags(add(logs.logs, "print the output of one worker, or of all"))
     job_argument(add(why.why, "say why a job failed, or why it waits and when it will start"))
@@ -108,6 +120,7 @@ def _parser() -> ArgumentParser:
     doctor.commands(add)
     hours.commands(add)
     notifications.commands(add)
+    completion.commands(add)
     plan.commands(commands, common)
     artifacts.commands(commands, common)
     _replay_flags(add(replay.replay, "run the scheduler on a trace, with no cluster"))

@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
+from controllers.api.index_sets import IndexSet
 from controllers.cli.console import job_key, jobs_for
 from controllers.cli.output import show
 from controllers.failures.wording import title_of
@@ -24,10 +25,14 @@ def lines(facts: dict[str, Any], now: float) -> Iterator[tuple[str, str]]:
     since = facts["stalledSince"]
     yield "State", ", ".join(dict.fromkeys(filter(None, [facts["phase"], STALLED if since else facts["reason"]])))
     yield "Why", facts["message"]
+    if array := facts.get("array"):
+        yield "Copies", copy_counts(array)
+        if array["failed"]:
+            yield "Failed", indexes(array["failed"])
     if since:
         yield "Progress", f"none for {duration(now - parse_timestamp(since))} (since {since})"
     if failure := facts["failure"]:
-        yield from _failure_lines(
+        yield from failure_lines(
             failure, is_the_outcome=facts["phase"] == "Failed" and facts["reason"] == failure["reason"]
         )
     yield from (("Warning", each) for each in facts["warnings"])
@@ -53,7 +58,20 @@ def lines(facts: dict[str, Any], now: float) -> Iterator[tuple[str, str]]:
         yield "Note", "these are bare pods, which cannot be requeued if they are preempted"
 
 
-def _failure_lines(failure: dict[str, Any], *, is_the_outcome: bool) -> Iterator[tuple[str, str]]:
+def copy_counts(array: dict[str, Any] | None) -> str:
+    """How many of an array's copies are in each state, or nothing for another job."""
+    if not array:
+        return ""
+    counts = {state: len(IndexSet.parse(array[state])) for state in ("running", "succeeded", "failed")}
+    counts["waiting"] = array["count"] - sum(counts.values())
+    return ", ".join(f"{number:,} {state}" for state, number in counts.items() if number) + f" of {array['count']:,}"
+
+
+def indexes(text: str) -> str:
+    return some(IndexSet.parse(text).ranges(), 20)
+
+
+def failure_lines(failure: dict[str, Any], *, is_the_outcome: bool) -> Iterator[tuple[str, str]]:
     if not is_the_outcome:
         yield f"Epoch {failure['epoch']}", failure["message"]
     elif failure["kind"]:

@@ -1,9 +1,11 @@
 """Jobs through the console, under the role of the token's user and in the audit log."""
 
+import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from controllers.client.errors import ClientError, NotFound, Unavailable
@@ -12,6 +14,9 @@ from controllers.client.logins import find_login
 from controllers.client.results import Job, JobRef, LogPage, Outcome
 from controllers.client.transport import Transport
 from controllers.sdk.gpucloud_artifacts import Store, StoreError
+
+if TYPE_CHECKING:
+    from controllers.code.upload import UploadedCode
 
 RECORDED_WITHIN_SECONDS = 10
 
@@ -46,6 +51,28 @@ class Client(Jobs):
             yield Store(self.url, self.token)
         except StoreError as error:
             raise self.api.refusal(error.status, str(error)) if error.status else ClientError(str(error)) from None
+
+    def upload_code(
+        self,
+        directory: str | os.PathLike[str],
+        *,
+        namespace: str | None = None,
+        progress: Callable[[str, int, int], object] | None = None,
+    ) -> "UploadedCode":
+        """Upload what has changed in a directory. Give the result's `digest` to `submit` as `code`."""
+        from controllers.code.upload import upload_code  # it loads numpy
+
+        with self.store() as store:
+            return upload_code(store, Path(directory), namespace or self.namespace, progress)
+
+    def template(self, name: str) -> dict[str, Any]:
+        """The manifest of a team's template, which is NAME or NAMESPACE/NAME. It names no job."""
+        return dict(self.api.get(_route("template", self.locate(name)[0]))["manifest"])
+
+    def check(self, manifest: Mapping[str, Any]) -> None:
+        # The preview checks the manifest first, and is unavailable only for want of the scheduler's prediction.
+        with suppress(Unavailable):
+            self.api.post("/previews/job", manifest, retry=False)
 
     def act(self, verb: str, job: JobRef, *, uid: str = "", **fields: Any) -> Outcome:
         key, uid = self.locate(job, uid)
@@ -111,7 +138,11 @@ class Client(Jobs):
 
 def job_route(key: str) -> str:
     """The route of the job NAMESPACE/NAME, to which `/logs` and the like are added."""
+    return _route("job", key)
+
+
+def _route(noun: str, key: str) -> str:
     namespace, _, name = key.partition("/")
     if "/" in name or {namespace, name} & {"", ".", ".."}:  # these would name another route
-        raise NotFound(f"there is no job {key}", 404)
-    return f"/jobs/{quote(namespace, safe='', errors='replace')}/{quote(name, safe=':', errors='replace')}"
+        raise NotFound(f"there is no {noun} {key}", 404)
+    return f"/{noun}s/{quote(namespace, safe='', errors='replace')}/{quote(name, safe=':', errors='replace')}"

@@ -50,9 +50,11 @@ class Jobs(ABC):
             manifest["metadata"] = {**given, "namespace": given.get("namespace") or self._namespace}
         return self._submit(manifest)
 
-    def jobs(self, *, all_namespaces: bool = False, warn: Callable[[str], None] = warnings.warn) -> list[Job]:
+    def jobs(
+        self, namespace: str | None = None, *, all_namespaces: bool = False, warn: Callable[[str], None] = warnings.warn
+    ) -> list[Job]:
         """The jobs that the cluster has now. An array is one job, and its copies are left out."""
-        rows, notes = self._list("" if all_namespaces else self.namespace)
+        rows, notes = self._list("" if all_namespaces else namespace or self.namespace)
         for note in notes:
             warn(note)
         return [Job.of(row) for row in rows]
@@ -129,6 +131,26 @@ class Jobs(ABC):
     def rerun(self, job: JobRef, *, uid: str = "", name: str = "", take_over: bool = False) -> Outcome:
         """Submit a copy of a job. With `take_over` it resumes from the job's checkpoint."""
         return self.act("rerun", job, uid=uid, name=name, takeOver=take_over)
+
+    def suspend(self, job: JobRef) -> Outcome:
+        """Have a job give up its GPUs, and wait until it is resumed."""
+        return self.act("suspend", job)
+
+    def resume(self, job: JobRef) -> Outcome:
+        """Queue a suspended job again."""
+        return self.act("resume", job)
+
+    def retry(self, array: JobRef) -> Outcome:
+        """Run the failed indexes of an array again."""
+        return self.act("retry", array)
+
+    def requeue(self, job: JobRef, *, priority: int | None = None, queue: str | None = None) -> Outcome:
+        """Change the priority or the queue of a job that waits."""
+        return self.act("requeue", job, priority=priority, queue=queue)
+
+    @abstractmethod
+    def check(self, manifest: Mapping[str, Any]) -> None:
+        """Raise what submitting this manifest would, and create nothing."""
 
     @abstractmethod
     def act(self, verb: str, job: JobRef, *, uid: str = "", **fields: Any) -> Outcome:

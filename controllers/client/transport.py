@@ -37,9 +37,9 @@ class Transport:
         given = urlencode({key: value for key, value in query.items() if value is not None}, errors="replace")
         return self._request("GET", f"{route}?{given}" if given else route, None, {})
 
-    def post(self, route: str, body: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    def post(self, route: str, body: Mapping[str, Any] | None = None, *, retry: bool = True) -> dict[str, Any]:
         headers = {"Content-Type": "application/json", "Idempotency-Key": secrets.token_urlsafe(16)}
-        return self._request("POST", route, json.dumps(body or {}).encode(), headers)
+        return self._request("POST", route, json.dumps(body or {}).encode(), headers, retry=retry)
 
     def post_form(self, route: str, **fields: str) -> dict[str, Any]:
         headers = {"Content-Type": "application/x-www-form-urlencoded"}
@@ -50,11 +50,13 @@ class Transport:
             cause = f"{cause.partition('; ')[0]}; log in again with `gpuctl login {self.url}`"
         return error_for(status, cause)
 
-    def _request(self, method: str, route: str, body: bytes | None, headers: dict[str, str]) -> dict[str, Any]:
+    def _request(
+        self, method: str, route: str, body: bytes | None, headers: dict[str, str], *, retry: bool = True
+    ) -> dict[str, Any]:
         if self.token:
             headers["Authorization"] = f"Bearer {self.token}"
         failure: ClientError
-        for pause in (*self._pauses, 0):
+        for pause in (*self._pauses, 0) if retry else (0,):
             try:
                 status, answer = self._send(method, Console.ROOT + route, body, headers)
             except urllib3.exceptions.HTTPError as error:

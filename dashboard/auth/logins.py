@@ -1,4 +1,4 @@
-"""Revokes a user's sessions, tokens and login links."""
+"""Revokes a user's sessions, tokens, login links and confirmed codes."""
 
 from collections.abc import Collection
 from typing import Any
@@ -8,11 +8,12 @@ from django.contrib.auth.models import User
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
-from dashboard.models import LoginLink, Token
+from dashboard.models import DeviceCode, LoginLink, Token
 
 
 def end_logins(user: User) -> None:
     Token.objects.filter(user=user).delete()
+    DeviceCode.objects.filter(user=user).delete()
     LoginLink.objects.filter(user=user).delete()
     sessions = Session.objects.filter(expire_date__gt=timezone.now())  # only a session's data names its user
     theirs = [each.pk for each in sessions.iterator() if each.get_decoded().get(SESSION_KEY) == str(user.pk)]

@@ -1,20 +1,37 @@
-"""Leads the client's requests to the console in this process."""
+"""Leads the requests of the client, and of the artifact store's, to the console in this process."""
+
+from urllib.parse import urlencode
 
 from django.test import Client
 
 from controllers.client.transport import Transport
+from controllers.sdk.gpucloud_artifacts import Console
 from dashboard.models import Token
 
-CONSOLE = "http://127.0.0.1"
+CONSOLE = "https://console.invalid"
 
 
-def send(_transport, method, path, body, headers):
+def _send(_transport, method, path, body, headers):
     kind = headers.get("Content-Type", "")
     answer = Client(enforce_csrf_checks=True).generic(method, path, body or b"", kind, headers=headers)
     return answer.status_code, answer.content
 
 
+def _call(store, method, route, body=None, **query):
+    given = urlencode({key: value for key, value in query.items() if value is not None})
+    headers = {"Authorization": f"Bearer {store._token}", "Content-Type": "application/json"}
+    status, answer = _send(None, method, f"{store.ROOT}{route}?{given}", body, headers)
+    if status != 200:
+        raise store._refusal(status, answer)
+    return answer
+
+
+def serve_in_process(monkeypatch):
+    monkeypatch.setattr(Transport, "_send", _send)
+    monkeypatch.setattr(Console, "_call", _call)
+
+
 def use_token_of(user, monkeypatch):
-    monkeypatch.setattr(Transport, "_send", send)
+    serve_in_process(monkeypatch)
     monkeypatch.setenv("GPUCLOUD_URL", CONSOLE)
     monkeypatch.setenv("GPUCLOUD_TOKEN", Token(user=user, name="ci").issue())

@@ -1,0 +1,140 @@
+"""What `gpuctl run` calls a job, and what it says of one whose life is scripted."""
+
+import sys
+
+import pytest
+from msgspec.structs import replace
+
+from controllers.actions.job_reports import facts_of
+from controllers.actions.outcome import Refused
+from controllers.cli.following import Follower
+from controllers.cli.progress import progress_lines
+from controllers.cli.run import choose_name
+from controllers.client.results import LogPage
+from controllers.kube.clock import format_timestamp
+from gpucloud import Conflict, Job, LoginRequired, Unavailable
+from tests.support.builders import NOW, job
+
+LONG = "x" * 63
+
+
+@pytest.mark.parametrize(
+    ("name", "ended", "checkpointed", "chosen"),
+    [
+        ("try", {"other": False, "try-runner": False}, [], "try"),
+        ("try", {"try": True, "try-2": False, "retry-run2": False}, [], "try-run2"),
+        ("try", {"try": True, "try-run10": True, "try-run9": True}, [], "try-run11"),
+        ("try", {}, ["try", "try-run2"], "try-run3"),
+        ("try-run2", {"try": True, "try-run2": True, "try-run3": True}, [], "try-run4"),
+        (LONG, {LONG: True, f"{LONG[:58]}-run3": True}, [], f"{LONG[:58]}-run4"),
+    ],
+)
+def test_running_again_takes_the_next_name(name, ended, checkpointed, chosen):
+    assert choose_name(name, ended, checkpointed) == chosen
+
+
+@pytest.mark.parametrize("ended", [{"try": False}, {"try": True, "try-run2": False}])
+def test_a_name_whose_run_has_not_ended_is_refused(ended):
+    with pytest.raises(Refused, match=f"{[*ended][-1]} has not ended"):
+        choose_name("try", ended, [])
+
+
+class Script:
+    """Each step is the job's state, what `why` adds to it, and the log pages that are then to be had, by epoch."""
+
+    def __init__(self, *steps):
+        self.steps, self.now = list(steps), NOW
+
+    def watch(self, _job):
+        return self.advance(0), self.advance
+
+    def advance(self, seconds):
+        self.now += seconds
+        self.step = self.steps.pop(0) if self.steps else self.step
+        row = {"key": "team/try", "uid": "1", "workers": 1, "epoch": 0, "attempts": [], "message": "", **self.step}
+        return Job.of({**row, "admitted": row["state"] == "Running"})
+
+    def why(self, _job):
+        if "error" in self.step:
+            raise self.step["error"]
+        return facts_of(replace(job())) | {"message": self.step.get("message"), **self.step.get("why", {})}
+
+    def log_page(self, *_, epoch, **__):
+        if "error" in self.step:
+            raise self.step["error"]
+        if epoch not in self.step.get("logs", {}):
+            raise Conflict("no log", 409)
+        return LogPage(*self.step["logs"][epoch], False, "1", ())
+
+    def follow(self):
+        return Follower(self, sys.stdout, lambda: self.now, self.advance).follow("try")
+
+
+def waiting(message, starts_in):
+    estimate = {"startsAt": format_timestamp(NOW + starts_in), "basis": "a deadline"}
+    return {"state": "Waiting", "message": message, "why": estimate}
+
+
+def test_each_change_is_said_once_and_the_logs_go_on_across_an_outage_and_a_suspension(capsys):
+    suspended = {"epoch": 1, "endedAt": "then", "reason": "Suspended", "message": "it was suspended"}
+    running = {"state": "Running", "epoch": 1, "message": "running on a"}
+    again = {"epoch": 2, "attempts": [suspended, {"epoch": 2}]}
+    script = Script(
+        *(waiting("needs 8 GPUs, 2 free", 7200 + drift) for drift in range(3)),
+        waiting("needs 8 GPUs, 2 free", 600),
+        running,
+        {**running, "logs": {1: ("one\n", "a")}},
+        *[{**running, "error": Unavailable("cannot reach it", 503)}] * 2,
+        *[
+            {
+                "state": "Suspended",
+                "message": "by ada",
+                "epoch": 1,
+                "attempts": [suspended],
+                "logs": {1: ("two\n", None)},
+            }
+        ]
+        * 2,
+        {**running, **again, "logs": {2: ("three\n", "b")}},
+        {"state": "Succeeded", **again, "logs": {2: ("", "c")}},
+        {"state": "Succeeded", **again, "logs": {2: ("four\n", None)}},
+    )
+    assert script.follow().succeeded
+    out, err = capsys.readouterr()
+    assert out == "one\ntwo\nthree\nfour\n"
+    assert [line.removeprefix("gpuctl: ").partition(" (")[0] for line in err.splitlines()] == [
+        "waiting: needs 8 GPUs, 2 free; its start is in about 2 h",
+        "waiting: needs 8 GPUs, 2 free; its start is in about 10 min",
+        "admitted after 4 s",
+        "running on a",
+        "cannot reach it; still trying",
+        "attempt 1 ended: it was suspended",
+        "suspended: by ada",
+        "attempt 2 admitted after 2 s",
+        "running on a",
+        "team/try: Succeeded",
+    ]
+
+
+def test_an_array_shows_its_counts_and_its_failed_indexes(capsys):
+    def array(state, running="", succeeded="", failed=""):
+        return {"state": state, "array": {"count": 5, "running": running, "succeeded": succeeded, "failed": failed}}
+
+    assert not Script(*[array("Running", "0-1", "2")] * 3, array("Failed", "", "0,2", "1,3-4")).follow().succeeded
+    said = capsys.readouterr().err
+    assert said.count("2 running, 1 succeeded, 2 waiting of 5") == said.count("failed indexes: 1 and 3-4") == 1
+
+
+def test_a_log_that_never_ends_is_given_up_and_an_expired_token_stops_it(capsys):
+    assert Script({"state": "Cancelled", "epoch": 1, "logs": {1: ("", "more")}}).follow().state == "Cancelled"
+    assert "may lack its last lines" in capsys.readouterr().err
+    with pytest.raises(LoginRequired):
+        Script({"state": "Waiting", "error": LoginRequired("expired", 401)}).follow()
+
+
+def test_with_no_terminal_an_upload_says_a_line_every_few_seconds(capsys):
+    now = [0]
+    advance = progress_lines(lambda: now[0])
+    for now[0] in range(12):
+        advance("sending", now[0] * 10**6, 12 * 10**6)
+    assert capsys.readouterr().err == "gpuctl: sending: 5 MB of 12 MB\ngpuctl: sending: 10 MB of 12 MB\n"
