@@ -1,5 +1,6 @@
 """One process's cache of the cluster: the informers, and the indexes derived from them. It needs only read rights."""
 
+from collections.abc import Callable
 from typing import Any
 
 from controllers.api import installation, names
@@ -15,6 +16,7 @@ from controllers.api.installation import Ownership
 from controllers.api.noderepair import NODE_REPAIRS, RepairPhase
 from controllers.api.sharedquota import SHARED_QUOTAS
 from controllers.api.signals import ONLY_SIGNALS, SIGNALS
+from controllers.api.workload import WorkloadPhase
 from controllers.config import Config
 from controllers.deleted_pods import DeletedPodCache
 from controllers.health.diagnosis.repair_taint import is_held, is_tainted
@@ -117,6 +119,8 @@ class ClusterCache:
         self.kubevirt = VmInformers(client, seconds, self.nodes, self.pods, self.ledger)
         self.pods_by_job = self.pods.store.index(job_key)
         self.pods_by_group = self.pods.store.index(group_id)
+        self.copies_by_array = self.jobs.store.index(lambda job: job.array_key)
+        self.dependents = self.jobs.store.key_index(_awaited)
         self.work_by_node = (self.jobs.store.key_index(_assigned), self.groups.store.key_index(_assigned))
         self.repairs_by_node = self.repairs.store.index(lambda repair: repair.spec.node)
         self.open_repairs = self.repairs.store.index(
@@ -171,6 +175,14 @@ class ClusterCache:
             return self.groups.store.get(identity.replace(ID_PREFIX, ""))
         return self.jobs.store.get(identity)
 
+    def jobs_beside(self, job: GpuJob) -> Callable[[str], GpuJob | None]:
+        """A function that finds the jobs of this job's namespace by name."""
+        return lambda name: self.jobs.store.get(f"{job.metadata.namespace}/{name}")
+
+    def is_awaited(self, job: GpuJob) -> bool:
+        """Whether the job has succeeded and another has yet to record that. If it went now, that one would wait on."""
+        return job.status.phase is WorkloadPhase.SUCCEEDED and bool(self.dependents[job.key])
+
     def assume(self, written: Workload) -> None:
         """Cache the server's answer to our own write of a GpuJob or a GpuGroup."""
         if isinstance(written, GpuJob):
@@ -194,6 +206,10 @@ class ClusterCache:
         for informer in self._watches:
             if informer.fresh and not informer.absent:
                 run_logged(f"probing {informer.name}", informer.probe)
+
+
+def _awaited(job: GpuJob) -> tuple[str, ...]:
+    return () if job.over else tuple(f"{job.metadata.namespace}/{name}" for name in job.unmet)
 
 
 def _assigned(workload: Workload) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from controllers.api import names
 from controllers.api.installation import Ownership
+from controllers.arrays.controller import ArrayController
 from controllers.cache import ClusterCache
 from controllers.capacity.autoscaling.controller import AutoscalingController
 from controllers.capacity.controller import ProviderController
@@ -94,6 +95,7 @@ class Manager:
             jobs.failures,
             jobs.idle_logs,
             *([jobs.fences] if jobs.fences else []),
+            ArrayController(writer, cluster, self._events, self._leading),
             StallController(writer, cluster, self._events, self._leading),
             self.groups,
             self.groups.failures,

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from controllers.actions.outcome import Refused
+from controllers.api.gpujob import GPU_JOBS, SPEC_FIELDS
 from controllers.jobs.validation import SAFE_VOLUMES
 from controllers.kube.errors import ApiError
 from controllers.kube.resources import T
@@ -25,6 +26,7 @@ _SPELLINGS = {
     r"^spec\.checkpoint\.tag$": "words of letters, digits, '-', '_' and '.', with / or : between them",
     r"^spec\.(nodeSelector|podLabels|labels)\.|^spec\.offers\[\d+\]\.model$": _LABEL,
     r"[.a-z][nN]ame$|^spec\.(queue|deviceClass|provider|secret|serviceAccount|computeDomainClaim|nodes\[\d+\])$": _NAME,
+    r"^spec\.after\[\d+\]$": f"the name of a job of the same namespace: {_NAME}",
 }
 _PHRASES = {
     r"^Invalid value: [^:]*: should be greater than or equal to (\S+)$": r"must be \1 or more",
@@ -34,6 +36,7 @@ _PHRASES = {
     r"^Unsupported value: (.*): supported values: (.*)": r"must be one of \2, not \1",
     r"^Required value$": "is required",
 }
+_JOB_FIELDS = {f"spec.{name}" for name in SPEC_FIELDS}
 _TYPES = {
     "str": "text in quotes",
     "int": "a whole number",
@@ -63,13 +66,20 @@ def field_errors_of(error: ApiError, kind: str) -> list[Problem]:
     found = [
         Problem(field, f"is not allowed; volumes can be {SAFE_VOLUMES}")
         if re.fullmatch(r"spec\.volumes\[\d+\]\.\w+", field)
+        else _needs_newer_crd(field)
+        if kind == GPU_JOBS.kind and field in _JOB_FIELDS
         else Problem(field, f"is not a field of a {kind}")
         for field in unknown
     ]
     for field, message in error.causes:
-        if field and field != "<nil>":
+        if field and field not in ("<nil>", "patch"):
             found.append(in_plain_words(Problem(field, message)))
     return found
+
+
+def _needs_newer_crd(field: str) -> Problem:
+    how = "apply this release's CRDs, as `gpucloud up --kubeconfig FILE --install` does"
+    return Problem(field, f"is unknown to this cluster, whose GpuJob CRD is older than gpucloud; {how}")
 
 
 def in_plain_words(problem: Problem) -> Problem:

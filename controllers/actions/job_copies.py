@@ -7,8 +7,10 @@ from typing import Any
 
 import msgspec
 import yaml
+from msgspec.structs import replace
 
 from controllers.actions.outcome import Refused
+from controllers.api.arrays import ARRAY, ARRAY_INDEX, ARRAY_TEMPLATE
 from controllers.api.field_types import LABEL_VALUE_LENGTH
 from controllers.api.gpugroup import GpuGroup, Workload
 from controllers.api.gpujob import GpuJob
@@ -33,9 +35,9 @@ def manifest_of(workload: Workload) -> dict[str, Any]:
 
 
 def spec_of(workload: Workload) -> dict[str, Any]:
-    spec: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(workload.spec))
-    # The CRD demands `gpus`, and the encoder leaves out a zero.
-    return {**spec, "gpus": workload.spec.gpus} if isinstance(workload, GpuJob) else spec
+    if isinstance(workload, GpuJob):
+        return workload.spec.as_manifest()
+    return msgspec.json.decode(msgspec.json.encode(workload.spec), type=dict[str, Any])
 
 
 def as_yaml(manifest: dict[str, Any]) -> str:
@@ -52,8 +54,13 @@ def copy_of(job: GpuJob, name: str, *, take_over: bool) -> dict[str, Any]:
     """The job's manifest under another name.
 
     With `take_over` the copy resumes from the job's checkpoint. Otherwise it has a tag of its own, and starts afresh.
+    It is not suspended, belongs to no array, and waits only for the jobs that this one still waited for.
     """
-    manifest = manifest_of(job)
+    meta = job.metadata
+    labels = {key: value for key, value in meta.labels.items() if key not in (ARRAY, ARRAY_INDEX)}
+    annotations = {key: value for key, value in meta.annotations.items() if key != ARRAY_TEMPLATE}
+    spec = replace(job.spec, suspend=False, after=job.unmet, array=job.spec.array and replace(job.spec.array, retry=0))
+    manifest = manifest_of(replace(job, metadata=replace(meta, labels=labels, annotations=annotations), spec=spec))
     manifest["metadata"]["name"] = name
     manifest["spec"].pop("checkpoint", None)
     if take_over:

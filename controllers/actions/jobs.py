@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from controllers.actions.field_errors import convert_or_refuse, field_errors_of, in_plain_words
 from controllers.actions.groups import not_a_job
+from controllers.actions.job_checks import dependency_problems, name_problems
 from controllers.actions.job_copies import spec_of
 from controllers.actions.manifest import MAX_BYTES, check_size, check_text, encoded
 from controllers.actions.outcome import ActionOutcome, Refused
@@ -16,6 +17,7 @@ from controllers.api import names
 from controllers.api.gpujob import GPU_JOBS, GpuJob
 from controllers.api.podsets import PodSet
 from controllers.api.workload import WorkloadStatus
+from controllers.arrays.progress import Progress, copies
 from controllers.jobs.launch import dry_run_pod, pod_problems
 from controllers.jobs.plausibility import implausible_values, warnings
 from controllers.jobs.privileges import not_allowed
@@ -24,7 +26,7 @@ from controllers.kube.client import Client
 from controllers.kube.errors import ApiError, Conflict, NotFound
 from controllers.scheduling.podsets import pod_set_after_admission
 from controllers.util.problem import Problem
-from controllers.util.words import count, some
+from controllers.util.words import capital, count, some
 
 NOT_INSTALLED = "this cluster has no GpuJob resource yet: run `gpucloud up --kubeconfig FILE --install` once"
 _KEPT_METADATA = ("name", "generateName", "namespace", "labels", "annotations")
@@ -71,9 +73,13 @@ def dry_run_submission(client: Client, body: dict[str, Any], *, strict: bool = F
     if strict and (found := implausible_values(asked.spec)):
         raise Refused(found)
     trial = _create(client, body, dry_run=True)
-    if found := problems(trial.spec) or _not_allowed(client, trial):
+    if found := problems(trial.spec) or _not_allowed(client, trial) or name_problems(client, trial):
         raise Refused(found)
     return replace(trial, status=WorkloadStatus(pod_set=_checked_pod(client, trial)))
+
+
+def no_consequences(_job: GpuJob) -> Iterable[Effect]:
+    return ()
 
 
 def submit(client: Client, body: dict[str, Any]) -> ActionOutcome:
@@ -83,22 +89,30 @@ def submit(client: Client, body: dict[str, Any]) -> ActionOutcome:
 def plan_submission(
     client: Client,
     body: dict[str, Any],
-    consequences: Callable[[GpuJob], Iterable[Effect]] = lambda _: (),
+    consequences: Callable[[GpuJob], Iterable[Effect]] = no_consequences,
     *,
     strict: bool = False,
 ) -> ActionPlan:
     """Create the job that `prepare` returned, or nothing. `consequences` are what the controllers would then do."""
     trial = dry_run_submission(client, body, strict=strict)
+    refusals, doubts = dependency_problems(client, trial)
+    if refusals:
+        raise Refused(refusals)
     metadata = body["metadata"]
 
     def compute_effects() -> Iterator[Effect]:
         key = f"{metadata['namespace']}/{metadata.get('name') or metadata['generateName']}"
         yield Effect("submit", key, f"Submits {key}.")
+        if array := trial.spec.array:
+            most = f", at most {array.parallelism:,} at once" if array.parallelism else ""
+            yield note(f"It is an array of {copies(array.count)}, which start as room allows{most}.")
+        yield from (note(f"{capital(each.message)}.") for each in doubts)
         yield from consequences(trial)
 
     def act(_reason: str, _by: str) -> ActionOutcome:
         job = _create(client, body)
-        return ActionOutcome(job.key, f"{job.key} is submitted", None, describe(job), warnings(job.spec))
+        warned = (*warnings(job.spec), *map(str, doubts))
+        return ActionOutcome(job.key, f"{job.key} is submitted", None, describe(job), warned)
 
     return ActionPlan(compute_effects, act)
 
@@ -109,23 +123,27 @@ def cancel(client: Client, key: str, uid: str = "") -> ActionOutcome:
 
 def plan_cancellation(client: Client, key: str, uid: str = "", *, logs_saved: bool = False) -> ActionPlan:
     """Delete the job; its workers get SIGTERM and their grace period. With `uid`, only that very job."""
-    job = find(client, key)
-    if uid and uid != job.metadata.uid:
-        raise Refused(f"{key} has been replaced by another job of the same name", 409)
+    job = find_same(client, key, uid)
 
     def compute_effects() -> Iterator[Effect]:
         same = {"uid": job.metadata.uid}
+        logs = ". Saved logs are kept." if logs_saved else ", logs included."
         if job.metadata.deletion_timestamp:
             yield note(SubjectSentence("Already being deleted: "), key)
+        elif job.spec.array:
+            yield Effect("delete", key, SubjectSentence("Deletes ", f" with every copy{logs}"), same)
+            if running := len(Progress.of(job).running):
+                yield note(f"Stops {copies(running)} of {key}. Work since the last checkpoint is lost.")
         elif job.status.finished or job.status.epoch:
             if not job.status.finished:
                 # One effect whether it runs or is between attempts, or a crash loop would outrun every confirmation.
                 words = _stopping if job.status.admitted else SubjectSentence("Keeps ", " from starting again.")
                 yield Effect("stop", key, words, {"workers": job.spec.workers}, {"nodes": job.status.nodes})
-            logs = ". Saved logs are kept." if logs_saved else ", logs included."
             yield Effect("delete", key, SubjectSentence("Deletes ", logs), same)
         else:
             yield Effect("dequeue", key, SubjectSentence("Takes ", " out of the queue."), same)
+        if job.array_key and not job.over:
+            yield note(f"Index {job.array_index} of {job.array_key} then counts as failed, and can be retried.")
 
     def act(_reason: str, _by: str) -> ActionOutcome:
         client.delete(GPU_JOBS, job)
@@ -140,12 +158,20 @@ def _stopping(effects: Sequence[Effect]) -> str:
     return f"Stops {workers} of {subjects(effects)} on {nodes}. Work since the last checkpoint is lost."
 
 
-def find(client: Client, key: str) -> GpuJob:
-    """The GpuJob, or Refused."""
+def find_same(client: Client, key: str, uid: str, advice: str = "") -> GpuJob:
+    """The GpuJob, or Refused. With `uid`, only that very job."""
+    job = find(client, key, advice)
+    if uid and uid != job.metadata.uid:
+        raise Refused(f"{key} has been replaced by another job of the same name", 409)
+    return job
+
+
+def find(client: Client, key: str, advice: str = "") -> GpuJob:
+    """The GpuJob, or Refused. `advice` is for somebody who has named a group."""
     namespace, _, name = key.partition("/")
     job = client.find(GPU_JOBS, key) if names.is_namespace_name(namespace) and names.is_object_name(name) else None
     if job is None:
-        raise not_a_job(client, key)
+        raise not_a_job(client, key, advice)
     return job
 
 

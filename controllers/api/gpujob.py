@@ -3,7 +3,7 @@
 import hashlib
 from enum import StrEnum
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 
@@ -266,6 +266,10 @@ class JobSpec(KubeStruct, frozen=True):
     rules: ClassVar = (
         Rule("has(self.array) == has(oldSelf.array)", "cannot be added to a job or taken from it", ".array"),
     )
+
+    def as_manifest(self) -> dict[str, Any]:
+        """The spec as plain data, without its defaults. The CRD demands `gpus`, so a zero is kept."""
+        return {**msgspec.json.decode(msgspec.json.encode(self)), "gpus": self.gpus}
 
     def fingerprint(self) -> str:
         """A hash of the spec that changes when the pods must be replaced.

@@ -54,8 +54,8 @@ class IndexSet:
     def __len__(self) -> int:
         return self.bits.bit_count()
 
-    def __contains__(self, index: int) -> bool:
-        return index >= 0 and bool(self.bits >> index & 1)
+    def __contains__(self, index: int | None) -> bool:
+        return index is not None and 0 <= index < MAX_COPIES and bool(self.bits >> index & 1)
 
     def __or__(self, other: "IndexSet") -> "IndexSet":
         return IndexSet(self.bits | other.bits)

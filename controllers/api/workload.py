@@ -185,7 +185,7 @@ class Attempt(KubeStruct, frozen=True):
     summary: Annotated[str, Field("After a worker has failed, the message without the line of its log.")] = ""
     # In `message`, a CRD that drops `summary` would show this line to everybody.
     output: Annotated[str, Field("The last line of a worker whose failure was put down to its machine.")] = ""
-    cause: Annotated[Cause | None, Field("What kind of cause ended it, unless it succeeded.")] = None
+    cause: Annotated[Cause | None, Field("What kind of cause ended it, unless it succeeded or was suspended.")] = None
     stacks: Annotated[
         tuple[StackGroup, ...], Field("The ranks of a gang that hung, grouped by where their Python stood.")
     ] = ()

@@ -10,19 +10,21 @@ import msgspec
 
 from controllers.api import names
 from controllers.api.gpujob import GPU_JOBS, GpuJob, belongs_to, job_key
-from controllers.api.workload import WorkloadStatus
+from controllers.api.workload import HELD, HoldReason, WorkloadStatus
 from controllers.cache import ClusterCache
 from controllers.failures.idle_logs import IdleLogWatcher
 from controllers.failures.reader import FailureLogReader
 from controllers.health.diagnosis.repair_taint import is_tainted
 from controllers.jobs import rendezvous
 from controllers.jobs.assignments import is_reconfiguring, sharing_labels
+from controllers.jobs.dependencies import concerns_dependents
 from controllers.jobs.faults import FaultCorrelator
 from controllers.jobs.fencing import FenceController
 from controllers.jobs.hangs import HangDetector
 from controllers.jobs.job_tokens import LaunchRefused, StoreUnavailable, TokenIssuer
 from controllers.jobs.launch import launch
 from controllers.jobs.lifecycle import STOPPED, ObservedJob, decide
+from controllers.jobs.owners import live_owner_uid
 from controllers.jobs.status import (
     AttemptEnd,
     EndReason,
@@ -90,7 +92,7 @@ class JobController:
             self.failures.forget(key)
             if self.fences:
                 self.fences.forget(key)
-        if job is None or job.metadata.deletion_timestamp or key in cluster.jobs.unreadable:
+        if job is None or job.spec.array or job.metadata.deletion_timestamp or key in cluster.jobs.unreadable:
             return None
 
         pods = cluster.pods_of(job)
@@ -98,8 +100,9 @@ class JobController:
         hang = cache(partial(self._hangs.ending, job))
         fault = partial(self._faults.behind, job)
         read_logs = partial(self.failures.readings, job)
+        find = cluster.jobs_beside(job)
         observed = ObservedJob(
-            pods, departed, cluster.liveness, cluster.in_repair, cluster.nodes.store.get, hang, fault, read_logs
+            pods, departed, cluster.liveness, cluster.in_repair, cluster.nodes.store.get, hang, fault, read_logs, find
         )
         now = time.time()
         plan = decide(job, observed, now, cluster.config)
@@ -117,6 +120,8 @@ class JobController:
         self._delete(key, plan.delete)
         _for_each(plan.release, partial(self._patch, patch=rendezvous.RELEASE))
         _for_each(plan.stop, self._stop)
+        if plan.delete_job and cluster.is_awaited(job):
+            return RETRY_SECONDS
         if plan.delete_job and not self._waits_for_logs(key, pods):
             self._client.delete(GPU_JOBS, job)
         preemption = job.status.preemption
@@ -181,9 +186,12 @@ class JobController:
             run_logged(f"reporting the culprit of {job.key}", lambda: self._hangs.report_fault(job, culprit))
         if status.finished != old.finished or (old.admitted and not status.admitted):
             reason = status.conditions[-1].reason if status.finished else status.attempt.reason
-            self._events.record(GPU_JOBS, job, reason, status.public_message, warning=reason != EndReason.SUCCEEDED)
+            warning = reason not in (EndReason.SUCCEEDED, EndReason.SUSPENDED)
+            self._events.record(GPU_JOBS, job, reason, status.public_message, warning=warning)
         elif status.phase != old.phase:
             self._events.record(GPU_JOBS, job, status.phase.value, status.public_message)
+        elif (held := status.condition(HELD)) and held != old.condition(HELD) and held.reason != HoldReason.WAITING:
+            self._events.record(GPU_JOBS, job, held.reason, held.message, warning=True)
 
     def _waits_for_logs(self, key: str, pods: list[Pod]) -> bool:
         if held := self._cluster.log_holds.holds(pods):
@@ -228,21 +236,15 @@ class JobController:
         cached = job.metadata.uid if job and not job.metadata.deletion_timestamp else ""
         if (suspects := orphans(self._cluster.pods_by_job[key], cached)) and not self._waits_for_logs(key, suspects):
             # Read again, in this order: `kubectl delete --cascade=orphan` frees the pods before the job goes.
-            gone = orphans(suspects, self._live_owner_uid(key))
+            gone = orphans(suspects, live_owner_uid(self._client, key))
             current = (self._client.find(PODS, pod.key) for pod in gone)
             self._delete(key, [new for old, new in zip(gone, current, strict=True) if new and new.owner == old.owner])
-
-    def _live_owner_uid(self, key: str) -> str:
-        """The UID of the job of this name, unless it is gone or is being deleted along with its pods."""
-        try:
-            meta = msgspec.json.decode(self._client.read(GPU_JOBS.path(key)))["metadata"]
-        except NotFound:
-            return ""
-        return str(meta["uid"]) if "deletionTimestamp" not in meta or "orphan" in meta.get("finalizers", ()) else ""
 
     def _job_changed(self, old: GpuJob | None, new: GpuJob | None) -> None:
         if job := new or old:
             self.controller.add(job.key)
+            for key in self._cluster.dependents[job.key] if concerns_dependents(old, new) else ():
+                self.controller.add(key)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         for pod in filter(None, (old, new)):

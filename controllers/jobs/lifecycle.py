@@ -18,6 +18,8 @@ from controllers.jobs import rendezvous
 from controllers.jobs import status as transitions
 from controllers.jobs.assignments import assignment_of, is_withdrawn
 from controllers.jobs.crashes import SYMPTOMS, Crash, FaultBehind, crash_of, no_fault, with_late_fault
+from controllers.jobs.dependencies import FindJob, no_jobs
+from controllers.jobs.holds import with_holds
 from controllers.jobs.status import AttemptEnd, EndReason
 from controllers.jobs.validation import problems
 from controllers.jobs.worker_pods import (
@@ -59,6 +61,7 @@ class ObservedJob:
     hang: Callable[[Crash | None], AttemptEnd | None] = lambda _: None
     fault: FaultBehind = no_fault
     read_logs: ReadLogs = no_logs
+    find: FindJob = no_jobs
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,8 @@ def decide(job: GpuJob, observed: ObservedJob, now: float, config: Config) -> Jo
 
     workers = workers_of(job, observed.pods, observed.departed)
     if ending := _attempt_end(job, workers, observed, now, config):
+        if ending.reason is EndReason.SUSPENDED:  # stored before any SIGTERM, so how the workers exit means nothing
+            return JobPlan(with_holds(replace(job, status=transitions.ended(job, ending, now)), observed.find, now))
         if ending.reason is EndReason.WORKER_FAILED:
             wait = config.failure_wait
             crash = crash_of(status.nodes, workers.unfinished, workers.succeeded, observed.read_logs, now, wait)
@@ -95,8 +100,10 @@ def decide(job: GpuJob, observed: ObservedJob, now: float, config: Config) -> Jo
             ending = _end_by_hang(job, crash, observed) or crash.ending
         ended = _ended(job, ending, workers, observed, now, config)
         return JobPlan(ended, rests_on_absence=status.pods_created and bool(workers.missing))
-    wake_at = [deadline] if (deadline := _deadline(job)) else []
+    wake_at = [deadline] if (deadline := transitions.deadline_of(job)) else []
     if not status.admitted:
+        if (held := with_holds(job, observed.find, now)) != job.status:
+            return JobPlan(held)
         if job.status.avoid_nodes and not transitions.nodes_to_avoid(job):
             return JobPlan(replace(status, avoid_nodes={}))
         return _stop_last_attempt(job, observed, now, wake_at)
@@ -227,10 +234,12 @@ def _attempt_end(
         return ending
     if found := problems(job.spec):
         return AttemptEnd(EndReason.INVALID, "; ".join(map(str, found)))
-    if (deadline := _deadline(job)) and now >= deadline:
+    if (deadline := transitions.deadline_of(job)) and now >= deadline:
         return AttemptEnd(EndReason.DEADLINE, f"its deadline of {job.spec.active_deadline_seconds} s has passed")
     if not admitted:
         return None
+    if job.spec.suspend:
+        return AttemptEnd(EndReason.SUSPENDED, "it was suspended")
     if job.spec.fingerprint() != job.status.spec_hash:
         return AttemptEnd(EndReason.SPEC_CHANGED, "its spec was changed")
     began = transitions.starting_since(job.status)
@@ -313,10 +322,8 @@ def _clean_up(job: GpuJob, status: WorkloadStatus, observed: ObservedJob, now: f
         return JobPlan(status)
     delete = _not_yet_deleted([pod for pod in observed.pods if not has_ended(pod)])
     stop = _not_yet_stopped(observed.pods)
-    ttl = job.spec.ttl_seconds_after_finished
-    if ttl is None or not status.completion_time:
+    if (expires := transitions.expires_at(job)) is None:
         return JobPlan(status, delete=delete, stop=stop)
-    expires = parse_timestamp(status.completion_time) + ttl
     return JobPlan(status, delete=delete, stop=stop, delete_job=now >= expires, wake_at=[expires])
 
 
@@ -328,9 +335,3 @@ def _not_yet_stopped(pods: Sequence[Pod]) -> list[Pod]:
     return [
         pod for pod in _not_yet_deleted(pods) if outlived_by_sidecar(pod) and STOPPED not in pod.metadata.annotations
     ]
-
-
-def _deadline(job: GpuJob) -> float | None:
-    seconds = job.spec.active_deadline_seconds
-    began = job.status.start_time
-    return parse_timestamp(began) + seconds if seconds and began else None

@@ -11,6 +11,7 @@ from controllers.api.gpugroup import GPU_GROUPS, Workload
 from controllers.api.gpujob import GPU_JOBS, GpuJob
 from controllers.api.stacks import StackGroup
 from controllers.api.workload import (
+    SUSPENDED,
     Attempt,
     Cause,
     CauseKind,
@@ -149,18 +150,18 @@ def stalled(status: WorkloadStatus, cause: str, since: float) -> WorkloadStatus:
 
 
 def moving(status: WorkloadStatus, now: float) -> WorkloadStatus:
-    return running(_without(status, STALLED), now) if stall_of(status) else status
+    return running(without(status, STALLED), now) if stall_of(status) else status
 
 
 def stall_of(status: WorkloadStatus) -> WorkloadCondition | None:
     """The Stalled condition, if there is one. Its last transition is the time of the gang's last progress."""
-    return next((each for each in status.conditions if each.type == STALLED), None)
+    return status.condition(STALLED)
 
 
 def ended(job: Workload, ending: AttemptEnd, now: float) -> WorkloadStatus:
     """Finish the job, or take the gang down so that it queues again."""
     status = replace(job.status, observed_generation=job.metadata.generation, preemption=None, explanation=None)
-    status = _without(status, STALLED, STORE_READY)
+    status = without(status, STALLED, STORE_READY)
     reason = ending.reason
     message = ending.message[:MESSAGE_LENGTH]
     summary = ""
@@ -193,7 +194,7 @@ def ended(job: Workload, ending: AttemptEnd, now: float) -> WorkloadStatus:
 
 
 def cause_of(ending: AttemptEnd) -> Cause | None:
-    if ending.reason is EndReason.SUCCEEDED:
+    if ending.reason in (EndReason.SUCCEEDED, EndReason.SUSPENDED):
         return None
     return ending.cause or Cause(_USUAL_CAUSES.get(ending.reason, CauseKind.UNKNOWN))
 
@@ -231,14 +232,14 @@ def avoided(status: WorkloadStatus, now: float) -> dict[str, str]:
 def with_condition(
     status: WorkloadStatus, kind: str, true: bool, reason: str, message: str, now: float
 ) -> WorkloadStatus:
-    old = next((each for each in status.conditions if each.type == kind), None)
+    old = status.condition(kind)
     since = old.last_transition_time if old and old.status == str(true) else format_timestamp(now)
     new = WorkloadCondition(kind, str(true), reason, message, since)
     conditions = tuple(new if each is old else each for each in status.conditions)
     return replace(status, conditions=conditions if old else (*conditions, new))
 
 
-def _without(status: WorkloadStatus, *kinds: str) -> WorkloadStatus:
+def without(status: WorkloadStatus, *kinds: str) -> WorkloadStatus:
     return replace(status, conditions=tuple(each for each in status.conditions if each.type not in kinds))
 
 
@@ -250,6 +251,22 @@ def _back_off_seconds(status: WorkloadStatus) -> float:
             break
         seconds *= 2
     return min(seconds, LONGEST_PAUSE)
+
+
+def deadline_of(job: Workload) -> float | None:
+    """When the job fails for having run too long. The clock stands still while it is suspended."""
+    seconds = job.spec.active_deadline_seconds
+    status = job.status
+    if not (seconds and status.start_time) or status.condition(SUSPENDED):
+        return None
+    return parse_timestamp(status.start_time) + status.suspended_seconds + seconds
+
+
+def expires_at(job: GpuJob) -> float | None:
+    """When a finished job is to be deleted."""
+    ttl = job.spec.ttl_seconds_after_finished
+    at = job.status.completion_time
+    return parse_timestamp(at) + ttl if at and ttl is not None else None
 
 
 def resource_of(job: Workload) -> Resource[Any]:

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from controllers.api.gpujob import GpuSharing, JobSpec
+from controllers.api.arrays import COUNT_VARIABLE, INDEX_VARIABLE, LONGEST_SUFFIX, ArraySpec
+from controllers.api.gpujob import MAX_TAG_LENGTH, MAX_VARIABLES, GpuSharing, JobSpec
+from controllers.api.index_sets import MAX_COPIES
 from controllers.api.worker_container import REPORTER_VOLUME
 from controllers.jobs import injection, rendezvous
 from controllers.kube.quantity import amount
@@ -86,6 +88,18 @@ def _problems(spec: JobSpec) -> Iterator[Problem]:
             yield Problem("spec.cpuLimit", f"must be at least cpu, which is {spec.cpu}")
     if spec.sharing or spec.device_class:
         yield from _sharing_problems(spec)
+    if spec.array:
+        yield from _array_problems(spec, spec.array)
+
+
+def _array_problems(spec: JobSpec, array: ArraySpec) -> Iterator[Problem]:
+    if not 1 <= array.count <= MAX_COPIES:
+        yield Problem("spec.array.count", f"must be from 1 to {MAX_COPIES:,}")
+    added = (INDEX_VARIABLE, COUNT_VARIABLE)
+    if len(spec.env) > (most := MAX_VARIABLES - len(added)):
+        yield Problem("spec.env", f"must have at most {most} entries in an array, which adds {' and '.join(added)}")
+    if spec.checkpoint and len(spec.checkpoint.tag) > (most := MAX_TAG_LENGTH - LONGEST_SUFFIX):
+        yield Problem("spec.checkpoint.tag", f"must be at most {most} characters in an array, which adds each index")
 
 
 def _sharing_problems(spec: JobSpec) -> Iterator[Problem]:

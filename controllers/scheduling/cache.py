@@ -7,15 +7,18 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from controllers.api.gpugroup import Workload, workload_id
+from controllers.api.gpujob import GpuJob, belongs_to
 from controllers.api.healthcheck import HealthCheck, run_uid_of
 from controllers.api.workload import WorkloadPhase, epoch_of, rank_of
+from controllers.arrays.copies import may_start
 from controllers.cache import ClusterCache
+from controllers.jobs.dependencies import FindJob
 from controllers.jobs.status import EndReason, nodes_to_avoid
 from controllers.kube.clock import parse_timestamp
 from controllers.kube.objects import Node, Pod
 from controllers.kube.requests import holds_resources
 from controllers.scheduling.bound_pods import BoundPods
-from controllers.scheduling.conversion import admitted_at, node_info_of, running_of, workload_info_of
+from controllers.scheduling.conversion import admitted_at, as_copy, node_info_of, running_of, workload_info_of
 from controllers.scheduling.core.fleet import Fleet, add_footprint
 from controllers.scheduling.core.model import DEVICE, NodeInfo, WorkloadInfo
 from controllers.scheduling.core.retries import avoiding
@@ -102,7 +105,11 @@ class SchedulerCache:
         with self._state_lock, self._cluster.pods.store.paused():
             self._bound.expect(constraints_in(workload))
             self._read_changes(now)
-            return workload_info_of(workload, now, 0, self._classes, self._label_keys)
+            nth = self._nth.get(workload.id, 0)
+            return workload_info_of(workload, now, nth, self._classes, self._label_keys)
+
+    def jobs_beside(self, job: GpuJob) -> FindJob:
+        return self._cluster.jobs_beside(job)
 
     def catch_up(self) -> None:
         """Read the changes so far. Call this periodically, so that they do not pile up before the next cycle."""
@@ -202,7 +209,7 @@ class SchedulerCache:
         candidates = own if evicted else cluster.pods_by_job[identity]
         if leaving := [pod for pod in candidates if holds_resources(pod) and pod.metadata.uid not in kept]:
             self._leaving_pods[identity] = leaving
-        if workload is None:
+        if workload is None or _asks_for_nothing(workload):
             return
         status = workload.status
         if status.phase is WorkloadPhase.SUCCEEDED and status.completion_time:
@@ -213,10 +220,15 @@ class SchedulerCache:
         nth = self._nth.get(identity, 0)
         if workload.over or not (info := workload_info_of(workload, now, nth, self._classes, self._label_keys)):
             return
+        array = None
+        if isinstance(workload, GpuJob) and (array := self._array_of(workload)):
+            info = as_copy(info, array, workload.array_index or 0, now, self._nth.get(array.id, 0))
         self._workloads[identity] = workload
         self._bound.expect(constraints_in(workload))
         if workload.queued:
             if identity in cluster.jobs.unreadable:  # what we have is an older version
+                return
+            if isinstance(workload, GpuJob) and workload.array_key and not (array and may_start(workload, array)):
                 return
             state.submit(info)
             self._waiting[identity] = info
@@ -239,6 +251,10 @@ class SchedulerCache:
                 self._assumed_nodes[identity] = nodes
             if status.preemption:
                 self._preemptors[identity] = workload
+
+    def _array_of(self, copy: GpuJob) -> GpuJob | None:
+        array = self._cluster.jobs.store.get(copy.array_key)
+        return array if array and belongs_to(copy, array) else None
 
     def _awaits_claim(self, pod: Pod) -> bool:
         """Whether a bound pod's ResourceClaim has yet to arrive. Until it does, the pod is assumed."""
@@ -296,13 +312,25 @@ class SchedulerCache:
         elif old and not new:
             self._nth.pop(old.id, None)
         self._mark_changed([], [each.id for each in (old, new) if each])
+        if isinstance(array := new or old, GpuJob) and array.spec.array:
+            self._mark_changed([], [copy.id for copy in self._cluster.copies_by_array[array.key] if copy.queued])
+
+
+def _asks_for_nothing(workload: Workload) -> bool:
+    """Whether it is an array, whose copies ask instead, or a job that is out of line and has no nodes left."""
+    return isinstance(workload, GpuJob) and bool(
+        workload.spec.array or (workload.on_hold and not workload.status.nodes)
+    )
 
 
 def _is_giving_up_its_room(workload: Workload) -> bool:
-    """Whether a gang was preempted or edited into another shape. Any other restart keeps its nodes."""
+    """Whether a gang was preempted, suspended or edited into another shape. Any other restart keeps its nodes."""
     status = workload.status
-    preempted = not status.admitted and status.attempt.reason == EndReason.PREEMPTED
-    return preempted or (bool(status.nodes) and status.spec_hash != workload.spec.fingerprint())
+    suspended = isinstance(workload, GpuJob) and workload.spec.suspend
+    displaced = suspended or status.attempt.reason in (EndReason.PREEMPTED, EndReason.SUSPENDED)
+    return (displaced and not status.admitted) or (
+        bool(status.nodes) and status.spec_hash != workload.spec.fingerprint()
+    )
 
 
 def promised_nodes(workload: Workload, pods: Iterable[Pod]) -> tuple[str, ...]:

@@ -10,9 +10,10 @@ from controllers.api.gpugroup import Workload, is_requeueable, workload_id
 from controllers.api.gpujob import GpuJob
 from controllers.api.healthcheck import HealthCheck
 from controllers.api.workload import TopologyRequest
+from controllers.arrays.progress import Progress
 from controllers.health.diagnosis import acceptance
 from controllers.jobs.assignments import resources_by_rank
-from controllers.jobs.status import EndReason, avoided, evictions_in_vain
+from controllers.jobs.status import EndReason, avoided, deadline_of, evictions_in_vain
 from controllers.kube.clock import parse_timestamp
 from controllers.kube.quantity import add, amount
 from controllers.nodes.inventory.devices import DRA_RESOURCE_PREFIX
@@ -69,15 +70,14 @@ def workload_info_of(
         return None
     topology = spec.topology or TopologyRequest()
     deadline: float | None = spec.active_deadline_seconds
-    if deadline and status.start_time:  # it runs from the first admission
-        deadline -= (admitted_at(workload) if status.admitted else now) - parse_timestamp(status.start_time)
-    created = workload.metadata.creation_timestamp
+    if ends := deadline_of(workload):
+        deadline = ends - (admitted_at(workload) if status.admitted else now)
     return WorkloadInfo(
         workload.id,
         Gang(
             pod_sets, topology.required or topology.preferred, bool(topology.required), frozenset(avoided(status, now))
         ),
-        parse_timestamp(created) + nth * 1e-5 if created else now,
+        _place_in_line(workload, now, nth),
         workload.queue,
         workload.metadata.namespace,
         spec.priority,
@@ -89,6 +89,19 @@ def workload_info_of(
         deadline=deadline,
         paused=_paused(workload, pod_sets, classes, now),
     )
+
+
+def as_copy(info: WorkloadInfo, array: GpuJob, index: int, now: float, nth: int = 0) -> WorkloadInfo:
+    """A copy in its array's place. `nth` is the array's."""
+    place = _place_in_line(array, now, nth)
+    return replace(info, created=place, array=array.id, index=index, to_come=Progress.of(array).to_come)
+
+
+def _place_in_line(workload: Workload, now: float, nth: int) -> float:
+    if workload.status.queued_at:
+        return parse_timestamp(workload.status.queued_at)
+    created = workload.metadata.creation_timestamp
+    return parse_timestamp(created) + nth * 1e-5 if created else now
 
 
 def _paused(

@@ -139,4 +139,6 @@ def _needs_dry_run(workload: Workload) -> bool:
 
 
 def _shape(job: GpuJob) -> Hashable:
-    return job.metadata.namespace, replace(job.spec, command=(), args=(), env=(), workers=1).fingerprint()
+    return job.metadata.namespace, replace(
+        job.spec, command=(), args=(), env=(), workers=1, checkpoint=None
+    ).fingerprint()

@@ -47,6 +47,11 @@ def lacks_only_room(pods: Sequence[Pod], workers: int) -> bool:
     return len(pods) >= workers and len(crowded) + len(awaiting_peers) == len(obstacles)
 
 
+def _is_leaving(workload: Workload) -> bool:
+    """Whether it gives up its room of its own accord, although its status may not say so yet."""
+    return workload.over or (isinstance(workload, GpuJob) and workload.spec.suspend)
+
+
 class EvictionController:
     """Reconciles each preemptor, by its id, until its victims' pods have stopped."""
 
@@ -77,7 +82,7 @@ class EvictionController:
         cluster = self._cluster
         now = time.time()
         preemptor = cluster.workload(identity)
-        if preemptor is None or preemptor.over or not (preemption := preemptor.status.preemption):
+        if preemptor is None or _is_leaving(preemptor) or not (preemption := preemptor.status.preemption):
             return None
         status = preemptor.status
         pods = [pod for pod in cluster.pods_of(preemptor) if epoch_of(pod) == status.epoch and not pod.finished]
@@ -97,7 +102,7 @@ class EvictionController:
                 (workload := cluster.workload(victim.id))
                 and victim.is_(workload)
                 and workload.status.admitted
-                and not workload.over
+                and not _is_leaving(workload)
             ):
                 self._give_notice(workload, preemptor, now)
         self._nominate(pods, status)

@@ -1,11 +1,19 @@
 """Previews of what submitting a job or changing a queue would do now. Nothing is written."""
 
+import dataclasses
+from itertools import islice
+
+from msgspec.structs import replace
+
+from controllers.api.arrays import copy_name
 from controllers.api.gpujob import GpuJob
 from controllers.api.gpuqueue import QueueSpec
-from controllers.api.workload import RingEstimate
+from controllers.api.workload import Explanation, RingEstimate
+from controllers.arrays.progress import Progress
+from controllers.jobs.holds import with_holds
 from controllers.kube.objects import KubeStruct
-from controllers.scheduling.cache import SchedulerCache
-from controllers.scheduling.core.cycle import cycle
+from controllers.scheduling.cache import SchedulerCache, Snapshot
+from controllers.scheduling.core.cycle import Awaits, cycle
 from controllers.scheduling.core.layout import GPU_ROW
 from controllers.scheduling.core.model import WorkloadInfo
 from controllers.scheduling.core.queues import queue_refusal
@@ -14,6 +22,8 @@ from controllers.scheduling.explain.explainer import Explainer
 from controllers.scheduling.explain.forecast import Forecast
 from controllers.scheduling.explain.wording import reason_message, remedy_message
 from controllers.scheduling.gpu_unit import from_core
+
+COPIES_TRIED = 256  # of an array; more would make its preview slow
 
 
 class PreviewVictim(KubeStruct, omit_defaults=False, frozen=True):
@@ -36,6 +46,7 @@ class JobPreview(KubeStruct, omit_defaults=False, frozen=True):
     wait_seconds: float | None = None
     basis: str = ""
     resources: list[str] = []  # that the workers would ask for, where that depends on their nodes
+    copies: int = 0  # of an array, how many would start at once; the rest describes the first
 
 
 class QueuePreview(KubeStruct, omit_defaults=False, frozen=True):
@@ -49,21 +60,34 @@ class QueuePreview(KubeStruct, omit_defaults=False, frozen=True):
 
 
 def preview(job: GpuJob, scheduler_cache: SchedulerCache, now: float, ageing: float) -> JobPreview:
-    workload = scheduler_cache.trial(job, now)
-    state = scheduler_cache.snapshot(now).state
+    """What would become of a new job, or of one that exists if it had this spec."""
+    job = replace(job, status=with_holds(job, scheduler_cache.jobs_beside(job), now))
+    if job.on_hold:
+        admitted, explanation = job.status.condition("Admitted"), job.status.explanation or Explanation()
+        reason = admitted.reason if admitted else ""
+        return JobPreview(False, reason, job.status.message, remedy=explanation.remedy, basis=explanation.basis)
+    workload = scheduler_cache.trial(replace(job, status=replace(job.status, nodes=())), now)
+    snapshot = scheduler_cache.snapshot(now)
+    state = snapshot.state
     if workload is None:
         return JobPreview(False, "InvalidSpec", "its spec is not valid")
-    if workload.id in state.running or any(each.id == workload.id for each in state.waiting()):
+    if (other := snapshot.workloads.get(workload.id)) and other.metadata.uid != job.metadata.uid:
         return JobPreview(False, "AlreadyExists", f"there is already a job {workload.id}")
-    state.submit(workload)
+    if not (trials := _put_in_line(job, workload, snapshot)):
+        return JobPreview(False, "NothingWaits", "no more of it would start than has already")
+    workload = trials[0]
     decided = cycle(state, now, ageing)
-    if admission := next((each for each in decided.admissions if each.workload is workload), None):
+    ids = {each.id for each in trials}
+    if admissions := [each for each in decided.admissions if each.workload.id in ids]:
+        admission = admissions[0]
         nodes = admission.placement.nodes
-        victims = [_victim(victim.workload) for victim in admission.victims]
+        victims = [_victim(victim.workload) for each in admissions for victim in each.victims]
         modelled = ring(state.fleet.layout, nodes, workload.gradient_bytes)
         where = admission.placement.where
         resources = sorted(set(map(from_core, admission.placement.resources))) if job.spec.sharing else []
-        return JobPreview(True, nodes=nodes, where=where, ring=modelled, victims=victims, resources=resources)
+        started = JobPreview(True, nodes=nodes, where=where, ring=modelled, victims=victims, resources=resources)
+        soon = [key for key, each in decided.reservations.items() if key in ids and each.awaits is Awaits.STOPPING]
+        return replace(started, copies=len(admissions) + len(soon)) if job.spec.array else started
     explainer = Explainer(state, decided, now, ageing)
     why = explainer.why(workload)
     position = explainer.positions.get(workload.id, 0)
@@ -81,6 +105,25 @@ def preview(job: GpuJob, scheduler_cache: SchedulerCache, now: float, ageing: fl
         wait_seconds=wait,
         basis=estimate.basis,
     )
+
+
+def _put_in_line(job: GpuJob, workload: WorkloadInfo, snapshot: Snapshot) -> list[WorkloadInfo]:
+    """Queue the job, or an array's next copies, in place of what waits for it now. Returns what was queued."""
+    state = snapshot.state
+    for old in [each for each in state.waiting() if job.id in (each.id, each.array)]:
+        state.withdraw(old)
+    trials = [workload]
+    if job.spec.array:
+        progress = Progress.of(job).with_retry() if job.retry_is_due else Progress.of(job)
+        room = min(COPIES_TRIED, max(0, progress.parallelism - len(progress.running)))
+        trials = [
+            dataclasses.replace(workload, id=f"{workload.namespace}/{copy_name(job.name, at)}", array=job.id, index=at)
+            for at in islice((progress.active - progress.running) | progress.unmade, room)
+        ]
+    trials = [each for each in trials if each.id not in state.running]
+    for each in trials:
+        state.submit(each)
+    return trials
 
 
 def preview_queue(

@@ -18,7 +18,8 @@ from controllers.jobs.status import EndReason, stall_of
 from controllers.kube.clock import parse_timestamp
 from controllers.nodes.liveness.heartbeat import Liveness
 
-INTENDED_ENDINGS = (EndReason.PREEMPTED, EndReason.SPEC_CHANGED)  # somebody wanted these attempts to end
+# Somebody wanted these attempts to end.
+INTENDED_ENDINGS = (EndReason.PREEMPTED, EndReason.SPEC_CHANGED, EndReason.SUSPENDED)
 
 
 class FiringAlerts:

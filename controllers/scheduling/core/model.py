@@ -135,6 +135,9 @@ class WorkloadInfo:
     may_preempt: bool = True
     deadline: float | None = None  # the most seconds that it may run
     paused: Paused | None = None  # why it is not to be considered now
+    array: str = ""  # the id of the array that it is a copy of, and whose place it has
+    index: int = 0  # orders the copies of one array
+    to_come: int = 0  # copies of that array that are not made yet, and will join the line right behind these
 
 
 @dataclass(frozen=True)

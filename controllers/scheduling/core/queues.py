@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from controllers.scheduling.core import reasons as r
 from controllers.scheduling.core.model import WorkloadInfo
-from controllers.scheduling.core.state import SchedulingState
+from controllers.scheduling.core.state import SchedulingState, arrival
 
 EXPRESS_SHARE = 0.2
 # Kubernetes itself puts these tolerations on pods whose authors never asked for them.
@@ -51,7 +51,7 @@ def within_guarantee(workload: WorkloadInfo, state: SchedulingState) -> bool:
     )
 
 
-SortKey = tuple[int, bool, bool, float, str]
+SortKey = tuple[int, bool, bool, float, int, str]
 
 
 def is_express(workload: WorkloadInfo, state: SchedulingState, now: float, ageing: float) -> bool:
@@ -70,7 +70,7 @@ def is_express(workload: WorkloadInfo, state: SchedulingState, now: float, agein
 def sort_key(workload: WorkloadInfo, state: SchedulingState, now: float, ageing: float) -> SortKey:
     """The order within a queue: by priority, then workloads for which GPUs stand idle, then express ones, then age."""
     express = is_express(workload, state, now, ageing)
-    return -workload.priority, workload.id not in state.carry_over.holders, not express, workload.created, workload.id
+    return -workload.priority, workload.id not in state.carry_over.holders, not express, *arrival(workload)
 
 
 @dataclass(order=True)

@@ -23,8 +23,8 @@ class CarryOver:
     spread_at: Mapping[str, float] = field(default_factory=dict)  # when each gang stops waiting for one domain
 
 
-def arrival(workload: WorkloadInfo) -> tuple[float, str]:
-    return workload.created, workload.id
+def arrival(workload: WorkloadInfo) -> tuple[float, int, str]:
+    return workload.created, workload.index, workload.id
 
 
 def equivalence_key(workload: WorkloadInfo) -> Hashable:

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from controllers.arrays.progress import copies
 from controllers.scheduling.core.cycle import cycle
 from controllers.scheduling.core.model import RunningWorkload, WorkloadInfo
 from controllers.scheduling.core.queues import sort_key
 from controllers.scheduling.core.simulation import simulate
-from controllers.scheduling.core.state import SchedulingState
+from controllers.scheduling.core.state import SchedulingState, arrival
 from controllers.util.words import count, job_name, some
 
 MOMENTS = 200
@@ -44,6 +45,8 @@ class Forecast:
         queues: dict[str, None] = {}
         first = sorted(state.lines, key=lambda key: sort_key(state.lines[key][0], state, now, ageing))[:SHAPES]
         state.lines = {key: state.lines[key] for key in first}
+        last_copies = {each.array: each for each in sorted(state.waiting(), key=arrival) if each.to_come}
+        unfinished: list[WorkloadInfo] = []  # those of them that have started, so that copies to come would be next
         run = simulate(state, now, lambda state, at: cycle(state, at, ageing).admissions, self._end_of)
         for moment in islice(run, moments):
             for workload in (running.workload for running in moment.ended):
@@ -51,10 +54,13 @@ class Forecast:
                     deadlines.append(job_name(workload.id))
                 else:
                     queues[workload.queue] = None
-            for admission in moment.admissions:
+            for workload in (admission.workload for admission in moment.admissions):
+                estimate = _behind_an_array(workload, unfinished)
                 self._estimates.setdefault(
-                    admission.workload.id, Estimate(moment.at, self._basis(deadlines, list(queues)))
+                    workload.id, estimate or Estimate(moment.at, self._basis(deadlines, list(queues)))
                 )
+                if last_copies.get(workload.array) is workload:
+                    unfinished.append(workload)
             if not state.lines:
                 break
         for line in state.lines.values():
@@ -91,3 +97,12 @@ class Forecast:
             runs = count(sum(len(self._history[queue]) for queue in queues), "finished job")
             grounds.append(f"the run times of {runs} in {some(queues)}")
         return f"{' and '.join(grounds) or 'stopping pods going soon'}, and nothing new going first"
+
+
+def _behind_an_array(workload: WorkloadInfo, last_copies: Sequence[WorkloadInfo]) -> Estimate | None:
+    """No estimate, for a workload that would start only if copies that are not made yet did not go first."""
+    for copy in last_copies:
+        rivals = copy.queue == workload.queue and copy.gang.gpus and workload.gang.gpus and copy.array != workload.array
+        if rivals and (-copy.priority, copy.created) < (-workload.priority, workload.created):
+            return Estimate(None, f"{copy.array} is ahead of it, with {copies(copy.to_come)} still to come")
+    return None

@@ -1,0 +1,86 @@
+"""Checks a job against the other objects that it names or would collide with: jobs, and its queue.
+
+Somebody with a kubeconfig may lack the right to read those. The controllers then say the same in the job's status.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from controllers.api import names
+from controllers.api.arrays import copy_name
+from controllers.api.gpujob import GPU_JOBS, GpuJob
+from controllers.api.gpuqueue import GPU_QUEUES
+from controllers.api.workload import HoldReason, WorkloadStatus
+from controllers.arrays.progress import Progress
+from controllers.jobs import dependencies
+from controllers.jobs.dependencies import FindJob
+from controllers.kube.client import Client
+from controllers.kube.errors import ApiError
+from controllers.scheduling.conversion import workload_info_of
+from controllers.scheduling.core import reasons
+from controllers.scheduling.core.fleet import Fleet
+from controllers.scheduling.core.queues import queue_refusal
+from controllers.scheduling.core.state import SchedulingState
+from controllers.scheduling.explain.wording import reason_message
+from controllers.util.problem import Problem
+from controllers.util.words import some
+
+
+def dependency_problems(client: Client, job: GpuJob) -> tuple[list[Problem], list[Problem]]:
+    """What refuses a new job's `after`, and what only deserves a warning.
+
+    A name that no job has is most likely misspelt. A job that has failed can still be run again.
+    """
+    with _if_readable():
+        find = _jobs_beside(client, job)
+        found = dependencies.obstacle(job, find)
+        if found and found.reason is HoldReason.CYCLE:
+            return [Problem("spec.after", dependencies.describe(job, found))], []
+        if missing := [name for name in job.unmet if find(name) is None]:
+            where = job.metadata.namespace
+            return [Problem("spec.after", f"{where} has no job called {name}") for name in missing], []
+        if found:
+            return [], [Problem("spec.after", f"{dependencies.describe(job, found)}; {dependencies.remedy(found)}")]
+    return [], []
+
+
+def name_problems(client: Client, job: GpuJob) -> list[Problem]:
+    """Whether a new array's copies would need the names of other jobs, or a new job that of a copy to come."""
+    with _if_readable():
+        if job.spec.array:
+            others = {each.name: each for each in client.list(GPU_JOBS, job.metadata.namespace)}
+            wanted = (copy_name(job.name, index) for index in range(job.spec.array.count))
+            if taken := [name for name in wanted if name in others and others[name].array_name != job.name]:
+                return [Problem("metadata.name", f"its copies need names that other jobs have: {some(taken)}")]
+        stem, _, index = job.name.rpartition("-")
+        array = _jobs_beside(client, job)(stem) if names.is_object_name(stem) and index.isdecimal() else None
+        unmade = array and not array.over and int(index) in Progress.of(array).unmade
+        if unmade and job.name == copy_name(stem, int(index)):
+            return [Problem("metadata.name", f"is needed for a copy of the array {stem}")]
+    return []
+
+
+def queue_problems(client: Client, job: GpuJob) -> list[Problem]:
+    """Why the queue in the job's spec would never run it."""
+    with _if_readable():
+        state = SchedulingState(Fleet([]), {queue.name: queue.spec for queue in client.list(GPU_QUEUES)})
+        info = workload_info_of(GpuJob(job.metadata, WorkloadStatus(), job.spec), time.time())
+        if info and (why := queue_refusal(info, state)):
+            field = "spec.priority" if isinstance(why, reasons.PriorityNotAllowed) else "spec.queue"
+            return [Problem(field, reason_message(why))]
+    return []
+
+
+def _jobs_beside(client: Client, job: GpuJob) -> FindJob:
+    return cache(lambda name: client.find(GPU_JOBS, f"{job.metadata.namespace}/{name}"))
+
+
+@contextmanager
+def _if_readable() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.code != 403:
+            raise

@@ -1,0 +1,1 @@
+"""Arrays: GpuJobs that run independent copies of themselves."""

@@ -1,0 +1,86 @@
+"""An array's phase, message and conditions, from its progress and its copies."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from controllers.api.gpujob import GpuJob
+from controllers.api.workload import HELD, SUSPENDED, Blocker, Explanation, WorkloadPhase, WorkloadStatus
+from controllers.arrays.progress import Progress, indexes
+from controllers.jobs import status as transitions
+from controllers.jobs.status import MESSAGE_LENGTH, EndReason
+from controllers.kube.clock import format_timestamp
+
+# The reasons of an array's conditions, besides those of its holds and its next copy.
+INDEXES_FAILED = "IndexesFailed"
+FUSE = "TooManyFailures"
+COPIES_REFUSED = "CopiesRefused"
+PARALLELISM = "Parallelism"
+UNDER_WAY = "UnderWay"
+
+_STUCK = "it cannot go on as things are"
+
+
+def summarized(
+    array: GpuJob, progress: Progress, copies: Mapping[int, GpuJob], invalid: str, refusal: str, now: float
+) -> WorkloadStatus:
+    """The status of an array whose holds are up to date. `invalid` says what is wrong with its spec."""
+    array = replace(array, status=replace(array.status, array=progress.as_status()))
+    if not progress.active and (invalid or progress.fuse_blown or not progress.unmade):
+        return _finished(array.status, progress, invalid, now)
+    reason, why, explanation = _obstacle(array, progress, copies, invalid, refusal)
+    # Between one copy's end and the next one's admission it is still running.
+    goes_on = array.status.phase is WorkloadPhase.RUNNING and explanation is None
+    phase = WorkloadPhase.RUNNING if progress.running or goes_on else WorkloadPhase.PENDING
+    message = "; ".join(filter(None, (progress.in_words(), why)))
+    return replace(transitions.waiting(array, reason, message, now, explanation), phase=phase)
+
+
+def reopened(status: WorkloadStatus) -> WorkloadStatus:
+    """The status of an array whose failed indexes are to run again."""
+    if status.phase is not WorkloadPhase.FAILED:
+        return status
+    return replace(transitions.without(status, status.phase), phase=WorkloadPhase.PENDING, completion_time=None)
+
+
+def _obstacle(
+    array: GpuJob, progress: Progress, copies: Mapping[int, GpuJob], invalid: str, refusal: str
+) -> tuple[str, str, Explanation | None]:
+    """Why the array's next copy has not started: as one word, in words, and with what would help."""
+    status = array.status
+    if refusal:
+        remedy = "if a right or a field is lacking, upgrade gpucloud's chart and its CRDs"
+        why = f"its copies cannot be written: {refusal}"
+        return COPIES_REFUSED, why, Explanation(0, remedy, None, _STUCK, Blocker.WORK)
+    if hold := status.condition(SUSPENDED) or status.condition(HELD):
+        return hold.reason, hold.message, status.explanation
+    if invalid:
+        why = f"no more copies are made: {invalid}"
+        return EndReason.INVALID.value, why, Explanation(0, "mend its spec", None, _STUCK, Blocker.WORK)
+    if progress.fuse_blown:
+        why = f"no more copies are made unless one succeeds; {progress.last_failure}"
+        return FUSE, why, Explanation(0, "mend the cause, and retry it", None, _STUCK, Blocker.WORK)
+    for index in progress.active - progress.running:
+        copy = copies[index].status
+        if copy.explanation and (admitted := copy.condition("Admitted")):
+            return admitted.reason, f"index {index} is next: {copy.public_message}", copy.explanation
+    if progress.unmade and len(progress.running) >= progress.parallelism:
+        return PARALLELISM, f"its parallelism lets {progress.parallelism:,} run at once", None
+    return UNDER_WAY, "", None
+
+
+def _finished(status: WorkloadStatus, progress: Progress, invalid: str, now: float) -> WorkloadStatus:
+    phase = WorkloadPhase.FAILED
+    counts = progress.in_words("not run")
+    if progress.unmade and invalid:
+        reason, message = EndReason.INVALID.value, f"{counts}; {invalid}"
+    elif progress.unmade:
+        reason, message = FUSE, f"{counts}; it was stopped since every copy failed; {progress.last_failure}"
+    elif progress.failed:
+        reason, message = INDEXES_FAILED, f"{counts}; {indexes(progress.failed)} failed; {progress.last_failure}"
+    else:
+        phase, reason, message = WorkloadPhase.SUCCEEDED, EndReason.SUCCEEDED.value, counts
+    message = message[:MESSAGE_LENGTH]
+    status = transitions.without(status, "Admitted", SUSPENDED, HELD)
+    status = replace(status, phase=phase, message=message, explanation=None, completion_time=format_timestamp(now))
+    return transitions.with_condition(status, phase.value, True, reason, message, now)

@@ -1,0 +1,3 @@
+from tests.jobs.fixtures import cluster, team
+
+__all__ = ["cluster", "team"]
