@@ -86,6 +86,14 @@ class Connection:
             except CredentialsError as error:
                 log.warning("keeping the old credentials: %s", error)
 
+    def fresh_credentials(self, timeout: float, refused: Credentials | None = None) -> Credentials:
+        """The credentials to send now. They are loaded again if they have grown old, or if they were `refused`."""
+        if refused:
+            _await(self._reload(refused)[0], timeout)
+        else:
+            self._reload_if_due(timeout)
+        return self.credentials
+
     @waiting()
     def request(
         self,
@@ -104,7 +112,7 @@ class Connection:
         A 401 is tried once more with reloaded credentials. `before_send` runs before each try, after any wait for
         credentials.
         """
-        self._reload_if_due(timeout)
+        used = self.fresh_credentials(timeout)
         target = f"{path}?{urlencode(query)}" if query else path
 
         def send(credentials: Credentials) -> urllib3.BaseHTTPResponse:
@@ -132,17 +140,15 @@ class Connection:
                     if self.observer:
                         self.observer(method, target, code, time.monotonic() - began)
                 if response.status >= 300:
-                    raise _refusal(response)
+                    raise refusal(response.status, response.data)
             return response
 
-        used = self.credentials
         try:
             return send(used)
         except ApiError as error:
             if error.code != 401:
                 raise
-        _await(self._reload(used)[0], timeout)
-        return send(self.credentials)
+        return send(self.fresh_credentials(timeout, refused=used))
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -164,12 +170,12 @@ def _await(reloading: Future[None], timeout: float) -> None:
         ) from None
 
 
-def _refusal(response: urllib3.BaseHTTPResponse) -> ApiError:
+def refusal(code: int, body: bytes) -> ApiError:
     try:
-        status = msgspec.json.decode(response.data, type=dict)
+        status = msgspec.json.decode(body, type=dict)
     except msgspec.DecodeError:
-        status = {"message": response.data[:200].decode(errors="replace").strip()}
-    return api_error(response.status, status)
+        status = {"message": body[:200].decode(errors="replace").strip()}
+    return api_error(code, status)
 
 
 def _cause(error: BaseException) -> str:
