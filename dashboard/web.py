@@ -4,12 +4,14 @@ By itself Daphne spools a body of any size to disk, and then copies all of it in
 `--bind=*` listens on every address of both IP families.
 """
 
+import asyncio
 import json
 import sys
 import zlib
 from functools import lru_cache
 from io import BytesIO
 from typing import Any
+from urllib.parse import unquote
 
 from autobahn.websocket.compress import PerMessageDeflateOffer, PerMessageDeflateOfferAccept
 from daphne.cli import CommandLineInterface
@@ -18,12 +20,13 @@ from daphne.server import Server
 from daphne.ws_protocol import WebSocketProtocol
 
 from controllers.sdk.gpucloud_artifacts import MOST_CHUNK_BYTES
+from controllers.streaming.messages import MOST_MESSAGE_BYTES, SOCKET_PATH
 from dashboard.core.addresses import ALL_INTERFACES, bind_address
 from dashboard.core.errors import too_large
 
 SOCKET_BYTES = 2**20  # read or written at a time; Twisted's own sizes cost a turn of the loop for every 64 KiB
 # Daphne holds our own messages to the first limit too, and at its default of 1 MiB drops a large fleet's snapshot.
-# The second binds only clients, which send nothing but acknowledgements.
+# The second binds only the clients of feeds, which send nothing but acknowledgements.
 MESSAGE_BYTES = 64 * 2**20
 FRAME_BYTES = 4096
 DEFAULTS = (
@@ -58,6 +61,16 @@ class BoundedRequest(WebRequest):  # type: ignore[misc]
         self.finish()
 
 
+class Backpressure:
+    """A Twisted producer, which notes whether its transport's buffer has room. Daphne would fill it without end."""
+
+    def __init__(self) -> None:
+        self.room = asyncio.Event()
+        self.room.set()
+        self.pauseProducing = self.room.clear
+        self.resumeProducing = self.stopProducing = self.room.set
+
+
 class SharedDeflate(WebSocketProtocol):  # type: ignore[misc]
     """Compresses each message on its own, so that one result serves every socket and none keeps a compressor."""
 
@@ -66,6 +79,26 @@ class SharedDeflate(WebSocketProtocol):  # type: ignore[misc]
             super().serverSend(content, binary)
         else:
             self.sendFrame(opcode=1, payload=_deflated(content), rsv=4)
+
+
+class BoundedSocket(SharedDeflate):
+    """Gives the sockets of exec and port-forward, which carry data both ways, their own limits and no compression."""
+
+    backpressure: Backpressure | None = None
+
+    def onConnect(self, request: Any) -> Any:
+        if SOCKET_PATH.fullmatch(unquote(request.path)):
+            self.maxFramePayloadSize = self.maxMessagePayloadSize = MOST_MESSAGE_BYTES
+            self.perMessageCompressionAccept = lambda _offers: None
+            self.backpressure = Backpressure()
+            self.unregisterProducer()  # the HTTP connection that this one was
+            self.registerProducer(self.backpressure, True)
+        return super().onConnect(request)
+
+    def onClose(self, *how: Any) -> None:
+        if self.backpressure:
+            self.backpressure.room.set()
+        super().onClose(*how)
 
 
 @lru_cache(maxsize=8)
@@ -85,8 +118,13 @@ class BoundedServer(Server):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         super().__init__(**options, request_buffer_size=MOST_CHUNK_BYTES + 1, ready_callable=self._bound)
 
+    async def handle_reply(self, protocol: Any, message: dict[str, Any]) -> None:
+        await super().handle_reply(protocol, message)
+        if isinstance(protocol, BoundedSocket) and protocol.backpressure:
+            await protocol.backpressure.room.wait()
+
     def _bound(self) -> None:
-        self.ws_factory.protocol = SharedDeflate
+        self.ws_factory.protocol = BoundedSocket
         self.ws_factory.setProtocolOptions(perMessageCompressionAccept=_accept_deflate, allowNullOrigin=True)
         build = self.http_factory.buildProtocol
 

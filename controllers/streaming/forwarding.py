@@ -17,8 +17,9 @@ from controllers.streaming.pod_streams import GONE
 
 LOOPBACK = "127.0.0.1"
 QUEUE_SECONDS = 10.0  # that a connection waits for its turn
-# Kubernetes cannot pass on that a client has finished sending. Its connection ends after this much silence.
-LINGER_SECONDS = 2.0
+# Kubernetes cannot pass on that a client has finished sending, so its connection ends after this much silence.
+ANSWERED_SECONDS = 2.0  # the worker had the last word, and the client has probably left
+UNANSWERED_SECONDS = 30.0
 _RESET = struct.pack("ii", 1, 0)  # as SO_LINGER
 
 
@@ -116,27 +117,30 @@ class Forwarder:
 
 
 async def _join(stream: Stream, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    waiting_since: float | None = None  # for the worker's data, and None while the client is given some
     now = asyncio.get_running_loop().time
+    silent_since: float | None = now()  # None while the client is being given data
+    answered = True
 
     async def download() -> None:
-        nonlocal waiting_since
-        waiting_since = now()
+        nonlocal silent_since, answered
         while message := await stream.receive():
-            waiting_since = None
             channel, data = message
             if channel != PORT_DATA:
                 raise Refused(data.decode(errors="replace"))
+            silent_since, answered = None, True
             writer.write(data)
             await writer.drain()
-            waiting_since = now()
+            silent_since = now()
 
     async def upload() -> None:
+        nonlocal answered
         while data := await reader.read(CHUNK_BYTES):
             await stream.send(PORT_DATA, data)
-        await asyncio.sleep(LINGER_SECONDS)
-        while waiting_since is None or now() - waiting_since < LINGER_SECONDS:
-            await asyncio.sleep(LINGER_SECONDS / 4)
+            answered = False
+        patience = ANSWERED_SECONDS if answered else UNANSWERED_SECONDS
+        await asyncio.sleep(patience)
+        while (left := patience - (0 if silent_since is None else now() - silent_since)) > 0:
+            await asyncio.sleep(left)
 
     try:
         with suppress(OSError):  # the client has gone

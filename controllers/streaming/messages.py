@@ -5,8 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-EXEC, PORT_FORWARD = "exec", "port-forward"
-SOCKET_PATH = re.compile(rf"/ws/v1/jobs/(?P<key>[^/]+/[^/]+)/(?P<action>{EXEC}|{PORT_FORWARD})")
+ACTIONS = EXEC, PORT_FORWARD = "exec", "port-forward"
+SOCKET_PATH = re.compile(rf"/ws/v1/jobs/(?P<key>[^/]+/[^/]+)/(?P<action>{'|'.join(ACTIONS)})")
 MOST_MESSAGE_BYTES = 64 * 1024
 MOST_COMMAND_BYTES = 32 * 1024  # as JSON
 MOST_PORTS = 32

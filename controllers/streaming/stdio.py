@@ -55,9 +55,8 @@ async def _copy_output(stream: Stream, report: bytearray) -> None:
             elif channel == STATUS and len(report) < MOST_REPORT_BYTES:
                 report += data
     except Refused as refused:
-        if (
-            not report or refused.code != BAD_GATEWAY
-        ):  # a server that has input left unread resets the connection after the status
+        # A server that has input left unread resets the connection after the status.
+        if not report or refused.code != BAD_GATEWAY:
             raise
 
 

@@ -19,7 +19,7 @@ from dashboard.core import connections
 from dashboard.feeds.hub import HEARTBEAT_SECONDS
 from dashboard.feeds.mirror import Subscription
 from dashboard.feeds.registry import all_feeds
-from dashboard.feeds.sockets import FAILED, SocketCredentials, SocketRequest, permitted, socket_manager
+from dashboard.feeds.sockets import FAILED, SocketCredentials, SocketRequest, headers_of, permitted, socket_manager
 from dashboard.rewind.playback import Playback, parse_speed, parse_time
 
 log = logging.getLogger(__name__)
@@ -41,10 +41,9 @@ class FeedConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
     playing: asyncio.Task[None] | None = None
 
     async def connect(self) -> None:
-        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in self.scope["headers"]}
         feed = self.scope["path"].removeprefix("/ws/v1/").removesuffix("/")
         query = dict(parse_qsl(self.scope["query_string"].decode("latin-1")))
-        credentials = SocketCredentials.of(headers, only=query.get("as", ""))
+        credentials = SocketCredentials.of(headers_of(self.scope), only=query.get("as", ""))
         request = SocketRequest(credentials, feed, "at" in query)
         key = query.get("key", "")
         try:
@@ -84,6 +83,9 @@ class FeedConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
             await super().__call__(*args)
         finally:  # `disconnect` is not called when the server cancels us
             self._leave()
+
+    def update_rights(self, rights: Rights) -> None:
+        self.rights = rights
 
     async def deliver(self, text: str) -> None:
         await self.send(text_data=text)

@@ -5,17 +5,18 @@ import logging
 from collections import Counter, deque
 from collections.abc import Collection, Mapping
 from importlib import import_module
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from channels.db import database_sync_to_async
 from django.conf import settings
 from django.contrib import auth
+from django.contrib.auth.models import User
 from django.http import HttpRequest, parse_cookie
 from django.http.request import split_domain_port, validate_host
 
 from dashboard.auth import displays
 from dashboard.auth.access import Rights, find_token, rights_of
-from dashboard.models import Display, digest
+from dashboard.models import Display, Token, digest
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,16 @@ SENDS_A_TURN = 200  # then the event loop gets a turn
 # Close codes.
 SIGNED_OUT = 4401
 FAILED = 4500
+
+
+class Login(NamedTuple):
+    user: User
+    token: Token | None  # None for a browser
+    rights: Rights
+
+
+def headers_of(scope: Mapping[str, Any]) -> dict[str, str]:
+    return {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
 
 
 class SocketCredentials(NamedTuple):
@@ -48,27 +59,27 @@ class SocketCredentials(NamedTuple):
         session = cookies.get(settings.SESSION_COOKIE_NAME, "") if authorization is None else ""
         return cls("" if secret else authorization or "", session, digest(secret) if secret else "")
 
-    def rights(self) -> Rights | None:
-        """The rights of the user whom these credentials identify, or None if they identify no user."""
+    def login(self) -> Login | None:
+        """The user whom these credentials identify, or None if they identify no user."""
         if not self.session:
             token = find_token(self.authorization) if self.authorization else None
-            return rights_of(token.user) if token else None
+            return Login(token.user, token, rights_of(token.user)) if token else None
         request = HttpRequest()
         request.session = import_module(settings.SESSION_ENGINE).SessionStore(self.session)
         user = auth.get_user(request)
-        return rights_of(user) if user.is_authenticated else None
+        return Login(user, None, rights_of(user)) if isinstance(user, User) else None
 
 
 class SocketRequest(NamedTuple):
     credentials: SocketCredentials
-    feed: str
-    past: bool  # whether it asks for a playback
+    feed: str = ""  # none for exec and port-forward
+    past: bool = False  # whether it asks for a playback
 
 
 def permitted(requests: Collection[SocketRequest]) -> dict[SocketRequest, Rights]:
     """The requests that are allowed, with their rights. Each login is looked up once, and all displays in one query."""
     logins = {request.credentials for request in requests}
-    user_rights = {login: rights for login in logins if (rights := login.rights())}
+    user_rights = {login: found.rights for login in logins if (found := login.login())}
     digests = {login.display for login in logins} - {""}
     by_digest = {display.digest: display for display in Display.objects.filter(digest__in=digests)}
     allowed = {}
@@ -76,13 +87,13 @@ def permitted(requests: Collection[SocketRequest]) -> dict[SocketRequest, Rights
         display = by_digest.get(request.credentials.display)
         if request.credentials in user_rights:
             allowed[request] = user_rights[request.credentials]
-        elif display and not request.past and display.reads(request.feed):
+        elif display and request.feed and not request.past and display.reads(request.feed):
             allowed[request] = Rights()
     return allowed
 
 
 class Socket(Protocol):
-    rights: Rights
+    def update_rights(self, rights: Rights) -> None: ...
 
     async def deliver(self, text: str) -> None: ...
 
@@ -157,7 +168,7 @@ class SocketManager:
                     ending = (FAILED, "cannot check the login")
                 for socket, request in sockets.items():
                     if request in allowed:
-                        socket.rights = allowed[request]
+                        socket.update_rights(allowed[request])
                     else:
                         await socket.end(*ending)
 

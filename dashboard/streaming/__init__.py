@@ -1,0 +1,1 @@
+"""The console's websockets for exec and port-forward. No page of a job is ever served from here."""
