@@ -844,7 +844,7 @@ spec:
                       description: The last line of a worker whose failure was put down to its machine.
                       type: string
                     cause:
-                      description: What kind of cause ended it, unless it succeeded.
+                      description: What kind of cause ended it, unless it succeeded or was suspended.
                       type: object
                       properties:
                         kind:
