@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from controllers.actions import groups, job_copies, job_reports, logs
+from controllers.actions import groups, job_changes, job_copies, job_reports, logs
 from controllers.actions import jobs as actions
 from controllers.actions.job_states import CUT_SHORT, JobState, state_of
 from controllers.actions.outcome import Refused
@@ -136,6 +136,10 @@ class ClusterJobs(Jobs):
 
 _PLANS: dict[str, Callable[..., ActionPlan]] = {
     "cancel": actions.plan_cancellation,
+    "suspend": job_changes.plan_suspension,
+    "resume": job_changes.plan_resumption,
+    "retry": job_changes.plan_retry,
+    "requeue": job_changes.plan_requeue,
 }
 
 

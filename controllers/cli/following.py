@@ -115,18 +115,15 @@ class Follower:
         return True
 
     def _tell_state(self, job: Job) -> None:
-        if array := job.data.get("array"):
-            self._say_once("copies", counts := why.copy_counts(array), counts)
         if job.state != JobState.RUNNING:
             self._waiting_since = self._waiting_since or self._clock()
             self._tell_wait(job)
             return
-        if self._waiting_since is not None:
+        if self._waiting_since is not None and not job.data.get("array"):
             which = f"attempt {job.data['epoch']} " if job.data["epoch"] > 1 else ""
             say(f"{which}admitted after {duration(self._clock() - self._waiting_since)}")
-            self._waiting_since = None
-        if not array:
-            self._say_once("state", (job.data["epoch"], job.message), job.message)
+        self._waiting_since = None
+        self._say_once("state", (job.data["epoch"], job.message), job.message)
 
     def _tell_wait(self, job: Job) -> None:
         now = self._clock()
@@ -149,9 +146,9 @@ class Follower:
         say(state_line(job))
         if job.state != JobState.FAILED:
             return
-        if (array := job.data.get("array")) and array["failed"]:
-            say(f"failed indexes: {why.indexes(array['failed'])}")
-            say(f"read one with `gpuctl logs {job.key} --index N`, and run them again with `gpuctl retry {job.key}`")
+        if job.data.get("array"):
+            say(f"read a copy's log with `gpuctl logs {job.key} --index N`")
+            say(f"run the failed indexes again with `gpuctl retry {job.key}`")
         elif (facts := self._facts(job)) and (failure := facts["failure"]):
             last_line = (failure["excerpt"] or "").rstrip().rpartition("\n")[2]
             unseen = {**failure, "excerpt": None} if last_line in self._recent else failure

@@ -12,7 +12,6 @@ from controllers.cli.flags import flag_type
 from controllers.cli.health import AddCommand
 from controllers.cli.jobs import act
 from controllers.cli.output import show
-from controllers.cli.why import copy_counts
 from controllers.client.results import Job
 from controllers.failures.wording import describe_cause
 from controllers.util.units import parse_seconds
@@ -68,7 +67,6 @@ def _show_summary(job: dict[str, Any]) -> None:
         "UID": job["uid"],
         "State": job["state"],
         "Message": job["message"],
-        "Copies": copy_counts(job.get("array")),
         "Queue": job["queue"],
         "Submitted by": job["submittedBy"],
         "Created": job["createdAt"],

@@ -7,7 +7,6 @@ from controllers.actions.outcome import ActionOutcome
 from controllers.cli import fleet
 from controllers.cli.console import job_key, jobs_for
 from controllers.cli.output import say, show, show_preview
-from controllers.cli.why import copy_counts
 from controllers.client.results import Outcome
 
 _NOT_PRINTED = ("key", "state", "displayName")
@@ -16,10 +15,9 @@ _NOT_PRINTED = ("key", "state", "displayName")
 def jobs(args: Namespace) -> None:
     found = [job.data for job in jobs_for(args).jobs(all_namespaces=args.all_namespaces, warn=say)]
     others = any(row["kind"] != "GpuJob" for row in found)
-    columns = ["namespace", "name", "phase", "workers", "gpus", "restarts", *["source"] * others]
-    columns += [*["copies"] * any(row.get("array") for row in found), "message"]
+    columns = ["namespace", "name", "phase", "workers", "gpus", "restarts", *["source"] * others, "message"]
     rows = [{name: value for name, value in row.items() if name not in _NOT_PRINTED} for row in found]
-    shown = ({**row, "name": row["displayName"], "copies": copy_counts(row.get("array"))} for row in found)
+    shown = ({**row, "name": row["displayName"]} for row in found)
     show(args.output, rows, [name.upper() for name in columns], [[row[name] for name in columns] for row in shown])
 
 

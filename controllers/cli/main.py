@@ -19,6 +19,7 @@ from controllers.cli import (
     health,
     hours,
     inject,
+    job_changes,
     job_history,
     jobs,
     login,
@@ -108,6 +109,7 @@ def _parser() -> ArgumentParser:
     job_argument(add(why.why, "say why a job failed, or why it waits and when it will start"))
     job_argument(add(jobs.cancel, "stop a job and delete it"))
     job_history.commands(add)
+    job_changes.commands(add)
     cordon = add(fleet.cordon, "keep new work off a node")
     cordon.add_argument("--reason", default="")
     for sub in (cordon, add(fleet.uncordon, "let a node take work again")):

@@ -24,8 +24,9 @@ def run(args: Namespace) -> None:
     args.status = 1  # however it stops, as when its output is closed
     jobs, manifest = read_submission(args)
     metadata = manifest["metadata"]
+    is_array = isinstance(spec := manifest.get("spec"), dict) and "array" in spec
     if asked := metadata.get("name"):
-        metadata["name"] = _name_for_run(jobs, metadata["namespace"], asked)
+        metadata["name"] = _name_for_run(jobs, metadata["namespace"], asked, is_array=is_array)
     try:
         submitted = upload_and_submit(args, jobs, manifest)
     except KeyboardInterrupt:
@@ -38,10 +39,10 @@ def run(args: Namespace) -> None:
         say(submitted.message + (f", since {asked} has been run before" if asked != metadata.get("name") else ""))
         job = Follower(jobs, sys.stderr if args.output == "json" else sys.stdout).follow(submitted)
     except KeyboardInterrupt:
-        _say_how_to_go_on(args, submitted.key, is_array="array" in manifest["spec"])
+        _say_how_to_go_on(args, submitted.key, is_array=is_array)
         args.status = DETACHED
     except (Refused, KubeError, BrokenPipeError):
-        _say_how_to_go_on(args, submitted.key, is_array="array" in manifest["spec"])
+        _say_how_to_go_on(args, submitted.key, is_array=is_array)
         raise
     else:
         if args.output == "json":
@@ -73,14 +74,17 @@ def _run_name(stem: str, number: int) -> str:
     return next_name(f"{stem}-run{number - 1}", lambda _: False)
 
 
-def _name_for_run(jobs: Jobs, namespace: str, name: str) -> str:
+def _name_for_run(jobs: Jobs, namespace: str, name: str, *, is_array: bool) -> str:
     ended = {job.name: job.ended for job in jobs.jobs(namespace, warn=lambda _: None)}
     tags = []
     if isinstance(jobs, Client):
         with jobs.store() as store:
             tags = store.tags(f"{namespace}/{name.partition('-run')[0][:48]}")
     paths = (tag["name"].split("/") for tag in tags)
-    return choose_name(name, ended, {path[1] for path in paths if path[2:3] == ["checkpoint"]})
+    owners = {path[1] for path in paths if path[2:3] == ["checkpoint"]}
+    if is_array:  # each copy has a checkpoint under its own name
+        owners = {copy[1] for each in owners if (copy := re.fullmatch(r"(.+)-[0-9]+", each))}
+    return choose_name(name, ended, owners)
 
 
 def _say_how_to_go_on(args: Namespace, key: str, *, is_array: bool) -> None:

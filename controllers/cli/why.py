@@ -5,7 +5,6 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from controllers.api.index_sets import IndexSet
 from controllers.cli.console import job_key, jobs_for
 from controllers.cli.output import show
 from controllers.failures.wording import title_of
@@ -25,10 +24,6 @@ def lines(facts: dict[str, Any], now: float) -> Iterator[tuple[str, str]]:
     since = facts["stalledSince"]
     yield "State", ", ".join(dict.fromkeys(filter(None, [facts["phase"], STALLED if since else facts["reason"]])))
     yield "Why", facts["message"]
-    if array := facts.get("array"):
-        yield "Copies", copy_counts(array)
-        if array["failed"]:
-            yield "Failed", indexes(array["failed"])
     if since:
         yield "Progress", f"none for {duration(now - parse_timestamp(since))} (since {since})"
     if failure := facts["failure"]:
@@ -56,19 +51,6 @@ def lines(facts: dict[str, Any], now: float) -> Iterator[tuple[str, str]]:
         yield "All-reduce", f"{ring['seconds']:g} s for {ring['gradientBytes'] / 1e9:g} GB, modelled ({link})"
     if not facts["requeueable"]:
         yield "Note", "these are bare pods, which cannot be requeued if they are preempted"
-
-
-def copy_counts(array: dict[str, Any] | None) -> str:
-    """How many of an array's copies are in each state, or nothing for another job."""
-    if not array:
-        return ""
-    counts = {state: len(IndexSet.parse(array[state])) for state in ("running", "succeeded", "failed")}
-    counts["waiting"] = array["count"] - sum(counts.values())
-    return ", ".join(f"{number:,} {state}" for state, number in counts.items() if number) + f" of {array['count']:,}"
-
-
-def indexes(text: str) -> str:
-    return some(IndexSet.parse(text).ranges(), 20)
 
 
 def failure_lines(failure: dict[str, Any], *, is_the_outcome: bool) -> Iterator[tuple[str, str]]:

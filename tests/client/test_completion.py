@@ -17,7 +17,7 @@ def jobs(given, _typed):
     ("line", "found"),
     [
         ("log", "login logout logs"),
-        ("-n vision resume", "resume"),
+        ("-n vision resume", "resume resume-job"),
         ("artifact pu", "pull push"),
         ("run x --cod", "--code"),
         ("run x --wor", "--workers --working-dir"),

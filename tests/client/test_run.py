@@ -3,7 +3,6 @@
 import sys
 
 import pytest
-from msgspec.structs import replace
 
 from controllers.actions.job_reports import facts_of
 from controllers.actions.outcome import Refused
@@ -57,7 +56,7 @@ class Script:
     def why(self, _job):
         if "error" in self.step:
             raise self.step["error"]
-        return facts_of(replace(job())) | {"message": self.step.get("message"), **self.step.get("why", {})}
+        return facts_of(job()) | {"message": self.step.get("message"), **self.step.get("why", {})}
 
     def log_page(self, *_, epoch, **__):
         if "error" in self.step:
@@ -116,13 +115,13 @@ def test_each_change_is_said_once_and_the_logs_go_on_across_an_outage_and_a_susp
     ]
 
 
-def test_an_array_shows_its_counts_and_its_failed_indexes(capsys):
-    def array(state, running="", succeeded="", failed=""):
-        return {"state": state, "array": {"count": 5, "running": running, "succeeded": succeeded, "failed": failed}}
-
-    assert not Script(*[array("Running", "0-1", "2")] * 3, array("Failed", "", "0,2", "1,3-4")).follow().succeeded
-    said = capsys.readouterr().err
-    assert said.count("2 running, 1 succeeded, 2 waiting of 5") == said.count("failed indexes: 1 and 3-4") == 1
+def test_an_array_shows_its_counts_as_they_change_and_says_how_to_retry(capsys):
+    states = [("Running", "2 running"), ("Running", "2 running"), ("Running", "1 running"), ("Failed", "1 failed")]
+    script = Script(*({"state": state, "message": message, "array": {"count": 2}} for state, message in states))
+    assert not script.follow().succeeded
+    said = capsys.readouterr().err.splitlines()
+    assert said[:3] == ["gpuctl: 2 running", "gpuctl: 1 running", "gpuctl: team/try: Failed: 1 failed"]
+    assert said[-1].endswith("`gpuctl retry team/try`")
 
 
 def test_a_log_that_never_ends_is_given_up_and_an_expired_token_stops_it(capsys):
