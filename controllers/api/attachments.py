@@ -46,9 +46,6 @@ class Volume:
             raise ValueError(f"{mode!r} is neither ro nor rw; give {cls.syntax}")
         return cls(claim, path, mode == "ro")
 
-    def __str__(self) -> str:
-        return f"{self.claim} at {self.path}{', read-only' if self.read_only else ''}"
-
     def add_to(self, spec: Entry) -> None:
         name, _, directory = self.claim.partition("/")
         # Two volumes of one claim would keep the pod from starting, so its mounts share one.
@@ -75,19 +72,16 @@ class Scratch:
 
     def __post_init__(self) -> None:
         _check_path(self.path, "the scratch space")
-        if self.size:
-            size_as_quantity(self.size)
+        if self.size:  # so that it equals the attachment that is read back from a spec
+            object.__setattr__(self, "size", size_as_quantity(self.size))
 
     @classmethod
     def parse(cls, text: str) -> Self:
         path, _, size = text.partition(":")
         return cls(path, size)
 
-    def __str__(self) -> str:
-        return f"{self.size} scratch at {self.path}".strip()
-
     def add_to(self, spec: Entry) -> None:
-        source = {"emptyDir": _given(sizeLimit=self.size and size_as_quantity(self.size))}
+        source = {"emptyDir": _given(sizeLimit=self.size)}
         _add_mount(spec, _add_volume(spec, "scratch", source), self.path)
 
 
@@ -122,10 +116,6 @@ class _Keys:
         source, _, target = text.partition(":")
         name, _, key = source.partition("/")
         return cls(name, key, target)
-
-    def __str__(self) -> str:
-        source = f"{self.name}/{self.key}".rstrip("/")
-        return f"{source} {'at' if self.target.startswith('/') else 'as'} {self.target or self.key or 'variables'}"
 
     def add_to(self, spec: Entry) -> None:
         if self.target.startswith("/"):

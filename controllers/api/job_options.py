@@ -12,7 +12,8 @@ from functools import cached_property
 from typing import Any, get_origin
 
 from controllers.api.attachments import Attachment, ConfigMap, Scratch, Secret, Volume
-from controllers.api.gpujob import MAX_COPIES, SPEC_FIELDS, GpuSharing
+from controllers.api.gpujob import SPEC_FIELDS, GpuSharing
+from controllers.api.index_sets import MAX_COPIES
 from controllers.api.pod_inputs import EnvVar, LocalObjectReference
 from controllers.api.schema import Declared, declared_fields
 from controllers.api.topology_labels import CLIQUE_LABEL
@@ -32,6 +33,8 @@ class FormInput:
     placeholder: str = ""
     initial: int | None = None  # an input that has one may not be left empty
     choices: Mapping[str, str] = field(default_factory=dict)  # the label of each value of an enum, and of "" for unset
+    offers: str = ""  # the list of the namespace's choices that it offers
+    name: str = ""  # by default the field's own, as in max_restarts
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,10 @@ class JobOption:
     @property
     def flag_name(self) -> str:
         return self.flag.name if self.flag and self.flag.name else "--" + self.declared.attribute.replace("_", "-")
+
+    @property
+    def input_name(self) -> str:
+        return self.form.name if self.form and self.form.name else self.declared.attribute
 
     @property
     def takes_pairs(self) -> bool:
@@ -88,9 +95,9 @@ class JobOption:
 
 DEFAULT_GPUS = 1  # of a flag or an input; a manifest must say how many
 
-# In the order of `gpuctl submit --help`. The form's order is `JobForm.field_order`.
+# In the order of `gpuctl submit --help`. The form's order is in `dashboard.submit.layout`.
 JOB_OPTIONS = (
-    JobOption("image", Flag("IMAGE"), FormInput(placeholder="registry.example/team/train:1")),
+    JobOption("image", Flag("IMAGE"), FormInput(placeholder="registry.example/team/train:1", offers="images")),
     JobOption(
         "gpus",
         Flag("GPUS", f"for each worker ({DEFAULT_GPUS})"),
@@ -99,7 +106,7 @@ JOB_OPTIONS = (
     JobOption(
         "gpuModel",
         Flag("MODEL", "such as H100, or A100|H100 for either"),
-        FormInput("GPU model", "Words of its name; | separates choices.", "H100|A100"),
+        FormInput("GPU model", "Words of its name will do, as in H100|A100.", "any", offers="gpuModels"),
     ),
     JobOption(
         "gpuMemory",
@@ -127,15 +134,15 @@ JOB_OPTIONS = (
     JobOption(
         "workers",
         Flag("WORKERS"),
-        FormInput(help="They start together or not at all.", initial=SPEC_FIELDS["workers"].default),
+        FormInput(help="They start together.", initial=SPEC_FIELDS["workers"].default),
     ),
     JobOption(
         "gradientBytes",
         Flag("SIZE", "of one all-reduce, such as 14GB"),
         FormInput("Gradient size", "For the modelled all-reduce.", "14GB"),
     ),
-    JobOption("queue", Flag("QUEUE"), FormInput(placeholder="default")),
-    JobOption("priority", Flag("PRIORITY"), FormInput(help="Higher starts first, and may preempt.")),
+    JobOption("queue", Flag("QUEUE"), FormInput(placeholder="default", offers="queues")),
+    JobOption("priority", Flag("PRIORITY"), FormInput(help="Higher starts first, and may preempt.", placeholder="0")),
     JobOption(
         "cpu", Flag("CPU", "for each worker, such as 4 or 500m"), FormInput("CPU for each worker", placeholder="4")
     ),
@@ -148,12 +155,12 @@ JOB_OPTIONS = (
     JobOption(
         "maxRestarts",
         Flag("N"),
-        FormInput(help=f"After a worker fails; {SPEC_FIELDS['maxRestarts'].default} if empty."),
+        FormInput(help="After a worker fails.", placeholder=str(SPEC_FIELDS["maxRestarts"].default)),
     ),
     JobOption(
         "hangSeconds",
         Flag("TIME", "restart it if it hangs so long, such as 600 or 10m"),
-        FormInput("Restart a hang after", "Time with no progress, such as 10m; never if empty."),
+        FormInput("Restart a hang after", "Time with no progress, such as 10m.", "never"),
     ),
     JobOption(
         "injectReporter",
@@ -179,21 +186,49 @@ JOB_OPTIONS = (
         FormInput("ComputeDomain", "Its channel's ResourceClaimTemplate. The gang stays in one NVLink clique."),
         implies={"topology": {"required": CLIQUE_LABEL}},
     ),
-    JobOption("sharedMemory", Flag("SIZE", "the size of /dev/shm, such as 8GiB")),
     JobOption(
-        "activeDeadlineSeconds", Flag("TIME", "fail it this long after it first starts, such as 12h", "--time-limit")
+        "sharedMemory",
+        Flag("SIZE", "the size of /dev/shm, such as 8GiB"),
+        FormInput(help="The size of /dev/shm, for data loaders.", placeholder="8Gi"),
     ),
-    JobOption("workingDir", Flag("/PATH", "the directory in which the command starts")),
-    JobOption("imagePullSecrets", Flag("SECRET", "a Secret that holds the registry's login", "--pull-secret")),
+    JobOption(
+        "activeDeadlineSeconds",
+        Flag("TIME", "fail it this long after it first starts, such as 12h", "--time-limit"),
+        FormInput("Time limit", "From its first start, such as 12h.", "none"),
+    ),
+    JobOption(
+        "workingDir",
+        Flag("/PATH", "the directory in which the command starts"),
+        FormInput("Working directory", placeholder="the code's, or the image's"),
+    ),
+    JobOption(
+        "imagePullSecrets",
+        Flag("SECRET", "a Secret that holds the registry's login", "--pull-secret"),
+        FormInput("Registry login", "A Secret for pulling a private image.", offers="pullSecrets"),
+    ),
     JobOption(
         "array.count",
         Flag(
             "N", f"run N independent copies, each with GPUCLOUD_ARRAY_INDEX from 0; {MAX_COPIES:,} at most", "--array"
         ),
+        FormInput("Copies", f"For a sweep; up to {MAX_COPIES:,}.", "1", name="copies"),
     ),
-    JobOption("array.parallelism", Flag("N", "with --array, the most copies that run at once")),
-    JobOption("after", Flag("JOB", "start only when this job of the namespace has succeeded")),
-    JobOption("suspend", Flag(help="hold it out of the queue until it is resumed")),
+    JobOption(
+        "array.parallelism",
+        Flag("N", "with --array, the most copies that run at once"),
+        FormInput("At once", "The most that run together.", "all that fit"),
+    ),
+    JobOption(
+        "after",
+        Flag("JOB", "start only when this job of the namespace has succeeded"),
+        FormInput("Start after", "It waits until these jobs have succeeded.", offers="jobs"),
+    ),
+    JobOption(
+        "suspend",
+        Flag(help="hold it out of the queue until it is resumed"),
+        FormInput("Submit it suspended", "It joins the queue when somebody resumes it."),
+    ),
+    JobOption("code", form=FormInput(help="An upload by gpuctl run --code.", placeholder="none", offers="code")),
 )
 
 ATTACHMENT_FLAGS: dict[type[Attachment], Flag] = {

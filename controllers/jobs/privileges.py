@@ -69,11 +69,16 @@ def secret_problem(client: Client, namespace: str, spec: JobSpec) -> Problem | N
             if error.code not in (403, 404):
                 raise
             return Problem(field, str(error))
-        if "kubernetes.io/service-account.name" in secret.metadata.annotations:
-            return Problem(field, f"the Secret {name} is a service account's token")
-        if names.JOB_UID in secret.metadata.labels:
-            return Problem(field, f"the Secret {name} is a job's token")
+        if holder := token_holder(secret):
+            return Problem(field, f"the Secret {name} is {holder}'s token")
     return None
+
+
+def token_holder(secret: KubeObject) -> str:
+    """Whose token the Secret holds, in words. Empty if it is no token."""
+    if "kubernetes.io/service-account.name" in secret.metadata.annotations:
+        return "a service account"
+    return "a job" if names.JOB_UID in secret.metadata.labels else ""
 
 
 def _requested_privileges(spec: JobSpec) -> Iterator[tuple[str, str, str]]:

@@ -40,8 +40,9 @@ class Client:
     def connect(cls, kubeconfig: str | None = None, context: str | None = None) -> "Client":
         return cls(Connection(kubeconfig, context))
 
-    def read(self, path: str, query: Query | None = None) -> bytes:
-        return self.connection.request("GET", path, query=query, timeout=self._timeout).data
+    def read(self, path: str, query: Query | None = None, accept: str = "") -> bytes:
+        headers = {"Accept": accept} if accept else None
+        return self.connection.request("GET", path, query=query, headers=headers, timeout=self._timeout).data
 
     def write(
         self, method: str, path: str, body: object, query: Query | None = None, media: str = "application/json"

@@ -22,7 +22,7 @@ from controllers.lab.controlplane.components import ControlPlane
 from controllers.lab.controlplane.pki import CertificateAuthority
 from controllers.lab.controlplane.ports import is_listening
 from controllers.lab.controlplane.supervision import Service, Supervisor
-from controllers.lab.demo import check_demo, fault_demo, job_demo, vm_demo
+from controllers.lab.demo import check_demo, fault_demo, job_demo, team_data, vm_demo
 from controllers.lab.demo import overflow_demo as cloud_demo
 from controllers.lab.fleets import LabFleet, LabMachine, parse_fleet
 from controllers.lab.simulators.cloud.joining import allow_joining
@@ -91,6 +91,7 @@ def start_machines(
     write_private(plane.directory / "fleet.json", msgspec.json.encode(fleet).decode())
     if fleet.busy:
         job_demo.create_teams(plane.client)
+        team_data.create_team_data(plane.client)
     else:
         check_demo.delete_checks(plane.client)
     create_repair_namespace(plane.client)

@@ -3,24 +3,20 @@
 from typing import Any
 from urllib.parse import urlencode
 
-from django.contrib import messages
 from django.core.exceptions import PermissionDenied
-from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, JsonResponse, QueryDict
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, JsonResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern, reverse
 
 from controllers.actions.outcome import ActionOutcome, Refused
 from controllers.actions.plans import EffectsChanged, Preview, refusal
-from controllers.api import names
 from dashboard.admin.cluster import ClusterAdmin
 from dashboard.auth.access import rights_of
-from dashboard.core import connections
 from dashboard.core.actions import ConsoleAction
 from dashboard.core.worker_calls import NO_ANSWER
 from dashboard.jobs.actions import ACTIONS, BARRED, Submission, cancel_action
-from dashboard.jobs.copies import editable_copy
-from dashboard.jobs.forms import JobForm, ManifestForm
 from dashboard.scheduling.previews import PREEMPT, UNFORESEEN
+from dashboard.submit import editor
 
 UNSEEN = "unseen"  # in place of the victims that were accepted, when nobody could say who they would be
 # Neither bears on placement, so the preview does not wait for them to be typed.
@@ -42,25 +38,29 @@ class JobAdmin(ClusterAdmin):
         return self.may_act(request)
 
     def get_urls(self) -> list[URLPattern]:
-        own = [self._route("add/", self.submit_view, "add"), self._route("add/preview/", self.preview_view, "preview")]
-        return [*super().get_urls(), *own]
+        return [
+            *super().get_urls(),
+            self._route("add/", self.submit_view, "add"),
+            self._route("add/preview/", self.preview_view, "preview"),
+            self._route("add/editor/", self.editor_view, "editor"),
+        ]
 
     def submit_view(self, request: HttpRequest) -> HttpResponse:
         if not self.may_act(request):
             raise PermissionDenied
-        form = _form(request, request.POST if request.method == "POST" else None)
+        form = editor.posted(request, request.POST) if request.method == "POST" else editor.opened(request)
         question = None
         if form.is_valid():
             try:
                 outcome = _submit(request, Submission(request, form.document(), strict=True))
                 self._report(request, outcome)
-                return redirect(f"{reverse('queue')}?{urlencode({'job': outcome.target})}")
+                return redirect(_where_it_shows(outcome))
             except EffectsChanged as changed:
                 question = _question(changed.preview)
             except Refused as refused:
                 form.add_refusal(refused)
-        pasted = isinstance(form, ManifestForm)
-        return self._render(request, "admin/submit.html", "Submit a job", form=form, pasted=pasted, question=question)
+        context = {"form": form, "question": question, "failure": "The job was not submitted."}
+        return self._render(request, "admin/submit.html", "Submit a job", **context)
 
     def preview_view(self, request: HttpRequest) -> HttpResponse:
         """Previews the form while it is being typed. Mistakes are expected then, so they are answered with 200."""
@@ -71,10 +71,12 @@ class JobAdmin(ClusterAdmin):
         data = request.POST.copy()
         for field, value in PLACEHOLDERS.items():
             data[field] = data.get(field, "").strip() or value
-        form = _form(request, data)
+        form = editor.posted(request, data)
         if form.is_valid():
             try:
-                return JsonResponse({"preview": Submission(request, form.document(), strict=True).preview()})
+                manifest = form.document()
+                preview = Submission(request, manifest, strict=True).preview()
+                return JsonResponse({"preview": preview, "size": _size(manifest["spec"])})
             except Refused as refused:
                 if refused.code == NO_ANSWER:
                     return JsonResponse({"unknown": str(refused)})
@@ -82,25 +84,27 @@ class JobAdmin(ClusterAdmin):
         named = [f"{field.label}: {error}" for field in form for error in field.errors]
         return JsonResponse({"problems": [*form.non_field_errors(), *named]})
 
-
-def _form(request: HttpRequest, data: QueryDict | None) -> JobForm | ManifestForm:
-    if data is None and "copy" in request.GET:
-        return ManifestForm(initial={"manifest": _copy(request)})
-    if "manifest" in (request.GET if data is None else data):
-        return ManifestForm(data)
-    form = JobForm(data, initial={"namespace": rights_of(request.user).home})
-    form.domain_label = connections.hub().rows("summary").get("cluster", {}).get("domainLabel", names.DOMAIN)
-    return form
+    def editor_view(self, request: HttpRequest) -> HttpResponse:
+        """Draws the posted job again, as the form or as YAML, so that the page can change views in place."""
+        if not self.may_act(request):
+            raise PermissionDenied
+        if request.method != "POST":
+            return HttpResponseNotAllowed(["POST"])
+        return JsonResponse(editor.redrawn(request))
 
 
-def _copy(request: HttpRequest) -> str:
-    """The manifest that Edit a copy asks for, or nothing and a message that says why."""
-    asked = request.GET
-    try:
-        return editable_copy(request, asked["copy"], asked.get("uid", ""), take_over=asked.get("takeOver") == "true")
-    except Refused as refused:
-        messages.error(request, f"Nothing was copied: {refused}.")
-        return ""
+def _size(spec: dict[str, Any]) -> dict[str, Any]:
+    array = spec.get("array") or {}
+    copies = {"copies": array.get("count"), "parallelism": array.get("parallelism")}
+    return {"gpus": spec["gpus"], "workers": spec.get("workers") or 1, **copies}
+
+
+def _where_it_shows(outcome: ActionOutcome) -> str:
+    """The Queue page, unless the job does not itself join the queue now."""
+    spec = (outcome.after or {})["spec"]
+    if spec.get("array") or spec.get("after") or spec.get("suspend"):
+        return reverse("job", args=outcome.target.split("/"))
+    return f"{reverse('queue')}?{urlencode({'job': outcome.target})}"
 
 
 def _submit(request: HttpRequest, submission: Submission) -> ActionOutcome:

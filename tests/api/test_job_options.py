@@ -35,11 +35,21 @@ def spec_from_form(**inputs):
         ("--env", "env", "A=b=c", "env", [{"name": "A", "value": "b=c"}]),
         ("--selector", "node_selector", "zone=a", "nodeSelector", {"zone": "a"}),
         ("--resource", "resources", "rdma/hca=1", "resources", {"rdma/hca": "1"}),
+        ("--time-limit", "active_deadline_seconds", "2h", "activeDeadlineSeconds", 7200),
+        ("--array", "copies", "200", "array", {"count": 200}),
+        ("--after", "after", "a, b", "after", ["a", "b"]),
+        ("--pull-secret", "image_pull_secrets", "registry", "imagePullSecrets", [{"name": "registry"}]),
     ],
 )
 def test_a_flag_and_its_input_give_the_same_spec(flag, name, typed, field, value):
     wanted = {"image": "train:1", "workers": 1, "gpus": 1, field: value}
     assert spec_from_gpuctl(flag, typed) == spec_from_form(**{name: typed}) == wanted
+
+
+def test_a_flag_and_its_row_attach_the_same():
+    rows = {"volumes.claim": ["data"], "volumes.path": ["/data"], "volumes.read_only": ["yes"]}
+    rows |= {"secrets.name": ["hub", ""], "secrets.key": ["token", ""], "secrets.target": ["TOKEN", ""]}
+    assert spec_from_form(**rows) == spec_from_gpuctl("--volume=data:/data:ro", "--secret=hub/token:TOKEN")
 
 
 def test_locking_memory_is_asked_for_only_by_its_flag_or_its_box():

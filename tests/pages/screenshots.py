@@ -17,7 +17,7 @@ from tests.support.waiting import until
 
 IMAGES = Path(__file__).parents[2] / "docs/images"
 PATIENCE = 600
-LIGHT = ("jobs", "node", "queue", "usage")
+LIGHT = ("jobs", "node", "queue", "submit", "usage")
 SIZES = {
     "checks": (1440, 920),
     "job": (1440, 1100),
@@ -29,7 +29,10 @@ SIZES = {
 
 
 class Scenes:
-    """Each method brings its scene about, and returns its page and a selector of what must be seen there."""
+    """Each method brings its scene about, and returns its page and a selector of what must be seen there.
+
+    It may also return a function that works the page before the picture is taken.
+    """
 
     def __init__(self, console):
         self._console = console
@@ -57,6 +60,29 @@ class Scenes:
 
     def jobs(self):
         return "/jobs/", "#others .goodput"
+
+    def submit(self):
+        data = {"name": "data", "persistentVolumeClaim": {"claimName": "corpus"}}
+        spec = {
+            "image": "registry.example/research/train:7",
+            "command": ["python", "train.py", "--trial", "$(GPUCLOUD_ARRAY_INDEX)"],
+            "gpus": 1,
+            "array": {"count": 200, "parallelism": 16},
+            "volumes": [data],
+            "volumeMounts": [{"name": "data", "mountPath": "/data", "readOnly": True}],
+            "envFrom": [{"secretRef": {"name": "wandb"}}],
+            "queue": "research",
+            "activeDeadlineSeconds": "2h",
+        }
+        manifest = {"apiVersion": "gpucloud.dev/v1", "kind": "GpuJob", "spec": spec}
+        self._post("templates", namespace="research", name="lr-sweep", manifest=manifest)
+
+        def finish(page):
+            page.get_by_label("Name", exact=True).fill("lr-sweep-7")
+            for group in page.locator(".groups details").all():
+                group.evaluate("(group) => { group.open = false; }")
+
+        return "/admin/dashboard/gpujob/add/?template=research/lr-sweep", ".job-size", finish
 
     def health(self):
         self._repair()
@@ -98,16 +124,18 @@ class Scenes:
 
     def _post(self, path, **body):
         answer = self._console.request("POST", f"/api/v1/{path}", body)
-        assert answer.status == 200, answer.data
+        assert answer.status in (200, 201), answer.data
 
 
 def take(browser, console, login, name):
-    path, subject = getattr(Scenes(console), name)()
+    path, subject, *steps = getattr(Scenes(console), name)()
     size = dict(zip(("width", "height"), SIZES.get(name, (1440, 900)), strict=True))
     theme = "light" if name in LIGHT else "dark"
     visitor = Visitor(browser, console.url, storage_state=login, viewport=size, color_scheme=theme)
     page = visitor.context.new_page()
     page.goto(path)
+    for step in steps:
+        step(page)
     expect(page.locator(subject).first).to_be_visible(timeout=1000 * PATIENCE)
     page.wait_for_timeout(1500)  # for what is on the move to arrive
     page.screenshot(path=IMAGES / f"{name}.png")

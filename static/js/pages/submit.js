@@ -1,96 +1,130 @@
-// The submit form's scheduling preview, which is refreshed as the user types and as the cluster changes.
+// The submit page. The console draws the job as a form or as YAML, and this script swaps one for the other in place.
 
-import { descriptionList, jobLink, pill } from "../lib/components.js";
+import { toast } from "../lib/components.js";
 import { byId, h, patch } from "../lib/dom.js";
-import { redirectToLogin } from "../lib/feed.js";
-import { capitalise, formatNumber, pluralise } from "../lib/format.js";
-import { pendingDetails, ringDetails, victimOutcome } from "../scheduling/labels.js";
+import { capitalise } from "../lib/format.js";
+import { loadChoices, loadNamespaces, offerChoices } from "../submit/choices.js";
+import { addRow, describeInputs, insertIndex, removeRow } from "../submit/inputs.js";
+import { form, postForm } from "../submit/posting.js";
+import { previewSoon, startPreviews } from "../submit/preview.js";
+import { drawTemplates, loadTemplates, openTemplates, startTemplates } from "../submit/templates.js";
 
-const DEBOUNCE_MS = 300;
-const REFRESH_MS = 4000;
-const NODES_SHOWN = 16;
-const DOTS_SHOWN = 8;
-const form = byId("submit");
-const panel = byId("preview");
-let timer = 0;
-let edits = 0;
-let loading = false;
+const namespacesLoaded = loadNamespaces();
+let namespace = null;
+let startedFrom = ""; // a template's name
+let beforeTemplate = null; // the editor as it was, for Undo
 
-const verdict = (state, ...rest) => [h("div.pills", pill(state)), rest];
+const currentView = () => byId("editor").dataset.view;
 
-function placement(nodes) {
-  const byNode = [...Map.groupBy(nodes, (name) => name)];
-  const chips = byNode.slice(0, NODES_SHOWN).map(([name, workers]) => {
-    const dots = workers.slice(0, DOTS_SHOWN).map(() => h("span.swatch"));
-    return h("span.chip", { key: name, title: pluralise(workers.length, "worker") }, dots, h("span.truncated", name));
-  });
-  const rest = byNode.length - chips.length;
-  return h("div.chips", chips, rest > 0 && h("span.muted", `and ${formatNumber(rest)} more`));
+async function followNamespace(typed = form.elements.namespace?.value.trim() ?? namespace ?? form.dataset.home) {
+  if (typed === namespace) return;
+  namespace = typed;
+  await namespacesLoaded;
+  if (typed === namespace) await Promise.all([loadChoices(typed), loadTemplates(typed)]);
+  describeInputs();
 }
 
-function describePreview({ preview, problems, unknown }) {
-  if (unknown) return verdict(["No preview", "plain"], h("p.muted", `${capitalise(unknown)}.`));
-  if (problems)
-    return verdict(
-      ["Not valid yet", "plain"],
-      problems.map((problem) => h("p.muted", problem)),
-    );
-  const { starts, position, victims, where, nodes, ring, details } = preview;
-  const takeOver = details.find((effect) => effect.kind === "take-over");
-  if (!starts)
-    return verdict(position ? ["Would wait", "warn"] : ["Cannot run", "bad"], descriptionList(pendingDetails(preview)));
-  const losses = victims.map((victim) => [jobLink(victim.id), h("small.muted", victimOutcome(victim))]);
-  return verdict(
-    victims.length ? [`Would preempt ${pluralise(victims.length, "gang")}`, "warn"] : ["Would start now", "good"],
-    descriptionList([
-      ["On", [where !== nodes[0] && h("b", where), placement(nodes)]],
-      ["Victims", losses.length > 0 && losses],
-      ["Checkpoint", takeOver && `Takes over ${takeOver.subject}, and can resume from it`],
-      ...ringDetails(ring),
-    ]),
-  );
+function refresh() {
+  offerChoices(form);
+  describeInputs();
+  drawTemplates();
+  followNamespace();
 }
 
-async function fetchPreview() {
-  const body = new URLSearchParams(new FormData(form));
-  body.delete("once"); // the idempotency key is only for the real submission
-  if (body.get("manifest")?.trim() === "") return h("p.muted", "Paste a manifest to see what would become of it.");
-  try {
-    const response = await fetch(form.dataset.preview, { method: "POST", body });
-    if (response.redirected) redirectToLogin();
-    return describePreview(
-      response.ok ? await response.json() : { unknown: `the console answered ${response.status}` },
-    );
-  } catch {
-    return describePreview({ unknown: "cannot reach the console's server" });
+function onEdit() {
+  describeInputs();
+  followNamespace();
+  previewSoon();
+  byId("question")?.remove(); // it was about the job as it was
+}
+
+function replaceEditor(editor) {
+  byId("editor").replaceWith(editor);
+  refresh();
+  onEdit();
+}
+
+function focusMistake() {
+  const error = form.querySelector(".field .error-text");
+  (error?.closest(".field").querySelector("input, select, textarea") ?? byId("failure"))?.focus();
+}
+
+/** Asks the console to draw the job again. The editor takes no input meanwhile, since that would be lost. */
+async function redrawn(asked) {
+  const old = byId("editor");
+  const focused = document.activeElement;
+  old.inert = true;
+  const answer = await postForm(form.dataset.editor, asked).catch((error) => ({ error: error.message }));
+  old.inert = false;
+  focused.focus();
+  if (answer.error) {
+    toast(`${capitalise(answer.error)}.`, "error");
+    return {};
   }
+  const parsed = new DOMParser().parseFromString(answer.html, "text/html");
+  return { editor: document.adoptNode(parsed.getElementById("editor")), manifest: answer.manifest };
 }
 
-/** Refreshes the preview, one request at a time. A response is ignored if the form has changed since the request. */
-async function refreshPreview() {
-  if (loading) return;
-  const editsAtStart = edits;
-  const began = performance.now();
-  loading = true;
-  const content = document.hidden ? null : await fetchPreview();
-  loading = false;
-  if (content && editsAtStart === edits) {
-    patch(panel, content);
-    panel.ariaBusy = "false";
-  }
-  // A preview costs the worker more on a large cluster, so an idle form refreshes less often when previews are slow.
-  schedulePreview(editsAtStart === edits ? Math.max(REFRESH_MS, 20 * (performance.now() - began)) : 0);
+async function switchTo(view) {
+  if (view === currentView()) return;
+  const { editor } = await redrawn({ view });
+  if (!editor) return;
+  replaceEditor(editor);
+  if (currentView() === view) editor.querySelector("[aria-current]").focus();
+  else focusMistake();
 }
 
-function schedulePreview(ms) {
-  clearTimeout(timer);
-  timer = setTimeout(refreshPreview, ms);
+async function useTemplate(owner, name) {
+  const { editor } = await redrawn({ view: currentView(), template: `${owner}/${name}` });
+  if (!editor) return;
+  beforeTemplate = byId("editor");
+  startedFrom = name;
+  replaceEditor(editor);
+  const undo = h("button", { type: "button", id: "undo" }, "Undo");
+  patch(byId("editor-notice"), h("p.kept", "Started from the template ", h("b", name), ". ", undo));
+  (form.elements.manifest ?? form.elements.name).focus();
 }
 
-form.addEventListener("input", () => {
-  edits += 1;
-  panel.ariaBusy = "true";
-  schedulePreview(DEBOUNCE_MS);
+function undoTemplate() {
+  startedFrom = "";
+  replaceEditor(beforeTemplate);
+  patch(byId("editor-notice"));
+  form.querySelector("[data-templates]").focus();
+}
+
+async function showTemplates() {
+  const { editor, manifest } = await redrawn({ view: currentView() });
+  if (!editor) return;
+  if (manifest) await followNamespace(manifest.metadata.namespace || form.dataset.home);
+  await loadTemplates(namespace);
+  openTemplates(manifest, startedFrom);
+}
+
+const ACTIONS = {
+  "a[data-view]": (link) => switchTo(link.dataset.view),
+  "[data-add]": addRow,
+  "[data-remove]": removeRow,
+  "[data-templates]": showTemplates,
+  "#insert-index": insertIndex,
+  "#undo": undoTemplate,
+  "#unfold": (button) => button.setAttribute("aria-expanded", button.ariaExpanded !== "true"),
+};
+
+form.addEventListener("click", (event) => {
+  const [, action] = Object.entries(ACTIONS).find(([selector]) => event.target.matches(selector)) ?? [];
+  if (!action) return;
+  event.preventDefault();
+  action(event.target);
 });
-document.addEventListener("visibilitychange", () => schedulePreview(0));
-refreshPreview();
+form.addEventListener("input", onEdit);
+form.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
+    event.preventDefault();
+    form.requestSubmit();
+  }
+});
+startTemplates(useTemplate);
+startPreviews();
+refresh();
+if (byId("failure")) focusMistake();
+else (byId("question") ?? form.elements.manifest ?? form.elements.name).focus();

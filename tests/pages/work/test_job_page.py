@@ -49,7 +49,7 @@ def test_a_deleted_job_is_found_leads_with_its_cause_and_runs_again(visitor, fle
     expect(page.locator("#logs")).to_be_in_viewport()
 
     page.get_by_role("link", name="Edit a copy").click()
-    expect(page.get_by_role("textbox", name="Manifest")).to_have_value(re.compile("name: train-run2"))
+    expect(page.get_by_label("Name", exact=True)).to_have_value("train-run2")
     page.go_back()
     confirm(page, "Run again", f"Submits {job.key}-run2")
     expect(page.get_by_role("heading", level=1)).to_contain_text("train-run2")

@@ -50,8 +50,10 @@ def test_the_form_previews_as_one_types_asks_before_preempting_and_the_victim_fl
     stubborn = team.pods(victim)
     queue, form = visitor.open("/queue/"), visitor.open("/admin/dashboard/gpujob/add/")
     preview = form.locator("#preview")
+    for group in ("Queue and timing", "Advanced"):
+        form.get_by_text(group).click()
     for label, text in {"Namespace": team.namespace, "Workers": "2", "Gradient size": "50 GB"}.items():
-        form.get_by_label(label).fill(text)
+        form.get_by_label(label, exact=True).fill(text)
     expect(preview).to_contain_text("Needs 2 GPUs, 0 free")
     form.get_by_label("Priority").fill("5")
     expect(preview).to_contain_text(f"Victims{victim.key}2 workers")
