@@ -31,6 +31,7 @@ from controllers.cli import (
     run,
     sharing,
     signals,
+    streaming,
     submission,
     tcp_bandwidth,
     why,
@@ -110,6 +111,7 @@ def _parser() -> ArgumentParser:
     job_argument(add(jobs.cancel, "stop a job and delete it"))
     job_history.commands(add)
     job_changes.commands(add)
+    streaming.commands(add)
     cordon = add(fleet.cordon, "keep new work off a node")
     cordon.add_argument("--reason", default="")
     for sub in (cordon, add(fleet.uncordon, "let a node take work again")):
