@@ -7,7 +7,7 @@ from ninja import Field, Schema
 from controllers.actions.job_states import JobState
 from controllers.usage.accounting import DAY
 from dashboard.core.audit import storable
-from dashboard.history.records import sort_prefix
+from dashboard.history.records import UNLISTED, sort_prefix
 from dashboard.models import JobRecord
 
 MOST_WORDS = 10
@@ -26,15 +26,14 @@ class JobFilter(Schema):
 
 
 def search(wanted: JobFilter, caller: str) -> tuple[list[JobRecord], str | None]:
-    """One page of records, and the cursor of the next if there is one."""
+    """One page of records, and the cursor of the next if there is one. An array is listed, and its copies are not."""
     exact = {column: getattr(wanted, column) for column in ("state", "namespace", "queue", "owner")}
     found = JobRecord.objects.filter(**{column: storable(str(value)) for column, value in exact.items() if value})
     if wanted.mine is not None:
         found = found.filter(owner=caller) if wanted.mine else found.exclude(owner=caller)
     if wanted.days:
         found = found.filter(sort_key__gte=sort_prefix(time.time() - DAY * wanted.days, ended=True))
-    if wanted.after:
-        found = found.filter(sort_key__lt=storable(wanted.after))
+    found = found.filter(sort_key__lt=min(storable(wanted.after) or UNLISTED, UNLISTED))
     for word in storable(wanted.q).lower().split()[:MOST_WORDS]:
         found = found.filter(search_text__contains=word)
     page = list(found.order_by("-sort_key")[: wanted.limit + 1])

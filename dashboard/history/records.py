@@ -15,6 +15,7 @@ from django.db.models import Q
 from controllers.actions.job_states import JobState, state_of
 from controllers.api import names
 from controllers.api.gpugroup import GpuGroup
+from controllers.api.gpujob import GpuJob
 from controllers.kube.clock import parse_timestamp
 from dashboard.core.audit import storable
 from dashboard.core.database import transaction_within
@@ -25,6 +26,8 @@ BATCH = 200
 LOCK_SECONDS = 5
 # Two workers whose caches are fresh see the same change within this time of each other.
 LAG_SECONDS = 60.0
+# The sort keys of arrays' copies begin with this, which is above all others. So a list passes over them in any index.
+UNLISTED = "2"
 _JOB_COLUMNS = [field.name for field in JobRecord._meta.fields if not field.primary_key]
 _LENGTHS = {field.name: field.max_length for field in JobRecord._meta.fields}
 
@@ -95,6 +98,9 @@ def record_of(seen: Observation) -> JobRecord:
         seen_at=seen.at,
         sort_key=sort_prefix(created if ended is None else ended, ended=ended is not None) + meta.uid,
     )
+    if isinstance(workload, GpuJob) and workload.array_index is not None and workload.owner:
+        record.array_uid, record.array_index = _fitted("array_uid", workload.owner.uid), workload.array_index
+        record.sort_key = UNLISTED + meta.uid
     called = f"{meta.namespace}/{record.source_name or meta.name}"
     cause = workload.status.attempt.cause.kind if workload.status.attempt.cause else ""
     record.search_text = storable(" ".join((called, owner, record.queue, state.value, what, cause)).lower())

@@ -68,8 +68,12 @@ class FinishedJobRemover(Ticker):
         # A job's own time to live is what its owner asked for, be it longer or shorter.
         if job.metadata.deletion_timestamp or job.spec.ttl_seconds_after_finished is not None:
             return False
+        # An array removes its own copies.
+        if job.array_name or job.retry_is_due:
+            return False
         ended = job.status.completion_time
-        return bool(job.status.finished and ended and parse_timestamp(ended) + self._seconds <= now)
+        old = job.status.finished and ended and parse_timestamp(ended) + self._seconds <= now
+        return bool(old) and not self._cluster.is_awaited(job)
 
     def _delete(self, job: GpuJob) -> None:
         self._writer.delete(GPU_JOBS, job)

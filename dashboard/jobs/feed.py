@@ -1,4 +1,8 @@
-"""The `jobs` feed, with a row for each GpuJob and GpuGroup."""
+"""The `jobs` feed, with a row for each GpuJob and GpuGroup, and two more with rows of the same form.
+
+An array is one row of `jobs`, whatever its size. `copies` has its copies for as long as they wait or run, for their own
+pages. `arrays` repeats the unfinished arrays, so that a wall need not follow every job.
+"""
 
 import heapq
 import math
@@ -11,7 +15,7 @@ from controllers.kube.clock import parse_timestamp
 from dashboard.auth.redaction import redact_job_row
 from dashboard.feeds.builders import FeedBuilder, FeedSet
 from dashboard.feeds.registry import Feed
-from dashboard.jobs.rows import JobRow, job_row
+from dashboard.jobs.rows import JobRow, array_of, job_row
 from dashboard.nodes.changes import FleetChanges
 
 
@@ -19,6 +23,8 @@ class JobFeedBuilder(FeedBuilder):
     def __init__(self, feeds: FeedSet) -> None:
         super().__init__(feeds)
         self._table = feeds.table(JOBS)
+        self._copies = feeds.table(COPIES)
+        self._arrays = feeds.table(ARRAYS)
         self._changes = feeds.builder(FleetChanges)
         self._leaving: list[tuple[float, str]] = []  # a heap of finished jobs' keys, by when their rows go
 
@@ -30,12 +36,18 @@ class JobFeedBuilder(FeedBuilder):
             workloads[key] = self.cluster.workload(key)
         for key, workload in workloads.items():
             until = _shown_until(workload) if workload else now
-            self._table.put(key, job_row(workload, self._changes.colours.of(key)) if workload and now < until else None)
+            array = array_of(workload)
+            row = job_row(workload, self._changes.colours.of(array or key)) if workload and now < until else None
+            self._table.put(key, None if array else row)
+            self._copies.put(key, row if array else None)
+            self._arrays.put(key, row if row and row.array and not row.finished_at else None)
             if now < until < math.inf:
                 heapq.heappush(self._leaving, (until, key))
 
 
 def _shown_until(workload: Workload) -> float:
+    if array_of(workload) and workload.status.finished:
+        return -math.inf
     ended = workload.status.completion_time
     seconds: int = settings.FINISHED_FEED_SECONDS
     return parse_timestamp(ended) + seconds if seconds and ended and workload.status.finished else math.inf
@@ -46,4 +58,10 @@ JOBS = Feed[JobRow](
     informers=lambda manager: [manager.cluster.jobs, manager.cluster.groups],
     builder=JobFeedBuilder,
     redact=redact_job_row,
+)
+COPIES = Feed[JobRow](
+    name="copies", informers=lambda manager: [manager.cluster.jobs], builder=JobFeedBuilder, redact=redact_job_row
+)
+ARRAYS = Feed[JobRow](
+    name="arrays", informers=lambda manager: [manager.cluster.jobs], builder=JobFeedBuilder, recorded=False
 )

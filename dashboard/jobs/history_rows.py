@@ -13,6 +13,7 @@ from controllers.api.workload import Attempt
 from controllers.kube.clock import format_timestamp
 from dashboard.auth.redaction import ReadsLogs, redact_job_row
 from dashboard.history.current import JobHistory
+from dashboard.history.dependencies import dependencies_of
 from dashboard.jobs.rows import job_row
 from dashboard.models import JobRecord, Tag
 from dashboard.usage import goodput
@@ -22,7 +23,7 @@ OTHER_RUNS = 20
 
 def list_rows(records: Sequence[JobRecord], reads_logs: ReadsLogs) -> list[dict[str, Any]]:
     """Each row has only the job's last attempt, and no nodes."""
-    goodputs = goodput.by_job([record.uid for record in records])
+    goodputs = _goodputs(records)
     return [
         _row(record, record.workload.status.attempts[-1:], reads_logs)
         | {"nodes": [], "succeededRanks": [], "goodput": msgspec.to_builtins(goodputs.get(record.uid))}
@@ -42,8 +43,10 @@ def detail_row(job: JobHistory, reads_logs: ReadsLogs) -> dict[str, Any]:
             "waitedFor": stored.waited_for,
             "goodput": msgspec.to_builtins(goodputs.get(stored.epoch)),
         }
-    row["goodput"] = msgspec.to_builtins(goodput.by_job([record.uid]).get(record.uid))
+    row["goodput"] = msgspec.to_builtins(_goodputs([record]).get(record.uid))
     row["otherRuns"] = _other_runs(record)
+    workload = record.workload
+    row["dependencies"] = msgspec.to_builtins(dependencies_of(workload)) if isinstance(workload, GpuJob) else []
     if reads_logs(record.namespace):
         manifest = manifest_of(record.workload)
         row |= {"manifest": manifest, "yaml": as_yaml(manifest), "checkpoint": written_checkpoint(record)}
@@ -56,6 +59,11 @@ def written_checkpoint(record: JobRecord) -> str | None:
     if isinstance(job, GpuJob) and Tag.objects.filter(name=job.checkpoint_tag).exclude(digest="").exists():
         return job.checkpoint_tag
     return None
+
+
+def _goodputs(records: Sequence[JobRecord]) -> dict[str, goodput.Goodput | None]:
+    arrays = [each.uid for each in records if each.workload.status.array]
+    return {**goodput.by_job([each.uid for each in records]), **{uid: goodput.of_array(uid) for uid in arrays}}
 
 
 def _row(record: JobRecord, attempts: Sequence[Attempt], reads_logs: ReadsLogs) -> dict[str, Any]:

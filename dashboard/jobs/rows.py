@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import asdict, replace
 
+from controllers.actions.job_states import JobState, state_of
 from controllers.api.gpugroup import Workload
 from controllers.api.gpujob import GpuJob
-from controllers.api.workload import Attempt, WorkloadPhase, WorkloadStatus
+from controllers.api.workload import Attempt, WorkloadCondition, WorkloadPhase, WorkloadStatus
 from controllers.jobs.summary import JobSummary, summarize
 from controllers.nvidia.hardware import is_gpu_resource
 from controllers.nvidia.names import GPU_RESOURCE
@@ -45,6 +46,9 @@ class JobRow(JobSummary):
     explanation: ExplanationRow | None
     preemption: PreemptionRow | None
     colour: int | None
+    held: bool  # until the jobs in `after` have succeeded
+    code: str
+    array_uid: str | None  # of the array that it is a copy of
 
 
 class JobTotals(Row):
@@ -55,13 +59,17 @@ class JobTotals(Row):
     running: int = 0
     succeeded: int = 0
     failed: int = 0
+    held: int = 0
+    suspended: int = 0
 
 
 def job_row(workload: Workload, colour: int | None = None) -> JobRow:
     status = workload.status
     topology = workload.spec.topology
     job = workload.spec if isinstance(workload, GpuJob) else None
-    reason = next((each.reason for each in status.conditions if each.type == "Admitted"), "")
+    admission = status.condition("Admitted") or WorkloadCondition()
+    # Also an array, and a job that is held or suspended, although the scheduler has none of those in line.
+    waits = not (workload.over or status.admitted or status.nodes)
     return JobRow(
         **asdict(summarize(workload)),
         requeueable=isinstance(workload, GpuJob) or workload.spec.requeueable,
@@ -73,12 +81,20 @@ def job_row(workload: Workload, colour: int | None = None) -> JobRow:
         preferred=topology.preferred if topology else "",
         succeeded_ranks=status.succeeded_ranks,
         attempts=[_with_output_in_message(attempt) for attempt in status.attempts],
-        reason=reason if workload.queued else "",
+        reason=admission.reason if waits else "",
         stopping=bool(status.nodes) and not (status.admitted or status.finished),
-        explanation=_explanation_row(status) if workload.queued else None,
+        explanation=_explanation_row(status) if waits else None,
         preemption=_preemption_row(status),
         colour=colour,
+        held=state_of(workload) is JobState.HELD,
+        code=job.code if job else "",
+        array_uid=workload.owner.uid if workload.owner and array_of(workload) else None,
     )
+
+
+def array_of(workload: Workload | None) -> str:
+    """The key of the array that the workload is a copy of, or an empty string."""
+    return workload.array_key if isinstance(workload, GpuJob) else ""
 
 
 def total_gpus(workload: Workload) -> int:
@@ -124,10 +140,14 @@ def _preemption_row(status: WorkloadStatus) -> PreemptionRow | None:
 
 
 def job_totals(workloads: Iterable[Workload]) -> JobTotals:
-    return JobTotals(**Counter(_state(workload.status) for workload in workloads))
+    """An array counts as one job, and its copies do not count."""
+    return JobTotals(**Counter(_state(workload) for workload in workloads if not array_of(workload)))
 
 
-def _state(status: WorkloadStatus) -> str:
+def _state(workload: Workload) -> str:
+    status = workload.status
+    if (state := state_of(workload)) in (JobState.HELD, JobState.SUSPENDED):
+        return state.value.lower()
     if status.phase is WorkloadPhase.PENDING:
         return "starting" if status.admitted else "waiting"
     return status.phase.value.lower()

@@ -29,6 +29,8 @@ class JobRecord(models.Model):
     sort_key = models.CharField(max_length=90)  # unique, and so also a list's cursor
     search_text = models.TextField()  # in lower case. Anybody may search it, so it has nothing from a log or a command
     snapshot = models.BinaryField()
+    array_uid = models.CharField(max_length=64, default="", db_default="")  # of the array that it is a copy of
+    array_index = models.IntegerField(null=True)
 
     class Meta:
         default_permissions = ()
@@ -36,6 +38,7 @@ class JobRecord(models.Model):
             models.Index(fields=["sort_key", "owner"], name="jobs_in_order"),
             models.Index(fields=["namespace", "name"], name="jobs_by_name"),
             models.Index(fields=["namespace", "source_name"], name="jobs_by_source"),
+            models.Index(fields=["array_uid", "array_index", "version", "uid"], name="copies_by_index"),
             *(
                 models.Index(fields=[column, "sort_key"], name=f"jobs_by_{column}")
                 for column in ("owner", "namespace", "queue", "state")

@@ -4,10 +4,12 @@ import threading
 from collections.abc import Collection
 
 from controllers.api.gpugroup import Workload
+from controllers.api.gpujob import GpuJob
 from controllers.api.noderepair import NodeRepair
 from controllers.kube.objects import KubeObject, Pod
 from controllers.nodes.inventory.usage import NodeUsage
 from dashboard.feeds.builders import FeedBuilder, FeedSet
+from dashboard.jobs.rows import array_of
 from dashboard.nodes.colours import OwnerColours
 from dashboard.nodes.rows import owners
 from dashboard.scheduling.feed import QueueFeedBuilder
@@ -76,7 +78,9 @@ class FleetChanges(FeedBuilder):
             else:
                 self.colours.set_node(name, None)
         for key, workload in self.workloads.items():
-            self.colours.set_job(key, workload.status.nodes if workload and not workload.over else None)
+            coloured = workload and not (workload.over or array_of(workload))  # a copy has its array's colour
+            is_array = isinstance(workload, GpuJob) and workload.spec.array is not None
+            self.colours.set_job(key, workload.status.nodes if workload and coloured else None, steady=is_array)
         return self.colours.settle()
 
     def _node_changed(self, old: KubeObject | None, new: KubeObject | None) -> None:

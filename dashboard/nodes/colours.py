@@ -29,6 +29,7 @@ class OwnerColours:
         self._on: dict[str, Counter[str]] = {}
         self._nodes: dict[str, Counter[str]] = {}
         self._unsettled: set[str] = set()
+        self._steady: set[str] = set()
 
     def of(self, owner: str) -> int | None:
         return self._given.get(owner)
@@ -53,8 +54,12 @@ class OwnerColours:
         for owner in before ^ now:
             self._count(owner, name, 1 if owner in now else -1)
 
-    def set_job(self, key: str, nodes: Iterable[str] | None) -> None:
-        """Note a job's nodes, so that it is coloured before its pods come. They are None once the job has ended."""
+    def set_job(self, key: str, nodes: Iterable[str] | None, *, steady: bool = False) -> None:
+        """Note a job's nodes, so that it is coloured before its pods come. They are None once the job has ended.
+
+        A `steady` job keeps its first colour. An array gains nodes all the time, and would otherwise flicker.
+        """
+        (self._steady.add if steady else self._steady.discard)(key)
         known = key in self._assigned
         before = set(self._assigned.pop(key, ()))
         now = set(nodes or ())
@@ -92,6 +97,8 @@ class OwnerColours:
             self._unsettled.add(owner)
 
     def _choose(self, owner: str, old: int | None) -> int:
+        if old is not None and owner in self._steady:
+            return old
         nearest: dict[int, int] = {}  # by colour, the cost of its nearest use
         for name in self.nodes_of(owner):
             for other, cost in self._around(name):

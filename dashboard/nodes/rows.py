@@ -6,7 +6,9 @@ from msgspec import UNSET, UnsetType
 
 from controllers.actions.nodes import cordon_state
 from controllers.api import names
+from controllers.api.arrays import ARRAY
 from controllers.api.gpugroup import workload_id
+from controllers.api.gpujob import job_key
 from controllers.api.installation import Ownership
 from controllers.api.workload import DEFAULT_QUEUE
 from controllers.health.diagnosis import acceptance
@@ -52,6 +54,7 @@ class HolderRow(Row, kw_only=True):
     units: int
     vm: str | UnsetType = UNSET
     job: str | None
+    array: str | UnsetType = UNSET  # if its job is a copy
     stopping: bool
 
 
@@ -238,6 +241,7 @@ def _holder_row(pod: Pod, resource: str, units: int) -> HolderRow:
         units=units,
         vm=vm_of(pod) or UNSET,
         job=workload_id(pod) or None,
+        array=_array_of(pod) or UNSET,
         stopping=pod.metadata.deletion_timestamp is not None,
     )
 
@@ -257,7 +261,12 @@ def owners(usage: NodeUsage) -> list[str]:
 
 
 def _owner_and_queue(pod: Pod) -> tuple[str, str]:
-    """A pod's owner is its GpuJob or group. Any other pod is shown as its VM or as itself, and has no queue."""
+    """A pod's owner is its array, GpuJob or group. Any other pod is shown as its VM or itself, and has no queue."""
     if job := workload_id(pod):
-        return job, pod.metadata.labels.get(names.QUEUE, DEFAULT_QUEUE)
+        return _array_of(pod) or job, pod.metadata.labels.get(names.QUEUE, DEFAULT_QUEUE)
     return display_name(pod), ""
+
+
+def _array_of(pod: Pod) -> str:
+    name = pod.metadata.labels.get(ARRAY)
+    return f"{pod.metadata.namespace}/{name}" if name and job_key(pod) else ""

@@ -12,6 +12,7 @@ from controllers.scheduling.explain.headroom import domains_by_node, headroom
 from dashboard.feeds.builders import FeedBuilder, FeedSet
 from dashboard.feeds.registry import Feed
 from dashboard.feeds.throttle import Throttle
+from dashboard.jobs.rows import array_of
 from dashboard.scheduling.rows import HeadroomRow, QueueRow, queue_rows
 
 MIN_SECONDS = 0.25
@@ -52,10 +53,13 @@ class QueueFeedBuilder(FeedBuilder):
         now = time.time()
         state = self.manager.scheduler_cache.snapshot(now).state
         positions = self._positions(state, now)
-        self._queues.replace(queue_rows(state, self.cluster.queues.store.values(), positions))
+        self._queues.replace(queue_rows(state, self.cluster.queues.store.values(), positions, self._listed_as))
         by_domain = headroom(state.fleet)
         self._headroom.replace({name: HeadroomRow(each.total, each.workers) for name, each in by_domain.items()})
         self._set_layout(state.fleet.layout)
+
+    def _listed_as(self, key: str) -> str:
+        return array_of(self.cluster.jobs.store.get(key)) or key
 
     def _positions(self, state: SchedulingState, now: float) -> dict[str, int]:
         """The place of each waiting workload in its queue.

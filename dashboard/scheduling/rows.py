@@ -1,6 +1,6 @@
 """The rows of the `queues` and `headroom` feeds."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import asdict
 
@@ -26,10 +26,13 @@ class HeadroomRow(Row):
     workers: dict[int, int]  # by the GPUs of one worker, the most workers that would start now
 
 
-def queue_rows(state: SchedulingState, queues: Iterable[GpuQueue], positions: Mapping[str, int]) -> dict[str, QueueRow]:
+def queue_rows(
+    state: SchedulingState, queues: Iterable[GpuQueue], positions: Mapping[str, int], listed_as: Callable[[str], str]
+) -> dict[str, QueueRow]:
     """A row for each GpuQueue, for the default queue, and for any other name that unfinished work gives.
 
-    `positions` has the place in its queue of each workload that could run.
+    `positions` has the place in its queue of each workload that could run. `listed_as` gives the key that stands for
+    a workload, which for a copy is its array's. Each list has a key once, in the first of its places.
     """
     # The spec and its version come from one object, so that an edit is conditional on what was shown.
     objects = {queue.name: queue for queue in queues}
@@ -48,7 +51,10 @@ def queue_rows(state: SchedulingState, queues: Iterable[GpuQueue], positions: Ma
     }
     for workload in sorted(state.waiting(), key=lambda workload: (positions.get(workload.id, 0), arrival(workload))):
         row = rows[workload.queue]
-        (row.waiting if workload.id in positions else row.blocked).append(workload.id)
+        (row.waiting if workload.id in positions else row.blocked).append(listed_as(workload.id))
     for workload_id, running in sorted(state.running.items()):
-        rows[running.workload.queue].admitted.append(workload_id)
+        rows[running.workload.queue].admitted.append(listed_as(workload_id))
+    for row in rows.values():
+        for keys in (row.waiting, row.blocked, row.admitted):
+            keys[:] = dict.fromkeys(keys)
     return rows

@@ -12,10 +12,12 @@ from dashboard import celery
 from dashboard.core.worker_calls import NO_ANSWER, WorkerCall
 
 
-def predict_job(job: GpuJob) -> dict[str, Any]:
+def predict_job(job: GpuJob, *, exists: bool = False) -> dict[str, Any]:
+    """A job that `exists` keeps its age, and so its place in line."""
+    created = job.metadata.creation_timestamp if exists else None
     # The command and the environment may hold secrets, and have no bearing on placement.
     stripped = GpuJob(
-        replace(job.metadata, creation_timestamp=None, annotations={}),
+        replace(job.metadata, creation_timestamp=created, annotations={}),
         job.status,
         spec=replace(job.spec, command=(), args=(), env=()),
     )

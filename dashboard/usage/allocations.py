@@ -6,7 +6,9 @@ import time
 from collections.abc import Iterator
 
 from controllers.api import names
+from controllers.api.arrays import ARRAY
 from controllers.api.gpugroup import ID_PREFIX, group_id, workload_id
+from controllers.api.gpujob import job_key
 from controllers.api.healthcheck import run_uid_of
 from controllers.api.provider import dispatch_of
 from controllers.api.workload import epoch_of
@@ -76,6 +78,7 @@ class AllocationTracker:
         owner = pod.owner
         service = owner is not None and owner.kind in SERVICES
         job = identity.partition("/")[2].removeprefix(ID_PREFIX) if identity and not service else ""
+        job = meta.labels.get(ARRAY, job) if job_key(pod) else job  # an array's copies share one account
         job = job or (f"vm:{owner.name}" if owner and vm_of(pod) else owner.name if owner else pod.name)
         called = job_name(identity).partition("/")[2] if group_id(pod) and not service else ""
         queue = meta.labels.get(names.QUEUE, "") if identity else ""

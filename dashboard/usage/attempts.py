@@ -24,6 +24,7 @@ _LOSSES = {
     EndReason.HUNG.value: UsageKind.FAILURES,
     EndReason.EVICTED.value: UsageKind.FAILURES,
     EndReason.WORKER_LOST.value: UsageKind.PLANNED,
+    EndReason.SUSPENDED.value: UsageKind.PLANNED,
     EndReason.NODE_LOST.value: UsageKind.FAULTS,
     EndReason.PREEMPTED.value: UsageKind.PREEMPTION,
 }
@@ -111,7 +112,7 @@ class AttemptTracker:
                 return UsageKind.FAULTS
             return UsageKind.FAILURES if record.stalled else None
         kind = UsageKind.PREEMPTION if record.preempted else _LOSSES.get(reason)
-        if kind in (None, UsageKind.PREEMPTION):
+        if kind in (None, UsageKind.PREEMPTION) or reason == EndReason.SUSPENDED:  # whatever its nodes did
             return kind
         then = (ended - SLACK_SECONDS, ended + SLACK_SECONDS)
         if any_had(record.nodes, Outage.SILENT, *then):

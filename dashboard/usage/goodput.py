@@ -5,7 +5,7 @@ from collections.abc import Collection
 from django.db.models import Aggregate, Sum
 
 from dashboard.feeds.registry import Row
-from dashboard.models import AttemptUsage
+from dashboard.models import AttemptUsage, JobRecord
 
 
 class Goodput(Row):
@@ -22,6 +22,13 @@ def by_job(uids: Collection[str]) -> dict[str, Goodput]:
     totals: list[Aggregate] = [Sum(column) for column in AttemptUsage.COLUMNS]
     sums = AttemptUsage.objects.filter(job__in=uids).values_list("job").annotate(*totals)
     return {uid: goodput for uid, *seconds in sums if (goodput := _goodput(*seconds))}
+
+
+def of_array(uid: str) -> Goodput | None:
+    """That of all its copies together, those that were retried too. The array itself holds no GPU."""
+    copies = JobRecord.objects.filter(array_uid=uid).values("uid")
+    totals = {column: Sum(column, default=0.0) for column in AttemptUsage.COLUMNS}
+    return _goodput(*AttemptUsage.objects.filter(job__in=copies).aggregate(**totals).values())
 
 
 def by_epoch(uid: str) -> dict[int, Goodput]:
