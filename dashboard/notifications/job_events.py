@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from controllers.api import names
 from controllers.api.gpugroup import Workload, is_requeueable
 from controllers.api.gpujob import GpuJob
-from controllers.api.workload import Attempt, CauseKind, WorkloadPhase
+from controllers.api.workload import HELD, Attempt, CauseKind, HoldReason, WorkloadPhase
 from controllers.failures.wording import describe_cause
 from controllers.jobs.status import EndReason, stall_of
 from controllers.kube.clock import parse_timestamp
 from controllers.util.words import count, job_name
+from dashboard.jobs.rows import array_of
 from dashboard.models.notifications import JobEvent
 from dashboard.notifications.events import Event, event_key
 
@@ -31,8 +32,13 @@ class _Change:
 
 
 def events_of(job: Workload, now: float, since: float, *, deleted: bool = False) -> list[Event]:
-    """The job's events from `since` on, oldest first. With `deleted`, this is the last that was seen of the job."""
-    changes = (*_lost_attempts(job), *_stall(job, now), *_ending(job, now, deleted))
+    """The job's events from `since` on, oldest first. With `deleted`, this is the last that was seen of the job.
+
+    An array speaks for its copies, which have no events of their own.
+    """
+    if array_of(job):
+        return []
+    changes = (*_broken_dependency(job), *_lost_attempts(job), *_stall(job, now), *_ending(job, now, deleted))
     return [_event(job, change) for change in changes if change.at >= since]
 
 
@@ -59,10 +65,19 @@ def _stall(job: Workload, now: float) -> Iterator[_Change]:
         yield _Change(JobEvent.STALLED, identity, since, job.status.epoch, "has stalled", stall.message)
 
 
+def _broken_dependency(job: Workload) -> Iterator[_Change]:
+    """The job will wait for ever unless somebody acts, so whoever wants to hear of failures is told."""
+    held = job.status.condition(HELD)
+    if held and held.reason != HoldReason.WAITING and held.last_transition_time and not job.over:
+        identity = ("held", held.reason, held.last_transition_time)
+        at = parse_timestamp(held.last_transition_time)
+        yield _Change(JobEvent.FAILED, identity, at, job.status.epoch, "cannot start", held.message)
+
+
 def _lost_attempts(job: Workload) -> Iterator[_Change]:
     status = job.status
     for attempt in status.attempts:
-        if not attempt.ended_at or attempt.reason == EndReason.SPEC_CHANGED:
+        if not attempt.ended_at or attempt.reason in (EndReason.SPEC_CHANGED, EndReason.SUSPENDED):
             continue
         # A last attempt that has ended and is still admitted waits for a hardware fault, and the job may yet fail.
         requeued = attempt is not status.attempt or (is_requeueable(job) and not (status.finished or status.admitted))
@@ -78,21 +93,22 @@ def _lost_attempts(job: Workload) -> Iterator[_Change]:
 
 
 def _ending(job: Workload, now: float, deleted: bool) -> Iterator[_Change]:
-    """A job ends once, in whichever way, so all the ways have one identity."""
+    """A job ends once, in whichever way, so all the ways have one identity. An array ends again after each retry."""
     status = job.status
     epoch = status.epoch
+    end = ("end", status.array.retry) if status.array and status.array.retry else ("end",)
     if status.finished and status.completion_time:
         at = parse_timestamp(status.completion_time)
         if status.phase is WorkloadPhase.SUCCEEDED:
-            yield _Change(JobEvent.SUCCEEDED, ("end",), at, epoch, "succeeded", status.public_message)
+            yield _Change(JobEvent.SUCCEEDED, end, at, epoch, "succeeded", status.public_message)
         else:
             words = f"failed after {count(epoch, 'attempt')}" if epoch > 1 else "failed"
-            yield _Change(JobEvent.FAILED, ("end",), at, epoch, words, *_causes_of_failure(job))
+            yield _Change(JobEvent.FAILED, end, at, epoch, words, *_causes_of_failure(job))
     # A GpuGroup is also deleted in the ordinary course of things, such as when a pod group's pods are replaced.
     elif isinstance(job, GpuJob) and not status.finished and (deleted or job.metadata.deletion_timestamp):
         at = parse_timestamp(job.metadata.deletion_timestamp) if job.metadata.deletion_timestamp else now
         cause = f"it was deleted while it was {'running' if status.phase is WorkloadPhase.RUNNING else 'waiting'}"
-        yield _Change(JobEvent.CANCELLED, ("end",), at, epoch, "was cancelled", cause)
+        yield _Change(JobEvent.CANCELLED, end, at, epoch, "was cancelled", cause)
 
 
 def _causes_of_failure(job: Workload) -> tuple[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from controllers.api.gpugroup import Workload
+from controllers.api.workload import HELD
 from controllers.health.diagnosis.alerts import Alert
 from controllers.health.repair.notifier import DEBOUNCED, AlertChanges
 from controllers.jobs.status import stall_of
@@ -67,7 +68,8 @@ class JobWatcher:
 
 def _milestones(job: Workload) -> tuple[object, ...]:
     status = job.status
-    return job.over, job.metadata.generation, status.admitted, status.attempts, stall_of(status)
+    ending = job.over, status.completion_time
+    return ending, job.metadata.generation, status.admitted, status.attempts, stall_of(status), status.condition(HELD)
 
 
 class AlertWatcher:

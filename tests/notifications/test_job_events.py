@@ -1,11 +1,16 @@
 import pytest
 from msgspec.structs import replace
 
+from controllers.api.arrays import ArrayStatus
 from controllers.api.gpugroup import GpuGroup, GroupSpec
+from controllers.api.workload import HELD, HoldReason, WorkloadCondition
 from controllers.failures.wording import describe_cause
 from controllers.jobs.status import AttemptEnd, EndReason
+from controllers.kube.clock import format_timestamp
 from dashboard.notifications.job_events import STALL_SECONDS, events_of
+from tests.history.arrays import as_copy
 from tests.notifications.support import LOG_LINE, ended, failed, owned, restarted, stalled
+from tests.support import builders
 from tests.support.builders import NOW, admitted
 
 
@@ -31,6 +36,7 @@ def test_a_failure_has_its_cause_with_and_without_the_log_and_a_link_to_that_ver
         (EndReason.HUNG, "Unknown", ["restarted"]),
         (EndReason.DEADLINE, "Configuration", ["failed"]),
         (EndReason.SPEC_CHANGED, "", []),
+        (EndReason.SUSPENDED, "", []),
     ],
 )
 def test_each_end_of_an_attempt_is_at_most_one_event(reason, cause, expected):
@@ -72,3 +78,23 @@ def test_only_a_gpujob_that_had_not_finished_is_cancelled_by_its_deletion():
 def test_bare_pods_are_not_said_to_be_tried_again():
     job = ended(owned(), AttemptEnd(EndReason.NODE_LOST, "a1 is Dead"))
     assert kinds(GpuGroup(metadata=job.metadata, status=job.status, spec=GroupSpec(requeueable=False))) == []
+
+
+def test_an_array_is_reported_once_each_time_that_it_ends_and_its_copies_never():
+    def array(retry):
+        job = builders.job("sweep", array={"count": 2, "retry": retry})
+        status = replace(failed().status, attempts=(), epoch=0, array=ArrayStatus(failed="0", retry=retry))
+        return replace(job, status=status)
+
+    [first], [second] = (events_of(array(retry), NOW, NOW) for retry in (0, 1))
+    assert (first.title, first.key == second.key) == ("team/sweep failed", False)
+    assert kinds(as_copy(failed(), array(0), 0)) == kinds(as_copy(owned(), array(0), 1), deleted=True) == []
+
+
+@pytest.mark.parametrize("reason", [each for each in HoldReason if each is not HoldReason.SUSPENDED])
+def test_a_dependency_is_reported_unless_it_is_only_unfinished(reason):
+    job = builders.job(after=["prepare"])
+    held = WorkloadCondition(HELD, "True", reason, "about prepare", format_timestamp(NOW))
+    events = events_of(replace(job, status=replace(job.status, conditions=(held,))), NOW, NOW)
+    told = [("failed", "team/train cannot start", "about prepare")]
+    assert [(each.kind, each.title, each.cause) for each in events] == ([] if reason is HoldReason.WAITING else told)
