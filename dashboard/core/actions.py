@@ -30,7 +30,6 @@ from dashboard.core.worker_calls import NO_ANSWER
 from dashboard.models import AuditEntry
 
 ONLY_WATCHED = "another gpucloud installation manages this cluster, so this console only watches it"
-DRAINS_AT_ONCE = 20
 
 PermissionCheck = Callable[[HttpRequest, str], None]  # raises Refused unless the caller may act on that target
 ObjectEffects = Callable[[Client, ActionOutcome], Iterable[Effect]]  # is given the outcome of the change's dry run
@@ -42,6 +41,9 @@ class ConsoleAction:
     permit: PermissionCheck
     plan: Callable[[ActionContext, str], ActionPlan]
     public: bool = False  # whether a viewer may preview it, which is so if the preview needs no dry run
+    # Unless it is public, the most targets of one bulk action, and the words that say so.
+    most_at_once: int = 20
+    too_many: str = "drain at most {} nodes at once"
 
 
 @dataclass(frozen=True)
@@ -122,8 +124,9 @@ def preview(request: HttpRequest, action: ConsoleAction, target: str) -> Preview
 
 
 def plan_many(request: HttpRequest, by_target: Mapping[str, ConsoleAction]) -> BulkPlan:
-    if sum(not action.public for action in by_target.values()) > DRAINS_AT_ONCE:
-        raise Refused(f"drain at most {DRAINS_AT_ONCE} nodes at once, so that each can be previewed")
+    costly = [action for action in by_target.values() if not action.public]
+    if costly and len(costly) > (most := costly[0].most_at_once):
+        raise Refused(f"{costly[0].too_many.format(most)}, so that each can be previewed")
     return _bulk_plan(by_target, lambda action, target: action.permit(request, target))
 
 

@@ -14,20 +14,19 @@ from controllers.actions.action_context import ActionContext
 from controllers.actions.outcome import ActionOutcome, Refused
 from controllers.actions.plans import ActionPlan, Effect
 from controllers.api.gpujob import GpuJob
+from controllers.arrays.copies import copy_for
 from controllers.jobs.plausibility import warnings
 from controllers.jobs.status import EndReason
 from dashboard.artifacts.ownership import Obstacle, obstacle
 from dashboard.auth.access import rights_of
 from dashboard.core import actions
+from dashboard.jobs.changes import resume_action, suspend_action
+from dashboard.jobs.permissions import permit_in_namespace
 from dashboard.scheduling import previews, scheduler_preview
 
 # Kinds of effect.
 BARRED = "barred"
 TAKE_OVER = "take-over"
-
-
-def permit_in_namespace(request: HttpRequest, key: str) -> None:
-    actions.require_namespace(request, key.partition("/")[0])
 
 
 def cancel_action(uid: str = "") -> actions.ConsoleAction:
@@ -39,7 +38,9 @@ def cancel_action(uid: str = "") -> actions.ConsoleAction:
     return actions.ConsoleAction("cancel", permit_in_namespace, plan, public=True)
 
 
-ACTIONS = {"cancel": cancel_action()}
+# The actions that need only a job, each as a function of its UID. `resume` is that of automatic repairs.
+BY_UID = {"cancel": cancel_action, "suspend": suspend_action, "resume-job": resume_action}
+ACTIONS = {name: action() for name, action in BY_UID.items()}
 
 
 @dataclass
@@ -90,10 +91,12 @@ class Submission:
         actions.require_namespace(request, self._body["metadata"]["namespace"], "metadata.namespace")
 
     def _effects(self, job: GpuJob) -> Iterator[Effect]:
-        if found := obstacle(job):
+        # An array writes no checkpoint itself, and its first copy stands for the others.
+        writer = copy_for(job, 0) if job.spec.array else job
+        if found := obstacle(writer):
             words = f"The store would refuse it, because {found.message}."
             yield Effect(BARRED, found.tag or self.key, words, {"takeOverHelps": found.take_over_helps})
-        elif tag := _tag_taken_over(job):
+        elif tag := _tag_taken_over(writer):
             words = f"Takes over {tag}, and can resume from it. The job that owned it can no longer write it."
             yield Effect(TAKE_OVER, tag, words)
         try:

@@ -12,8 +12,9 @@ from controllers.api.gpujob import GPU_JOBS
 from controllers.kube.client import Client
 from dashboard.core import actions
 from dashboard.history.current import require_job
-from dashboard.jobs.actions import Submission, permit_in_namespace
+from dashboard.jobs.actions import Submission
 from dashboard.jobs.history_rows import written_checkpoint
+from dashboard.jobs.permissions import permit_in_namespace
 from dashboard.models import JobRecord
 
 
