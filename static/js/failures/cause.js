@@ -25,10 +25,10 @@ export function causePill({ cause }) {
   return cause ? pill(kindOf(cause).slice(0, 2)) : null;
 }
 
-/** The latest of these attempts that ended other than by succeeding, unless a later one has succeeded. */
+/** The latest of these attempts that has ended, unless it succeeded or was suspended. */
 export function lastFailedAttempt(attempts) {
   const last = attempts.findLast((each) => each.endedAt);
-  return last && last.reason !== "Succeeded" ? last : null;
+  return last && !["Succeeded", "Suspended"].includes(last.reason) ? last : null;
 }
 
 function culpritLine({ culprit, reason, epoch }, logLink) {

@@ -10,7 +10,14 @@ import { gpuTime } from "./goodput.js";
 import { endOf, trackSpan } from "./history.js";
 
 const LATEST_SHOWN = 10;
-const END_REASON_TONES = { Succeeded: "good", WorkerFailed: "bad", Hung: "bad", Evicted: "bad", Cancelled: "plain" };
+const END_REASON_TONES = {
+  Succeeded: "good",
+  WorkerFailed: "bad",
+  Hung: "bad",
+  Evicted: "bad",
+  Cancelled: "plain",
+  Suspended: "plain",
+};
 
 const took = (from, to) => formatDuration((to - from) / 1000);
 const clock = (ms) => new Date(ms).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
@@ -64,7 +71,10 @@ export function attemptsTimeline(job) {
   const earlier = rows.splice(0, Math.max(0, rows.length - LATEST_SHOWN));
   const queued = queuedAfter(job.epoch);
   if (!job.admitted && queued !== null && (queued < now || !endOf(job))) {
-    const heading = h("div.toolbar", h("strong", "In the queue"), h("span.muted.end", `for ${took(queued, now)}`));
+    const title = job.suspended ? "Suspended" : job.held ? "Held" : "In the queue";
+    // A job may have waited in the queue before it was suspended.
+    const since = `${job.suspended ? "not running for" : "for"} ${took(queued, now)}`;
+    const heading = h("div.toolbar", h("strong", title), h("span.muted.end", since));
     rows.push(h("li", { key: "queued" }, heading, h("div.track", span(queued, now, "queued"))));
   }
   const summary = h("summary", capitalise(pluralise(earlier.length, "earlier attempt")));

@@ -1,12 +1,14 @@
 // The columns and the search of the tables of jobs, in the pages and in the admin.
 import { jobLink, pill } from "../lib/components.js";
+import { h } from "../lib/dom.js";
 import { searchMatcher } from "../lib/filters.js";
 import { byName, formatList, jobName, timeSince } from "../lib/format.js";
+import { smallGrid } from "./array-states.js";
 import { jobSize, jobState } from "./labels.js";
 
 export const JOB_COLUMNS = [
   ["Job", (_, key) => jobLink(key)],
-  ["State", (job) => pill(jobState(job))],
+  ["State", (job) => h("div.pills", pill(jobState(job)), job.array && smallGrid(job))],
   ["Size", jobSize],
   ["Queue", (job) => job.queue],
   ["Restarts", (job) => job.restarts, "numeric"],

@@ -1,9 +1,9 @@
-// One job as the Job page follows it: its record in the history, and its row in the `jobs` feed while it has one.
+// One job as the Job page follows it: its record in the history, and its row in a feed while it has one.
 
 import { callApi } from "../lib/api.js";
-import { feed } from "../lib/feed.js";
 import { isRewound, onClockChange } from "../rewind/clock.js";
 import { poll, withLiveRow } from "./history.js";
+import { jobFeeds, liveRowOf } from "./live-row.js";
 
 const POLL_MS = 10_000;
 const SETTLE_MS = [0, 1000, 3000]; // the history is written a moment after the feed changes
@@ -18,14 +18,14 @@ export class FollowedJob {
   /** Without a `uid` it follows the newest job of that name. */
   constructor(key, uid, refresh) {
     Object.assign(this, { key, uid, refresh });
-    this.feed = feed("jobs", key).on(() => this.#feedChanged());
+    [this.feed] = jobFeeds(key, () => this.#feedChanged());
     this.reload = poll(() => this.#load(), POLL_MS);
     onClockChange(this.reload);
   }
 
   /** The job's row in the feed. Telemetry, rings and checkpoints go by its name, and so belong only to this job. */
   get live() {
-    const row = this.feed.rows.get(this.key);
+    const row = liveRowOf(this.key);
     return !this.uid || row?.uid === this.uid ? row : undefined;
   }
 
@@ -49,7 +49,7 @@ export class FollowedJob {
 
   #feedChanged() {
     const { live } = this;
-    const milestone = [live?.uid, live?.epoch, live?.phase].join();
+    const milestone = [live?.uid, live?.epoch, live?.phase, live?.held && live.message].join();
     if (this.#milestone !== undefined && milestone !== this.#milestone) {
       for (const ms of SETTLE_MS) setTimeout(this.reload, ms);
     }

@@ -8,6 +8,11 @@ const STATES = {
   stalled: ["Stalled", "bad"],
   starting: ["Starting", "info"],
   waiting: ["Waiting", "warn"],
+  held: ["Held", "plain"],
+  blocked: ["Held, cannot start", "bad"],
+  suspending: ["Suspending", "info"],
+  suspended: ["Suspended", "plain"],
+  missing: ["Missing", "bad"], // of a job that another runs after
   running: ["Running", "good"],
   succeeded: ["Succeeded", "plain"],
   failed: ["Failed", "bad"],
@@ -15,9 +20,13 @@ const STATES = {
   unknown: ["Outcome unknown", "warn"],
 };
 
+const BROKEN_DEPENDENCY = ["DependencyFailed", "DependencyMissing", "DependencyCycle"];
+
 /** The job's phase, refined by what is happening to it, as a key of STATES. */
 export function jobStateKey(job) {
   if (job.endedAt) return job.state.toLowerCase(); // a row of the history, whose phase is only the last that it had
+  if (job.suspended) return job.admitted || job.stopping || job.array?.running ? "suspending" : "suspended";
+  if (job.held) return BROKEN_DEPENDENCY.includes(job.reason) ? "blocked" : "held";
   if (job.preemption) return "preempting";
   if (job.stopping && job.attempts.at(-1)?.reason === "Preempted") return "preempted";
   if (job.stalledSince) return "stalled";
@@ -27,8 +36,16 @@ export function jobStateKey(job) {
 
 export const jobState = (job) => STATES[jobStateKey(job)] ?? [job.phase];
 
-/** What the job asks for, such as "4 × 8 cards". */
+/** The label of a `state` in the history. */
+export const stateLabel = (state) => STATES[state.toLowerCase()];
+
+/** What the job asks for, such as "4 × 8 cards", or "200 copies of 1 card". */
 export function jobSize(job) {
+  const count = job.array?.count;
+  return count ? `${formatNumber(count)} ${count === 1 ? "copy" : "copies"} of ${gangSize(job)}` : gangSize(job);
+}
+
+function gangSize(job) {
   if (job.totalGpus !== job.workers * job.gpus)
     return `${pluralise(job.workers, "pod")}, ${pluralise(job.totalGpus, "GPU")}`;
   const other = Object.entries(job.otherGpus).map(([name, units]) => `${units} ${shortName(name)}`);

@@ -14,7 +14,7 @@ export const sum = (items, of) => items.reduce((total, item) => total + of(item)
 /** The display name for a job's key. A GpuGroup is shown under the name of the Job or pod group that it represents. */
 export const jobName = (key) => key.replace(/\/group:(?:[a-z]+-)?/, "/");
 export const shortName = (key) => jobName(key).slice(key.indexOf("/") + 1);
-export const ownerOf = (holder) => holder.job ?? holder.vm?.replace("/", "/vm:") ?? holder.pod;
+export const ownerOf = (holder) => holder.array ?? holder.job ?? holder.vm?.replace("/", "/vm:") ?? holder.pod;
 export const byName = new Intl.Collator("en", { numeric: true }).compare;
 export const timeSince = (timestamp) => formatDuration((pageTime() - Date.parse(timestamp)) / 1000);
 

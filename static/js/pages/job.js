@@ -1,19 +1,21 @@
 // The Job page: why one job failed, and its attempts, log, placement, checkpoints, telemetry and manifest. It also shows
-// a job that has been deleted.
+// a job that has been deleted. An array has its copies in place of all that only a gang has.
 
 import { causePanel, lastFailedAttempt } from "../failures/cause.js";
+import { ArrayPanel } from "../jobs/array-panel.js";
 import { attemptsTimeline } from "../jobs/attempts.js";
+import { mountControls } from "../jobs/controls.js";
 import { mountCopies } from "../jobs/copies.js";
+import { blockedPanel, dependenciesPanel } from "../jobs/dependencies.js";
 import { FollowedJob } from "../jobs/followed-job.js";
 import { goodputPanel } from "../jobs/goodput.js";
 import { endOf, runUrl } from "../jobs/history.js";
 import { jobSize, jobState } from "../jobs/labels.js";
-import { confirmAction } from "../lib/api.js";
 import { descriptionList, emptyState, jobLink, noDataState, nodeLink, pill, provenance } from "../lib/components.js";
 import { byId, coalesced, h, patch } from "../lib/dom.js";
 import { feed } from "../lib/feed.js";
 import { queryParam } from "../lib/filters.js";
-import { capitalise, formatDuration, formatList, jobName, timeSince } from "../lib/format.js";
+import { capitalise, formatDuration, formatList, formatNumber, jobName, timeSince } from "../lib/format.js";
 import { PagedTable } from "../lib/table.js";
 import { mountLogViewer } from "../logs/viewer.js";
 import { nodeStates } from "../nodes/labels.js";
@@ -38,6 +40,7 @@ const showCheckpoints = mountCheckpoints(byId("checkpoints"), key, refresh);
 const map = new FleetMap(byId("map"));
 const showTelemetry = mountJobTelemetry(byId("telemetry"), key);
 const showCopies = mountCopies(key);
+const showControls = mountControls(key);
 const showLog = byId("log") && mountLogViewer(byId("logs"), key);
 const ranks = new PagedTable(
   byId("ranks"),
@@ -54,6 +57,7 @@ const ranks = new PagedTable(
   refresh,
 );
 let drawn = false;
+let arrayPanel = null;
 
 function schedulingPanel(job) {
   const { preemption, explanation, message, queue } = job;
@@ -66,9 +70,9 @@ function schedulingPanel(job) {
     ];
     return [h("h2", "Preempting other jobs"), descriptionList(pairs)];
   }
-  if (!explanation) return null;
+  if (!explanation || job.suspended || job.held) return null;
   const pairs = pendingDetails({ ...explanation, message, waitSeconds: secondsUntil(explanation.startsAt) }, queue);
-  return [h("h2", "Why it is waiting"), descriptionList(pairs)];
+  return [h("h2", job.array?.running ? "Why the next copy is waiting" : "Why it is waiting"), descriptionList(pairs)];
 }
 
 function describeTopology({ required, preferred }) {
@@ -114,20 +118,47 @@ function otherRuns({ otherRuns = [] }) {
   return otherRuns.length > 0 && otherRuns.map(link);
 }
 
+function arrayLink({ namespace, arrayName, arrayUid, arrayIndex }) {
+  return h(
+    "span",
+    `Index ${arrayIndex} of `,
+    h("a", { href: runUrl(`${namespace}/${arrayName}`, arrayUid) }, arrayName),
+  );
+}
+
+function shellHint(job) {
+  const { user, operates } = byId("page").dataset;
+  const mayEnter = byId("act") && (operates !== undefined || job.submittedBy === user);
+  if (!mayEnter || job.phase !== "Running" || endOf(job) || isRewound()) return null;
+  return h("code", `gpuctl exec ${key}${job.array ? " --index N" : ""} -- bash`);
+}
+
 function drawDetails(job, run) {
   patch(
     byId("details"),
     descriptionList([
       ["Data", provenance()],
       ["Size", jobSize(job)],
+      [
+        "At once",
+        job.array &&
+          (job.array.parallelism ? `At most ${formatNumber(job.array.parallelism)}` : "As many as there is room for"),
+      ],
       ["GPUs", [job.gpuModel, job.gpuMemory && `at least ${job.gpuMemory} each`].filter(Boolean).join(", ")],
       ["Warning", job.warnings?.join("; ")],
       ["Created for", job.source],
       ["Image", job.image && h("code", job.image)],
+      ["Code", job.code && h("code", job.code)],
+      ["Shell", shellHint(job)],
       ["If preempted", !job.requeueable && "It ends: bare pods cannot be requeued"],
       ["Queue", `${job.queue}, priority ${job.priority}`],
       ["Placement", describeTopology(job)],
-      ["Restarts", job.kind === "GpuJob" && `${job.restarts} of ${job.maxRestarts} used`],
+      [
+        "Restarts",
+        job.array
+          ? `Up to ${job.maxRestarts} for each copy`
+          : job.kind === "GpuJob" && `${job.restarts} of ${job.maxRestarts} used`,
+      ],
       ["If it hangs", run?.hangSeconds && `It restarts after ${formatDuration(run.hangSeconds)} with no progress`],
       ["Submitted", `${timeSince(job.createdAt)} ago${job.submittedBy ? ` by ${job.submittedBy}` : ""}`],
       ["Deleted", job.deletedAt && `${timeSince(job.deletedAt)} ago. This page shows its record`],
@@ -150,30 +181,13 @@ function fill(id, content) {
   patch(byId(id), content);
 }
 
-function draw() {
-  const { row: job, live } = followed;
-  const button = byId("act");
-  patch(byId("empty"), !job && absence());
-  byId("found").hidden = !job;
-  showCopies(job);
-  const exists = job && !job.deletedAt;
-  if (button) Object.assign(button, { hidden: !exists, textContent: job?.finishedAt ? "Delete" : "Cancel" });
-  patch(byId("lead"), job && cause(job), job && stacks(job, live));
-  if (!job) return patch(byId("state"));
-
-  const run = live && runs.rows.get(key);
-  patch(byId("state"), pill(jobState(job)), !job.explanation && h("span.muted", capitalise(job.message)));
-  fill("scheduling", schedulingPanel(job));
-  fill("goodput", goodputPanel(job.goodput));
+function drawGang(job, run) {
   patch(byId("timeline"), attemptsTimeline(job));
   // Readings go by the job's name, so those after a deleted job's end may be another job's.
-  if (exists) showTelemetry(job);
-  else byId("telemetry").hidden = true;
+  if (job.deletedAt) byId("telemetry").hidden = true;
+  else showTelemetry(job);
   drawPlacement(job);
   drawTraining(job, run);
-  drawDetails(job, run);
-  byId("manifest-panel").hidden = !job.yaml;
-  patch(byId("manifest"), job.yaml);
   // The log of a job that has ended opens at whoever ended it.
   const blamed = endOf(job) && leadingAttempt(job) === job.attempts.at(-1) ? job.attempts.at(-1) : undefined;
   showLog?.({ uid: job.uid, rank: blamed?.culprit?.worker });
@@ -182,11 +196,38 @@ function draw() {
   drawn = true;
 }
 
-byId("act")?.addEventListener("click", () => {
-  const { name, uid, finishedAt } = followed.row;
-  const title = `${finishedAt ? "Delete" : "Cancel"} ${name}`;
-  confirmAction({ title, action: "cancel", target: key, path: `jobs/${key}/cancel`, body: { uid } });
-});
-map.setOptions({ highlight: (cell) => cell.owner === key });
+function draw() {
+  const { row: job, live } = followed;
+  patch(byId("empty"), !job && absence());
+  byId("found").hidden = !job;
+  showCopies(job);
+  showControls(job);
+  byId("array").hidden = byId("copy-list").hidden = !job?.array;
+  if (!job) {
+    for (const id of ["lead", "state"]) patch(byId(id));
+    return;
+  }
+
+  const run = live && runs.rows.get(key);
+  const scheduling = schedulingPanel(job);
+  const blocked = blockedPanel(job);
+  const message = !(blocked || (scheduling && job.explanation)) && h("span.muted", capitalise(job.message));
+  patch(byId("state"), pill(jobState(job)), job.arrayName && arrayLink(job), message);
+  fill("dependencies", dependenciesPanel(job));
+  patch(byId("lead"), blocked, cause(job), stacks(job, live));
+  fill("scheduling", scheduling);
+  fill("goodput", goodputPanel(job.goodput));
+  drawDetails(job, run);
+  byId("manifest-panel").hidden = !job.yaml;
+  patch(byId("manifest"), job.yaml);
+  for (const panel of document.querySelectorAll("[data-gang-only]")) panel.hidden = Boolean(job.array);
+  if (!job.array) return drawGang(job, run);
+  arrayPanel ??= new ArrayPanel(key, jobs, refresh);
+  arrayPanel.show(job);
+}
+
+// The map gives the GPUs of an array's copies to the array.
+const holderOf = (job) => (job?.arrayName ? `${job.namespace}/${job.arrayName}` : key);
+map.setOptions({ highlight: (cell) => cell.owner === holderOf(followed.live) });
 setInterval(refresh, 1000);
 refresh();

@@ -35,7 +35,8 @@ const lanesSeen = new Set(); // a lane stays once it has been shown, so that the
 let lastRows = null; // key -> the row at the last draw
 
 // A preemptor stays in its lane until its victims have gone.
-const isPlaced = (job) => Boolean(job?.admitted && !job.finishedAt && !job.preemption);
+const isPlaced = (job) => Boolean(job?.admitted && !job.finishedAt && !job.preemption && !job.array);
+const isSetAside = (job) => job.suspended || job.held;
 const element = (key) => byId("lanes").querySelector(`a[data-key="${CSS.escape(key)}"]`);
 const styleOf = (key) => holderStyle(key, jobs.rows.get(key).colour);
 const attributes = (key) => ({
@@ -60,7 +61,8 @@ function lane(name, members, scale) {
   const keys = members.map(([key]) => key).sort(byName);
   const moving = (key) => pendingMoves.has(key) || jobs.rows.get(key).preemption || jobs.rows.get(key).stopping;
   const running = keys.filter((key) => isPlaced(jobs.rows.get(key)) && !pendingMoves.has(key));
-  const rank = (key) => (moving(key) ? 0 : (positions.get(key) ?? positions.size + 1));
+  const rank = (key) =>
+    moving(key) ? 0 : (positions.get(key) ?? positions.size + (isSetAside(jobs.rows.get(key)) ? 2 : 1));
   const waiting = [...new Set(keys).difference(new Set(running))].sort((a, b) => rank(a) - rank(b));
   const block = (key) => queuedJobCard(jobs.rows.get(key), attributes(key), moving(key) ? 0 : positions.get(key));
   const settings =

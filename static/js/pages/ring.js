@@ -1,6 +1,7 @@
 // The Ring page: one job's all-reduce ring, with its step time, stragglers and stalls.
 
 import { jobState } from "../jobs/labels.js";
+import { jobFeeds, liveRowOf } from "../jobs/live-row.js";
 import { emptyState, noDataState, nodeLink, pill, provenance } from "../lib/components.js";
 import { byId, coalesced, h, patch } from "../lib/dom.js";
 import { feed } from "../lib/feed.js";
@@ -17,7 +18,7 @@ import { endedStacksPanel, stacksPanel } from "../training/stacks.js";
 const TONES = { working: "good", waiting: "info", checkpointing: "info", silent: "warn" };
 const key = byId("page").dataset.job;
 const refresh = coalesced(draw, 100);
-const jobs = feed("jobs", key).on(refresh);
+const [jobs] = jobFeeds(key, refresh);
 const runs = feed("runs", key).on(refresh);
 const ring = new LiveRing(refresh);
 const ifKnown = (value, show) => (value == null ? "–" : show(value));
@@ -79,7 +80,7 @@ function stacks(job, run) {
 }
 
 function draw() {
-  const job = jobs.rows.get(key);
+  const job = liveRowOf(key);
   const run = runs.rows.get(key);
   const absent = emptyMessage(job, run);
   patch(byId("empty"), absent);

@@ -1,5 +1,7 @@
-// A job in its queue's lane: a card while it waits, preempts or is preempted, and a chip once it has its nodes.
+// A job in its queue's lane: a card while it waits, preempts or is preempted, and a chip once it has its nodes. An
+// array is always a card.
 
+import { smallGrid } from "../jobs/array-states.js";
 import { jobSize, jobState, jobStateKey } from "../jobs/labels.js";
 import { pill } from "../lib/components.js";
 import { h } from "../lib/dom.js";
@@ -25,13 +27,14 @@ function estimateDetails({ position, remedy, startsAt, basis }) {
 
 /** The card of a job that is not running yet. `position` is 0 for a job that has no position in its queue. */
 export function queuedJobCard(job, attributes, position) {
-  const dots = Array.from({ length: Math.min(job.workers, DOTS_SHOWN) }, () => h("span.swatch"));
+  const dots = Array.from({ length: job.array ? 0 : Math.min(job.workers, DOTS_SHOWN) }, () => h("span.swatch"));
   const notes = [
     job.source,
     job.priority !== 0 && `priority ${formatNumber(job.priority)}`,
-    !job.admitted && `for ${timeSince(job.attempts.at(-1)?.endedAt ?? job.createdAt)}`,
+    !(job.admitted || job.suspended || job.array?.running) &&
+      `for ${timeSince(job.attempts.at(-1)?.endedAt ?? job.createdAt)}`,
   ];
-  const mark = position ? formatNumber(position) : job.admitted ? "→" : job.stopping ? "←" : "–";
+  const mark = position ? formatNumber(position) : job.admitted || job.array?.running ? "→" : job.stopping ? "←" : "–";
   return h(
     "a.queued-job",
     attributes,
@@ -47,6 +50,7 @@ export function queuedJobCard(job, attributes, position) {
       h("small.muted", notes.filter(Boolean).join(" · ")),
     ),
     h("span.worker-dots", jobSize(job), dots),
+    job.array && h("p.array-line", smallGrid(job, 2, 40)),
     h("p.blocker", capitalise(job.message || "not yet seen by the scheduler")),
     job.explanation && h("dl", estimateDetails(job.explanation)),
   );

@@ -4,11 +4,12 @@
 import { formatMoney, poolState, providerState } from "../capacity/labels.js";
 import { repairCause, repairState, rowsOf } from "../health/labels.js";
 import { stepList } from "../health/repair-board.js";
+import { copiesOf, copyCounts, smallGrid } from "../jobs/array-states.js";
 import { emptyState, meter, pill } from "../lib/components.js";
 import { dataPathHops, hopPanel } from "../lib/data-path.js";
 import { h, patch } from "../lib/dom.js";
 import { feed, rowsUnder } from "../lib/feed.js";
-import { byName, capitalise, formatNumber, sum, timeSince, UNITS } from "../lib/format.js";
+import { byName, capitalise, formatNumber, shortName, sum, timeSince, UNITS } from "../lib/format.js";
 import { FleetMap } from "../nodes/map/map.js";
 import { quotaBar, quotaScale } from "../scheduling/quota.js";
 import { ringCard, stalledFirst } from "../training/ring-card.js";
@@ -57,6 +58,27 @@ const queueScene = (root, source) => () => {
     warningStat(jobs.waiting, "waiting", "warn"),
   ];
 };
+
+function arraysScene(root, source) {
+  const row = ([key, each]) =>
+    h(
+      "section.panel.wall-row.array",
+      { key },
+      h("h2.truncated", shortName(key)),
+      h("div.row-detail", smallGrid(each, 2, 50), h("span.muted", copyCounts(each))),
+    );
+  return () => {
+    const arrays = [...source.rows].sort(([a], [b]) => byName(a, b));
+    const total = (state) => sum(arrays, ([, each]) => copiesOf(each)[state]);
+    fitEach(root, arrays, row);
+    return [
+      [formatNumber(total("running")), "copies running"],
+      [formatNumber(total("succeeded")), "succeeded"],
+      warningStat(total("failed"), "failed"),
+      [formatNumber(total("waiting")), "to come"],
+    ];
+  };
+}
 
 /** A row for each repair, since the Health page's seven columns are too narrow for type of this size. */
 function repairRow(repair) {
@@ -179,6 +201,7 @@ const controllersScene = (root, source) => () => {
 export const SCENES = {
   fleet: { title: "Fleet", feed: "map", mount: fleetScene },
   queue: { title: "Queues", feed: "queues", mount: queueScene, hasContent: ({ rows }) => rows.size > 0 },
+  arrays: { title: "Arrays", feed: "arrays", mount: arraysScene, hasContent: ({ rows }) => rows.size > 0 },
   health: {
     title: "Repairs",
     feed: "health",
