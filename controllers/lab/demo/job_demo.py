@@ -1,4 +1,4 @@
-"""The demo's workload: jobs keep arriving, some of them urgent, one gang hangs, and a server falls silent.
+"""The demo's workload: jobs keep arriving, some urgent, one gang hangs, a sweep runs, and a server falls silent.
 
 It uses only the racks, so the eight small machines are always free for a visitor's own job.
 """
@@ -70,6 +70,9 @@ HANG_SECONDS = 40
 IDLER = DemoJob("jupyter", "research", (1,), 1)
 IDLERS = 8
 IDLER_PERCENT = 4
+SWEEP = DemoJob("sweep", "vision", (1,), 1)
+SWEEP_ARRAY = {"count": 60, "parallelism": 6}
+SWEEP_SECONDS = 20
 POOLS = {"notebook": "notebooks", "embed": "mig", "jupyter": "idlers"}
 
 
@@ -82,8 +85,10 @@ class JobDemo:
 
     def tick(self) -> None:
         jobs = self._client.list(GPU_JOBS, selectors={"labelSelector": DEMO})
-        unfinished = [job for job in jobs if not job.status.finished]
+        unfinished = [job for job in jobs if not (job.status.finished or job.spec.array or job.array_name)]
         active = [job for job in unfinished if not job.name.startswith(IDLER.name)]
+        if not any(job.spec.array and not job.status.finished for job in jobs):
+            self.submit(SWEEP)
         for _ in range(IDLERS - (len(unfinished) - len(active))):
             self.submit(IDLER)
         if hangers := [job for job in active if job.name.startswith(HANGER.name)]:
@@ -125,6 +130,8 @@ class JobDemo:
             spec["hangSeconds"] = HANG_SECONDS
         if kind is HANGER:
             spec |= {"command": ["sleep", str(HANGER_SECONDS)], "priority": HANGER_PRIORITY, "maxRestarts": 3}
+        if kind is SWEEP:
+            spec |= {"command": ["sleep", str(SWEEP_SECONDS)], "array": SWEEP_ARRAY}
         if kind is IDLER:
             spec["podAnnotations"] = {UTILISATION: str(IDLER_PERCENT)}
         if name == "embed":
