@@ -177,6 +177,14 @@ MATRIX = [
     ("outsider", f"POST {JOB_LIST}", 302),
     ("outsider", f"GET {JOB_LIST}add/", 200),
     ("outsider", f"POST {JOB_LIST}add/preview/", 200),
+    ("outsider", f"POST {JOB_LIST}add/editor/", 200),
+    ("outsider", "GET /api/v1/namespaces", 200),
+    ("submitter", "GET /api/v1/namespaces/{namespace}/choices", 200),
+    ("outsider", "GET /api/v1/templates", 200),
+    ("submitter", "GET /api/v1/templates?namespace={namespace}", 200),
+    ("submitter", "POST /api/v1/templates", 201),
+    *(("submitter", f"{method} /api/v1/templates/{{namespace}}/usual", 200) for method in ("GET", "POST")),
+    ("submitter", "POST /api/v1/templates/{namespace}/usual/delete", 200),
     ("viewer", f"GET {QUEUES}", 200),
     ("operator", f"POST {QUEUES}", 302),
     *(("operator", f"{method} {QUEUES}{view}/", 200) for method in ("GET", "POST") for view in QUEUE_VIEWS),
@@ -234,6 +242,8 @@ def test_each_role_can_do_what_the_matrix_says_and_nothing_more(role, login, tea
     policies.queue("old")
     tag = {"tag": f"{team.namespace}/model"}
     bodies = {**BODIES, "/api/v1/jobs": job, "/api/v1/previews/job": job}
+    bodies["/api/v1/templates"] = {"namespace": team.namespace, "name": "usual", "manifest": job}
+    bodies[f"/api/v1/templates/{team.namespace}/usual"] = {"manifest": job}
     bodies |= {f"{STORE}/tags": {**tag, "digest": DIGEST}, f"{STORE}/tags/remove": tag}
 
     got, wanted = {}, {}

@@ -119,6 +119,8 @@ def test_every_route_that_changes_something_takes_a_previews_digest(operator):
         "sites/exchange",
         "notifications",  # a person's own preferences
         "notifications/destinations/{name}/test",
+        # These touch no cluster, and take the template's version instead.
+        *(f"templates{end}" for end in ("", "/{namespace}/{name}", "/{namespace}/{name}/delete")),
         *steps_of_a_push,
     }
 

@@ -88,7 +88,7 @@ def test_a_copy_takes_over_the_checkpoint_only_when_asked_and_as_previewed(submi
     assert f"It starts afresh, and does not use the checkpoint {tag}." in afresh["effects"]
     assert any(each.startswith(f"Takes over {tag}") for each in resumed["effects"])
     edited = submitter.get("/admin/dashboard/gpujob/add/", {"copy": job.key, "takeOver": "true"})
-    assert "tag: train/checkpoint\n    takeOver: true" in edited.context["form"].initial["manifest"]
+    assert [edited.context["form"][name].value() for name in ("checkpoint", "take_over")] == ["train/checkpoint", "yes"]
 
     assert post(submitter, route, {"takeOver": True, "digest": afresh["digest"]}).status_code == 409
     confirmed = {"takeOver": True, "digest": resumed["digest"]}
