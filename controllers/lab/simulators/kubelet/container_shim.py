@@ -1,8 +1,8 @@
 """The shim process of one container. Nothing that the command starts outlives the shim or the lab.
 
-Its argument is the pod's directory. Its input is a line of JSON with the command and its variables, and then a byte for
-each signal to send. It exits with the command's code. It also exits when its input closes, which happens however the
-lab ends.
+Its argument is the container's directory. Its input is a line of JSON with the command, its variables and its working
+directory, and then a byte for each signal to send. It exits with the command's code. It also exits when its input
+closes, which happens however the lab ends.
 """
 
 import ctypes
@@ -24,7 +24,6 @@ from controllers.lab.controlplane.supervision import die_with_parent
 from controllers.lab.simulators.kubelet.log_files import RotatingLog
 
 START_ERROR = 128
-SCRATCH = "scratch"
 UNSTARTED = "unstarted"
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -33,13 +32,13 @@ def run_container(directory: Path, control: IO[bytes]) -> int:
     if sys.platform == "linux":
         # torchrun gives each of its workers a session of its own, so the process group is not all.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    argv, env = json.loads(control.readline())
+    argv, env, working_directory = json.loads(control.readline())
     output = RotatingLog(directory)
     try:
         command = subprocess.Popen(
             argv,
             env=env,
-            cwd=directory / SCRATCH,
+            cwd=working_directory,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -35,6 +35,7 @@ from controllers.lab.simulators.kubelet.statuses import (
     PAST_DEADLINE,
     TERMINATED,
     config_error_status,
+    initializing_status,
     never_started,
     pod_status,
     ready_again,
@@ -183,7 +184,7 @@ class Kubelets:
                 self.commands.forget(process)
                 continue
             process.tend(pod or process.pod, node)
-            if not (process.running or _silent(node)):
+            if not (process.running or process.reaped or _silent(node)):
                 self._pod_loop.add(process.pod.key)
 
     def _clean_up(self) -> None:
@@ -237,7 +238,10 @@ class Kubelets:
             self._report(pod, node, None)
             return None
         try:
-            self._report(pod, node, self.commands.start(pod), EXECUTED)
+            if at := self.commands.initialize(pod):
+                self._write_status(pod, initializing_status(pod, at.name, at.began, at.failure, time.time()))
+            else:
+                self._report(pod, node, self.commands.start(pod), EXECUTED)
         except ContainerConfigError as error:
             self._write_status(pod, config_error_status(pod, str(error)))
             return CONFIG_RETRY_SECONDS

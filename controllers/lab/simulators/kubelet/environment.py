@@ -3,16 +3,16 @@
 import re
 from base64 import b64decode
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 from controllers.api.credential_secrets import SECRET_DATA
 from controllers.api.pod_inputs import EnvVar, EnvVarSource
-from controllers.api.worker_container import REPORTER_PATH, REPORTER_VOLUME
 from controllers.kube.client import Client
 from controllers.kube.objects import KubeObject, KubeStruct
 from controllers.kube.resources import CONFIG_MAPS, Resource
 from controllers.lab.controlplane.ports import LOOPBACK
+from controllers.lab.simulators.kubelet.mounts import Mounts
 from controllers.lab.simulators.kubelet.pods import LabPod
 
 
@@ -21,6 +21,9 @@ class ContainerConfigError(Exception):
 
 
 class _Mount(KubeStruct, frozen=True):
+    name: str = ""
+    mount_path: str = ""
+    sub_path: str = ""
     sub_path_expr: str = ""
 
 
@@ -30,6 +33,7 @@ class _Container(KubeStruct, frozen=True):
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
     env: tuple[EnvVar, ...] = ()
+    working_dir: str = ""
 
 
 class _Item(KubeStruct, frozen=True):
@@ -40,11 +44,13 @@ class _Item(KubeStruct, frozen=True):
 class _SecretSource(KubeStruct, frozen=True):
     secret_name: str = ""
     items: tuple[_Item, ...] = ()
+    optional: bool = False
 
 
 class _Volume(KubeStruct, frozen=True):
     name: str = ""
-    secret: _SecretSource = _SecretSource()
+    secret: _SecretSource | None = None
+    empty_dir: KubeStruct | None = None
 
 
 class _Spec(KubeStruct, frozen=True):
@@ -53,6 +59,7 @@ class _Spec(KubeStruct, frozen=True):
     service_account_name: str = ""
     hostname: str = ""
     containers: tuple[_Container, ...] = ()
+    init_containers: tuple[_Container, ...] = ()
 
 
 class _Pod(KubeObject, frozen=True):
@@ -68,18 +75,8 @@ class Invocation:
     argv: list[str]
     env: dict[str, str]
     unmountable: str = ""  # why the kubelet would not create the container yet
-    reporter: dict[str, bytes] = field(default_factory=dict)  # the files of the injected reporter's volume
-
-    def mounted(self, directory: Path) -> "Invocation":
-        """Write the reporter's files. A process has no mounts of its own, so it is given this path for theirs."""
-        if not self.reporter:
-            return self
-        directory.mkdir()
-        for name, content in self.reporter.items():
-            (directory / Path(name).name).write_bytes(content)
-        argv = [word.replace(REPORTER_PATH, str(directory)) for word in self.argv]
-        env = {name: value.replace(REPORTER_PATH, str(directory)) for name, value in self.env.items()}
-        return replace(self, argv=argv, env=env)
+    mounts: Mounts = field(default_factory=Mounts)
+    working_dir: str = ""
 
 
 def expand(text: str, env: Mapping[str, str]) -> str:
@@ -97,30 +94,42 @@ def expand(text: str, env: Mapping[str, str]) -> str:
     return done + text
 
 
-def resolve(client: Client, cached: LabPod, overrides: Mapping[str, str]) -> Invocation:
-    """The main container's command line and variables, with these `overrides`. Raises ContainerConfigError."""
+def resolve(client: Client, cached: LabPod, overrides: Mapping[str, str], name: str = "") -> Invocation:
+    """What a container runs, by default the main one, with these `overrides`. Raises ContainerConfigError."""
     pod = client.get(_PODS, cached.key)
-    container = next(each for each in pod.spec.containers if each.name == cached.main.name)
+    containers = (*pod.spec.init_containers, *pod.spec.containers)
+    container = next(each for each in containers if each.name == (name or cached.main.name))
     env: dict[str, str] = {}
     for each in container.env:
         value = _look_up(client, pod, each.value_from) if each.value_from else expand(each.value, env)
         if value is not None:
             env[each.name] = overrides.get(each.name, value)
-    used = {name for each in container.volume_mounts for name in re.findall(r"\$\(([^)]*)\)", each.sub_path_expr)}
-    empty = ", ".join(sorted(name for name in used if not env.get(name)))
+    used = {word for each in container.volume_mounts for word in re.findall(r"\$\(([^)]*)\)", each.sub_path_expr)}
+    empty = ", ".join(sorted(word for word in used if not env.get(word)))
     argv = [expand(word, env) for word in (*container.command, *container.args)]
     env = {"HOSTNAME": pod.spec.hostname or pod.name, **env}
-    return Invocation(argv, env, empty and f"missing value for {empty}", _reporter_files(client, pod))
+    unmountable = empty and f"missing value for {empty}"
+    return Invocation(argv, env, unmountable, _mounts(client, pod, container), container.working_dir)
 
 
-def _reporter_files(client: Client, pod: _Pod) -> dict[str, bytes]:
-    source = next((each.secret for each in pod.spec.volumes if each.name == REPORTER_VOLUME), None)
-    if not (source and source.items):
-        return {}
+def _mounts(client: Client, pod: _Pod, container: _Container) -> Mounts:
+    volumes = {each.name: each for each in pod.spec.volumes if each.secret or each.empty_dir}
+    mounts = Mounts()
+    for mount in container.volume_mounts:
+        path = mount.mount_path.rstrip("/")
+        if (volume := volumes.get(mount.name)) and path not in ("", "/dev/shm"):  # this machine has its own
+            mounts.sources[path] = PurePosixPath(volume.name, mount.sub_path)
+            mounts.files.update(_secret_files(client, pod, volume.name, volume.secret) if volume.secret else {})
+    return mounts
+
+
+def _secret_files(client: Client, pod: _Pod, volume: str, source: _SecretSource) -> dict[PurePosixPath, bytes]:
     found = client.find(SECRET_DATA, f"{pod.metadata.namespace}/{source.secret_name}")
-    if found is None or any(each.key not in found.data for each in source.items):
-        raise ContainerConfigError(f'MountVolume.SetUp failed for volume "{REPORTER_VOLUME}"')
-    return {each.path: b64decode(found.data[each.key]) for each in source.items}
+    data = found.data if found else {}
+    items = source.items or [_Item(key, key) for key in data]
+    if not source.optional and (found is None or any(each.key not in data for each in items)):
+        raise ContainerConfigError(f'MountVolume.SetUp failed for volume "{volume}"')
+    return {PurePosixPath(volume, each.path): b64decode(data[each.key]) for each in items if each.key in data}
 
 
 def _look_up(client: Client, pod: _Pod, source: EnvVarSource) -> str | None:

@@ -36,11 +36,7 @@ def pod_status(
     sidecars_end = TERMINATED if over else None
 
     def report(container: LabContainer, how: ContainerExit | None, when: str) -> dict[str, Any]:
-        state: dict[str, Any] = {"running": {"startedAt": began}}
-        if how:
-            reason = how.reason or ("Error" if how.exit_code else "Completed")
-            fields = {"exitCode": how.exit_code, "reason": reason, "message": how.message}
-            state = {"terminated": {**fields, "startedAt": began, "finishedAt": when}}
+        state = _state(how, began, when)
         common = {"containerID": identity, "ready": how is None, "started": how is None, "state": state}
         return {"name": container.name, "image": container.image, **common}
 
@@ -56,6 +52,25 @@ def pod_status(
         "containerStatuses": [
             report(each, sidecars_end, at) if each in sidecars else report(each, ending, main_ended_at)
             for each in sorted(pod.spec.containers, key=lambda each: each.name)
+        ],
+    }
+
+
+def initializing_status(
+    pod: LabPod, name: str, began: float, failure: ContainerExit | None, now: float
+) -> dict[str, Any]:
+    """The status of a pod while this init container runs, or once it has failed. The rest wait, even then."""
+    since = format_timestamp(began)
+    reached = [each.name for each in pod.spec.init_containers].index(name)
+    states = [*[_state(COMPLETED, since, since)] * reached, _state(failure, since, format_timestamp(now))]
+    states += [{"waiting": {"reason": "PodInitializing"}}] * (len(pod.spec.init_containers) - len(states))
+    return {
+        **waiting_status(pod, "PodInitializing"),
+        "phase": "Failed" if failure else "Pending",
+        "podIP": SANDBOX_ADDRESS,
+        "initContainerStatuses": [
+            {"name": each.name, "image": each.image, "state": state}
+            for each, state in zip(pod.spec.init_containers, states, strict=True)
         ],
     }
 
@@ -86,6 +101,11 @@ def config_error_status(pod: LabPod, message: str) -> dict[str, Any]:
     idle = {"reason": "ContainerCreating"}
     return {
         "podIP": SANDBOX_ADDRESS,
+        "initContainerStatuses": [
+            {"name": each.name, "image": each.image, "state": {"terminated": {"exitCode": 0, "reason": "Completed"}}}
+            for each in pod.spec.init_containers
+            if each.restart_policy != "Always"
+        ],
         "containerStatuses": [
             {"name": each.name, "image": each.image, "state": {"waiting": error if each is pod.main else idle}}
             for each in sorted(pod.spec.containers, key=lambda each: each.name)
@@ -102,6 +122,14 @@ def waiting_status(pod: LabPod, reason: str, message: str = "") -> dict[str, Any
             for each in sorted(pod.spec.containers, key=lambda each: each.name)
         ]
     }
+
+
+def _state(how: ContainerExit | None, began: str, ended: str) -> dict[str, Any]:
+    if how is None:
+        return {"running": {"startedAt": began}}
+    reason = how.reason or ("Error" if how.exit_code else "Completed")
+    fields = {"exitCode": how.exit_code, "reason": reason, "message": how.message}
+    return {"terminated": {**fields, "startedAt": began, "finishedAt": ended}}
 
 
 def _conditions(at: str, *, ready: bool, failed: bool, sandbox: bool) -> list[dict[str, Any]]:
