@@ -23,9 +23,10 @@ RETRY_SECONDS = 1.0
 def may_start_unfenced(job: GpuJob) -> bool:
     """Whether the attempt may start before its fence is raised.
 
-    That is safe if it has no earlier attempt to shut out, no model to keep from collection, and no tag to take over.
+    That is safe if it has no earlier attempt to shut out, no model or code to keep from collection, and no tag to take
+    over.
     """
-    return job.status.epoch == 1 and not (job.spec.model or job.spec.checkpoint)
+    return job.status.epoch == 1 and not (job.spec.model or job.spec.code or job.spec.checkpoint)
 
 
 @dataclass

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 
 from controllers.api.gpujob import GpuJob
+from controllers.config import PREFIX
 from controllers.jobs import pods as manifests
+from controllers.jobs.code_delivery import Fetcher
 from controllers.kube.client import Client
 from controllers.kube.errors import Conflict
 from controllers.kube.objects import KubeObject
@@ -25,12 +27,16 @@ class StoreUnavailable(Exception):
 TokenIssuer = Callable[[GpuJob], str]
 
 
-def issue(client: Client, job: GpuJob, issue_token: TokenIssuer) -> None:
+def issue(client: Client, job: GpuJob, issue_token: TokenIssuer, fetcher: Fetcher) -> None:
     """Put the attempt's token in a Secret, and delete the last attempt's. Raises LaunchRefused or StoreUnavailable."""
     client.may_write()
     epoch = job.status.epoch
     try:
-        client.create(SECRETS, manifests.token_secret(job, issue_token(job)))
+        files = fetcher.files() if job.spec.code else {}
+    except OSError as error:
+        raise LaunchRefused(f"{PREFIX}CODE_CA_FILE cannot be read: {error.strerror}") from None
+    try:
+        client.create(SECRETS, manifests.token_secret(job, issue_token(job), files))
     except StoreUnavailable:
         if not _own_secret(client, job, epoch):  # if it has one, the last leader got past the gate
             raise

@@ -9,6 +9,7 @@ from controllers.api.gpujob import GpuJob, belongs_to
 from controllers.api.workload import WorkloadStatus
 from controllers.config import PREFIX
 from controllers.jobs import pods as manifests
+from controllers.jobs.code_delivery import DEFAULT_FETCHER, NO_JOB_URL, Fetcher
 from controllers.jobs.job_tokens import LaunchRefused, TokenIssuer, issue
 from controllers.jobs.namespace_inputs import cpu_limit, read_namespace_inputs
 from controllers.jobs.privileges import channel_problem, not_allowed, secret_problem
@@ -35,6 +36,7 @@ def launch(
     issue_token: TokenIssuer | None = None,
     *,
     patient: bool = True,
+    fetcher: Fetcher = DEFAULT_FETCHER,
 ) -> AttemptEnd | None:
     """Create the pods of these ranks, after the Secret, Service and claim template that they need.
 
@@ -46,7 +48,7 @@ def launch(
     found = manifests.NO_NAMESPACE_INPUTS
 
     def create(rank: int) -> None:
-        pods.assume(_create_pod(client, job, rank, manifests.pod(job, rank, url, found), patient))
+        pods.assume(_create_pod(client, job, rank, manifests.pod(job, rank, url, found, fetcher), patient))
 
     try:
         if problem := _forbidden(client, job):
@@ -55,7 +57,9 @@ def launch(
         if job.spec.device_class and (refusal := _create_template(client, job)):
             return AttemptEnd(EndReason.REFUSED, refusal)
         if url and issue_token:
-            issue(client, job, issue_token)
+            issue(client, job, issue_token, fetcher)
+        elif job.spec.code:
+            raise LaunchRefused(NO_JOB_URL)
         elif job.spec.model or job.spec.checkpoint:
             raise LaunchRefused(f"its workers could not reach the artifact store, since {PREFIX}JOB_URL is not set")
         elif job.spec.inject_reporter:
@@ -86,7 +90,10 @@ def launch(
 
 
 def dry_run_pod(client: Client, job: GpuJob) -> dict[str, Any]:
-    """A worker's pod for a server-side dry run, with the resources that it would be created with."""
+    """A worker's pod for a server-side dry run, with the resources that it would be created with.
+
+    It lacks what needs a token, such as the init container that fetches code, which adds nothing to those resources.
+    """
     placed = replace(job, status=WorkloadStatus(epoch=1, nodes=(TRIAL_NODE,)))
     return manifests.pod(placed, 0, found=manifests.NamespaceInputs(cpu_limit=cpu_limit(client, job)))
 
@@ -106,7 +113,7 @@ def pod_problems(error: ApiError, job: GpuJob, pod: dict[str, Any]) -> list[Prob
 
     found = []
     for field, message in error.causes:
-        if field:
+        if field and not (job.spec.code and re.match(r"spec\.initContainers\[\d+\]\.resources", field)):  # the worker's
             field = re.sub(r"^spec\.containers\[\d+\]", "spec", field)  # a sidecar may have been put before ours
             field = re.sub(r"^spec\.env\[(\d+)\](.*)", variable, field)
             field = field.replace("metadata.labels", "spec.podLabels").replace("metadata.annot", "spec.podAnnot")

@@ -9,8 +9,9 @@ from controllers.api import names
 from controllers.api.gpujob import GPU_JOBS, GpuJob, JobSpec
 from controllers.api.pod_inputs import EmptyDir, EnvVar, EnvVarSource, JobVolume, KeySelector, VolumeMount
 from controllers.api.worker_container import CONTAINER
-from controllers.jobs import injection, rendezvous
+from controllers.jobs import code_delivery, injection, rendezvous
 from controllers.jobs.assignments import affinity, assignment_of
+from controllers.jobs.code_delivery import DEFAULT_FETCHER, Fetcher
 from controllers.jobs.validation import SHARED_MEMORY_VOLUME, VISIBLE_DEVICES
 from controllers.kube.objects import Toleration
 from controllers.kube.quantity import Quantity, amount
@@ -97,12 +98,18 @@ def secret_name(job: GpuJob, epoch: int) -> str:
     return f"{service_name(job)}-token-{epoch}"
 
 
-def token_secret(job: GpuJob, token: str) -> dict[str, Any]:
-    data = {TOKEN_KEY: token, **(injection.reporter_files() if job.spec.inject_reporter else {})}
+def token_secret(job: GpuJob, token: str, files: dict[str, str] | None = None) -> dict[str, Any]:
+    data = {TOKEN_KEY: token, **(files or {}), **(injection.reporter_files() if job.spec.inject_reporter else {})}
     return {"metadata": _metadata(job, secret_name(job, job.status.epoch), {}), "immutable": True, "stringData": data}
 
 
-def pod(job: GpuJob, rank: int, url: str | None = None, found: NamespaceInputs = NO_NAMESPACE_INPUTS) -> dict[str, Any]:
+def pod(
+    job: GpuJob,
+    rank: int,
+    url: str | None = None,
+    found: NamespaceInputs = NO_NAMESPACE_INPUTS,
+    fetcher: Fetcher = DEFAULT_FETCHER,
+) -> dict[str, Any]:
     """The pod of one rank. `url` is the console's, if this attempt has a token for it."""
     spec = job.spec
     labels = {**spec.pod_labels, names.RANK: str(rank), names.EPOCH: str(job.status.epoch), names.QUEUE: job.queue}
@@ -119,6 +126,15 @@ def pod(job: GpuJob, rank: int, url: str | None = None, found: NamespaceInputs =
         spec = injection.injected(spec)
         volumes.append(injection.volume(secret_name(job, job.status.epoch)))
         mounts.append(injection.MOUNT)
+    resources = _resources(job, rank, found)
+    init_containers = []
+    if spec.code:
+        volumes.append(code_delivery.volume(spec))
+        mounts.append(code_delivery.MOUNT)
+        if url:
+            volumes.append(fetcher.volume(secret_name(job, job.status.epoch)))
+            env = [EnvVar("GPUCLOUD_URL", url.rstrip("/")), _token_variable(job), EnvVar(VISIBLE_DEVICES, "void")]
+            init_containers.append(fetcher.container(spec.code, env, resources))
     if spec.sharing:
         labels[SHARING] = spec.sharing.value
     if spec.compute_domain_claim:
@@ -129,9 +145,9 @@ def pod(job: GpuJob, rank: int, url: str | None = None, found: NamespaceInputs =
         "image": spec.image,
         "command": spec.command,
         "args": spec.args,
-        "workingDir": spec.working_dir,
+        "workingDir": code_delivery.working_dir(spec),
         "env": _environment(replace(job, spec=spec), rank, url, found.variables),
-        "resources": _resources(job, rank, found),
+        "resources": resources,
         "volumeMounts": mounts,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": _container_security(spec),
@@ -157,6 +173,7 @@ def pod(job: GpuJob, rank: int, url: str | None = None, found: NamespaceInputs =
             "enableServiceLinks": False,
             "securityContext": _pod_security(spec),
             **gang,
+            **({"initContainers": init_containers} if init_containers else {}),
             **({"resourceClaims": claims} if claims else {}),
         },
     }
@@ -239,9 +256,7 @@ def _environment(job: GpuJob, rank: int, url: str | None, imported: tuple[EnvVar
         ours |= {"GPUCLOUD_MODEL": spec.model} if spec.model else {}
     given = [EnvVar(name, str(value)) for name, value in ours.items()]
     if url:
-        given.append(
-            EnvVar("GPUCLOUD_TOKEN", "", EnvVarSource(KeySelector(secret_name(job, job.status.epoch), TOKEN_KEY)))
-        )
+        given.append(_token_variable(job))
     if rendezvous.applies_to(spec):
         given.append(rendezvous.VARIABLE)
     theirs = {each.name for each in spec.env}
@@ -249,6 +264,10 @@ def _environment(job: GpuJob, rank: int, url: str | None, imported: tuple[EnvVar
     given = [*(each for each in imported if each.name not in taken), *given]
     # Ours come first, so that the job's own variables can refer to them as $(NAME).
     return [*(each for each in given if each.name not in theirs), *spec.env]
+
+
+def _token_variable(job: GpuJob) -> EnvVar:
+    return EnvVar("GPUCLOUD_TOKEN", "", EnvVarSource(KeySelector(secret_name(job, job.status.epoch), TOKEN_KEY)))
 
 
 def _metadata(job: GpuJob, name: str, labels: dict[str, str]) -> dict[str, Any]:

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from controllers.api.gpujob import GpuJob
 from controllers.api.worker_container import ended_at, failed_container, has_ended, phase_of, statuses, worker_status
 from controllers.api.workload import Cause, CauseKind, epoch_of, rank_of
+from controllers.jobs.code_delivery import fetch_status
 from controllers.jobs.status import AttemptEnd, EndReason
 from controllers.kube.clock import CLOCK_SKEW_SECONDS, parse_timestamp
 from controllers.kube.objects import Pod, condition
 from controllers.nodes.liveness.heartbeat import Liveness
+from controllers.sdk.gpucloud_code import BAD_ARCHIVE
 from controllers.util.words import count
 
 PROVISION_SECONDS = 600.0  # kube-scheduler's default BindTimeoutSeconds
@@ -93,7 +95,7 @@ def attempt_end_of(
 
     if not failed:
         return None
-    rank = min(failed, key=lambda each: not _was_refused(failed[each]))
+    rank = min(failed, key=lambda each: not (_was_refused(failed[each]) or _failed_fetch(each, failed[each])))
     failure = failure_of(rank, failed[rank])
     if suspect := next((node for node, state in states.items() if state is Liveness.SUSPECT), None):
         return AttemptEnd(
@@ -143,6 +145,8 @@ def pending_reason(pod: Pod) -> str:
         said = condition(pod.status.conditions, "PodScheduled").message
         provisioning = f"waiting for its volumes, which may take {PROVISION_SECONDS:g} s to be provisioned"
         return said or (provisioning if awaits_volumes(pod) else "")
+    if (fetch := fetch_status(pod)) and not (fetch.state.waiting or fetch.state.terminated):
+        return "fetching its code"
     every = statuses(pod)
     waiting = [(each, each.state.waiting) for each in every if each.state.waiting]
     if not waiting:
@@ -182,6 +186,8 @@ def failure_of(rank: int, pod: Pod) -> AttemptEnd:
     if _was_refused(pod):
         message = f"{node} refused worker {rank}: {status.message or status.reason}"
         return AttemptEnd(EndReason.REFUSED, message, (node,), cause=Cause(CauseKind.UNKNOWN))  # its spec had fitted
+    if unfetched := _failed_fetch(rank, pod):
+        return unfetched
     container = failed_container(pod)
     if container is None or (end := container.state.terminated) is None or status.reason:
         return AttemptEnd(
@@ -192,6 +198,21 @@ def failure_of(rank: int, pod: Pod) -> AttemptEnd:
         who = f"the container {container.name} of {who}"
     how = "ran out of memory" if end.reason == "OOMKilled" else f"exited with code {end.exit_code}"
     return AttemptEnd(EndReason.WORKER_FAILED, f"{who} {how}", output=end.message.strip().rpartition("\n")[2])
+
+
+def _failed_fetch(rank: int, pod: Pod) -> AttemptEnd | None:
+    """The end of an attempt whose code did not arrive. The job has not run, so it spends no restart."""
+    fetch = fetch_status(pod)
+    end = fetch.state.terminated if fetch else None
+    if end is None or not end.exit_code or pod.status.reason:
+        return None
+    said = "it ran out of memory" if end.reason == "OOMKilled" else end.message.strip().rpartition("\n")[2]
+    cause = said or f"its init container exited with code {end.exit_code}"
+    if end.exit_code == BAD_ARCHIVE:
+        return AttemptEnd(EndReason.INVALID, f"its code cannot be unpacked: {cause}")
+    node = pod.spec.node_name
+    message = f"worker {rank} on {node} could not fetch its code: {cause}"
+    return AttemptEnd(EndReason.REFUSED, message, (node,), cause=Cause(CauseKind.UNKNOWN))
 
 
 def _ended_before_deletion(pod: Pod) -> bool:

@@ -150,5 +150,6 @@ def _roots(pushes: QuerySet[Upload]) -> dict[str, str]:
     return {
         **{digest: f"the push to {tag}" for digest, tag in begun.values_list("digest", "tag")},
         **{model: f"the model of {job}" for model, job in Run.objects.exclude(model="").values_list("model", "job")},
+        **{code: f"the code of {job}" for code, job in Run.objects.exclude(code="").values_list("code", "job")},
         **dict(Tag.objects.exclude(digest="").values_list("digest", "name")),
     }

@@ -6,6 +6,7 @@ from django.db.models import Q
 
 from controllers.api.gpujob import GpuJob
 from controllers.artifacts import names
+from dashboard.artifacts import code
 from dashboard.models import Run, Tag
 
 
@@ -19,7 +20,7 @@ class Obstacle:
 def obstacle(job: GpuJob) -> Obstacle | None:
     """Why the store would refuse the job now. It only reads, so a preview may ask about a job that has no UID yet."""
     run = Run.objects.filter(uid=job.metadata.uid).first()
-    return _unreadable_model(job, run) or _taken_checkpoint(job, first=run is None)
+    return _unreadable_model(job, run) or _unusable_code(job, run) or _taken_checkpoint(job, first=run is None)
 
 
 def claim_checkpoint(job: GpuJob, run: Run, first: bool) -> None:
@@ -43,15 +44,20 @@ def release_unwritten() -> None:
 def _unreadable_model(job: GpuJob, run: Run | None) -> Obstacle | None:
     model = job.spec.model
     namespace = job.metadata.namespace
-    if not model or (run and run.model == model):
-        return None
-    tagged = Tag.objects.filter(digest=model).values_list("name", flat=True)
-    if any(names.is_shared(name) or name.startswith(f"{namespace}/") for name in tagged):
+    if not model or (run and run.model == model) or code.readable_tag(namespace, model):
         return None
     return Obstacle(f"its model {names.short(model)} has no tag in the store that {namespace} may read")
 
 
+def _unusable_code(job: GpuJob, run: Run | None) -> Obstacle | None:
+    digest = job.spec.code
+    why = digest and not (run and run.code == digest) and code.unusable(job.metadata.namespace, digest)
+    return Obstacle(why) if why else None
+
+
 def _taken_checkpoint(job: GpuJob, first: bool) -> Obstacle | None:
+    if names.code_digest(job.checkpoint_tag):
+        return Obstacle(f"its checkpoint tag {job.checkpoint_tag} is a tag of code; name another tag")
     try:
         tag = Tag.objects.filter(name=names.tag(job.checkpoint_tag)).first()
     except names.InvalidArtifact as error:

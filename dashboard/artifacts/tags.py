@@ -15,11 +15,15 @@ from dashboard.models import Run, Tag
 
 
 def listed(caller: Caller, prefix: str) -> list[Tag]:
+    """The tags under a prefix. Every run leaves a tag of code, so those are listed only if the prefix asks for them."""
     if not (prefix.isascii() and prefix.isprintable()):
         return []
     found = Tag.objects.exclude(digest="").filter(name__startswith=prefix)
     # SQLite's LIKE ignores case, and PostgreSQL's order depends on its locale.
-    return sorted((tag for tag in found if tag.name.startswith(prefix) and caller.sees(tag.name)), key=str)
+    seen = (tag for tag in found if tag.name.startswith(prefix) and caller.sees(tag.name))
+    return sorted(
+        (tag for tag in seen if f"/{names.CODE_PREFIX}" in prefix or not names.code_digest(tag.name)), key=str
+    )
 
 
 def describe(tag: Tag) -> dict[str, Any]:
@@ -42,7 +46,7 @@ def resolve(caller: Caller, reference: str) -> str:
         if not caller.reads(reference):
             raise caller.refusal(f"read {reference}")
         return _written(reference).digest
-    if caller.job and caller.job.run.model == reference:
+    if caller.job and reference in (caller.job.run.model, caller.job.run.code):
         return reference
     if any(map(caller.reads, Tag.objects.filter(digest=reference).values_list("name", flat=True))):
         return reference
@@ -111,6 +115,8 @@ def plan_removal(caller: Caller, name: str) -> ActionPlan:
             yield note(f"If {tag.job} still runs, and restarts before it writes again, it starts afresh.")
         if tag.job:
             yield note(f"A new job called {tag.job} can then use the tag, and starts afresh.")
+        if names.code_digest(name):
+            yield note("A job that names this code and has not started cannot start until it is uploaded again.")
         yield note("Chunks that nothing else needs go at the next collection.")
 
     def act(_reason: str, _by: str) -> ActionOutcome:

@@ -13,7 +13,7 @@ from controllers.actions.outcome import ActionOutcome, Refused
 from controllers.artifacts import manifest, names
 from controllers.artifacts.blobs import Blob, BlobKind
 from controllers.sdk.gpucloud_artifacts import ASK_BYTES, GONE
-from dashboard.artifacts import sweeps, tags
+from dashboard.artifacts import code, sweeps, tags
 from dashboard.artifacts.callers import Caller
 from dashboard.artifacts.storage import blobs, locked, recent_manifest
 from dashboard.models import Tag, Upload
@@ -26,6 +26,7 @@ def begin(caller: Caller, name: str, epoch: int | None, digest: str, data: bytes
     caller.require_write(name)
     names.digest(digest)
     chunks = manifest.parse(data)
+    code.check_upload(name, digest, chunks)
     with sweeps.locked_clear_of(BlobKind.MANIFEST, {digest}):
         tags.fenced(caller, name, epoch)  # only to fail early
         touched = {"touched_at": timezone.now()}

@@ -133,6 +133,7 @@ def _save_run(job: GpuJob) -> Run:
     run.ended_at = None
     run.grace = timedelta(seconds=job.spec.checkpoint_grace_seconds)
     run.model = job.spec.model
+    run.code = job.spec.code
     run.checkpoint = job.checkpoint_tag
     ownership.claim_checkpoint(job, run, first)
     run.save()

@@ -20,6 +20,7 @@ class Run(models.Model):
     ended_at = models.DateTimeField(null=True)
     checkpoint = models.CharField(max_length=TAG_LENGTH, default="")
     model = models.CharField(max_length=71, default="")  # a digest, kept from collection while this row exists
+    code = models.CharField(max_length=71, db_default="")  # likewise
 
     class Meta:
         default_permissions = ()
@@ -40,6 +41,7 @@ class Tag(models.Model):
     job = models.CharField(max_length=320)  # the owner's namespace/name
     written_at = models.DateTimeField(default=timezone.now)
     written_by = models.CharField(max_length=320)
+    needed_at = models.DateTimeField(null=True)  # of code: when a job that names it was last seen
 
     class Meta:
         default_permissions = ()
