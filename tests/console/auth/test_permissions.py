@@ -4,6 +4,7 @@ from collections import defaultdict
 from urllib.parse import unquote
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.test import Client
 from django.urls import URLResolver, get_resolver, resolve
 
@@ -11,9 +12,12 @@ from controllers.api.gpuqueue import GPU_QUEUES
 from controllers.api.noderepair import NODE_REPAIRS
 from controllers.kube.resources import NODES
 from controllers.sdk.gpucloud_artifacts import digest_of
+from controllers.streaming.messages import ACTIONS
+from dashboard.auth.job_tokens import issue_token
 from dashboard.models import AuditEntry, Destination, Display, Token
 from dashboard.pages import all_pages
 from tests.artifacts.support import manifest_of
+from tests.console.streaming.support import bearer, running_job, socket_outcome
 from tests.console.support import bare_node, person, program
 from tests.support.builders import manifest
 
@@ -297,3 +301,28 @@ def test_a_token_cannot_make_a_way_in_that_would_outlive_it(path):
     user = person("superuser")
     answer = program(user).post(path.format(user.pk), {"name": "spare"})
     assert (answer.status_code, answer.json()) == (403, {"error": "forbidden"})
+
+
+@pytest.mark.django_db
+def test_only_a_jobs_owner_and_operators_open_its_sockets(login, team, settings):
+    settings.EXEC_NAMESPACES = ("*",)
+    owner, former = person("submitter", team.namespace), person("submitter", "elsewhere")
+    job, left_behind = running_job(team, owner.username), running_job(team, former.username, "old")
+    opens = {"exec": 400, "port-forward": 200}  # the API server's own answer for a pod that is on no node
+    callers = {
+        "nobody": ({}, "log in"),
+        "display": ({"authorization": f"Bearer {Display(name='hall').issue()}"}, "log in"),
+        "the job itself": ({"authorization": f"Bearer {issue_token(job)}"}, "log in"),
+        "viewer": (bearer(person("viewer")), 403),
+        "outsider": (bearer(person("submitter", "elsewhere")), 403),
+        "teammate": (bearer(person("submitter", team.namespace)), 403),
+        "owner who has left the team": (bearer(former), 403),
+        "owner": (bearer(owner), None),
+        "operator": (bearer(person("operator")), None),
+        "superuser": (bearer(person("superuser")), None),
+    }
+    assert set(opens) == set(ACTIONS)
+    for who, (headers, refusal) in callers.items():
+        key = (left_behind if "left" in who else job).key
+        got = {action: async_to_sync(socket_outcome)(key, action, headers) for action in opens}
+        assert got == (dict.fromkeys(opens, refusal) if refusal else opens), who
