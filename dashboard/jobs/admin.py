@@ -14,7 +14,7 @@ from dashboard.admin.cluster import ClusterAdmin
 from dashboard.auth.access import rights_of
 from dashboard.core.actions import ConsoleAction
 from dashboard.core.worker_calls import NO_ANSWER
-from dashboard.jobs.actions import ACTIONS, BARRED, Submission, cancel_action
+from dashboard.jobs.actions import ACTIONS, BARRED, BY_UID, Submission
 from dashboard.scheduling.previews import PREEMPT, UNFORESEEN
 from dashboard.submit import editor
 
@@ -26,10 +26,11 @@ PLACEHOLDERS = {"name": "job-to-be-named", "image": "image"}
 class JobAdmin(ClusterAdmin):
     list_template = "admin/jobs.html"
     bulk_actions = ACTIONS
+    verbs = {"resume-job": "Resume"}
 
     def actions_by_target(self, action: str, selected: list[str]) -> dict[str, ConsoleAction]:
-        # The list sends each job's UID after its key, so that a later job of the same name is not cancelled unseen.
-        return {key: cancel_action(uid) for key, _, uid in (each.partition(" ") for each in selected)}
+        # The list sends each job's UID after its key, so that a later job of the same name is not acted on unseen.
+        return {key: BY_UID[action](uid) for key, _, uid in (each.partition(" ") for each in selected)}
 
     def may_act(self, request: HttpRequest) -> bool:
         return rights_of(request.user).submits

@@ -18,6 +18,7 @@ from dashboard.core import actions
 from dashboard.core.schemas import ActionResponse, ConfirmationBody
 from dashboard.history.current import find_job, require_job
 from dashboard.history.listing import JobFilter, search
+from dashboard.jobs import array_api, change_api
 from dashboard.jobs.actions import Submission, cancel_action
 from dashboard.jobs.copies import rerun_action
 from dashboard.jobs.history_rows import detail_row, list_rows
@@ -25,6 +26,8 @@ from dashboard.jobs.history_rows import detail_row, list_rows
 _TAKES_MANIFEST = {"requestBody": {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}}
 
 router = Router()
+router.add_router("", array_api.router)
+router.add_router("", change_api.router)
 
 
 class JobCancelBody(ConfirmationBody):

@@ -29,6 +29,7 @@ CLAIM_LIST, DISPLAYS = "/admin/dashboard/gpuclaim/", "/admin/dashboard/display/"
 DESTINATIONS = "/admin/dashboard/destination/"
 QUEUES = "/admin/dashboard/gpuqueue/"
 JOB = "/api/v1/jobs/{namespace}/train"
+JOB_CHANGES = ("suspend", "resume-job")
 QUEUE_VIEWS = ("add", "old/change", "old/delete")
 CONFIGURED = ("provider", "machinepool", "site", "sharedquota")
 SHARING = ("time-slicing", "mps", "mig", "undo-sharing")
@@ -141,6 +142,13 @@ MATRIX = [
     ("viewer", f"GET {JOB}/why", 200),
     ("viewer", "GET /api/v1/jobs/current", 200),
     *(("submitter", f"{method} /api/v1/jobs/{{namespace}}/none/rerun", 404) for method in ("GET", "POST")),
+    *(("submitter", f"{method} {JOB}/{change}", 200) for change in ("suspend", "resume") for method in ("GET", "POST")),
+    *(("submitter", f"GET /api/v1/previews/{change}?target={{namespace}}/train", 200) for change in JOB_CHANGES),
+    *(("submitter", f"{method} {JOB}/retry", 409) for method in ("GET", "POST")),
+    *(("submitter", f"{method} {JOB}/requeue?priority=1", 200) for method in ("GET", "POST")),
+    ("viewer", f"GET {JOB}/copies", 409),
+    ("submitter", f"GET {JOB}/copies/0", 409),
+    ("viewer", "GET /jobs/{namespace}/train/copies/0/", 302),
     ("submitter", f"GET {JOB}/logs/text", 409),
     ("submitter", f"GET {JOB}/logs/rows", 200),
     ("submitter", f"POST {JOB}/cancel", 200),
@@ -248,6 +256,7 @@ def test_each_role_can_do_what_the_matrix_says_and_nothing_more(role, login, tea
     bodies = {**BODIES, "/api/v1/jobs": job, "/api/v1/previews/job": job}
     bodies["/api/v1/templates"] = {"namespace": team.namespace, "name": "usual", "manifest": job}
     bodies[f"/api/v1/templates/{team.namespace}/usual"] = {"manifest": job}
+    bodies[f"{JOB}/requeue".format(**names)] = {"priority": 1}
     bodies |= {f"{STORE}/tags": {**tag, "digest": DIGEST}, f"{STORE}/tags/remove": tag}
 
     got, wanted = {}, {}
