@@ -8,6 +8,7 @@ from controllers.kube.client import Client
 from controllers.kube.controller import Runnable, Ticker
 from controllers.manager import Manager
 from controllers.metrics import ManagerMetrics
+from dashboard.artifacts.code import CodeKeeper
 from dashboard.artifacts.tasks import SCHEDULE_CHECK_SECONDS, queue_scheduled_collection
 from dashboard.auth import job_tokens
 from dashboard.core import connections
@@ -69,6 +70,7 @@ class Worker:
 def _history_loops(manager: Manager) -> list[Runnable]:
     cluster = manager.cluster
     loops: list[Runnable] = [HistoryRecorder([cluster.jobs, cluster.groups], settings.HISTORY_DAYS)]
+    loops.append(CodeKeeper(cluster, settings.HISTORY_DAYS))
     if seconds := settings.REMOVE_FINISHED_SECONDS:
         writer = Client(manager.client.connection, before_write=manager.elector.check)
         loops.append(FinishedJobRemover(writer, cluster, seconds, lambda: manager.elector.leading))

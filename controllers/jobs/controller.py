@@ -17,6 +17,7 @@ from controllers.failures.reader import FailureLogReader
 from controllers.health.diagnosis.repair_taint import is_tainted
 from controllers.jobs import rendezvous
 from controllers.jobs.assignments import is_reconfiguring, sharing_labels
+from controllers.jobs.code_delivery import Fetcher
 from controllers.jobs.dependencies import concerns_dependents
 from controllers.jobs.faults import FaultCorrelator
 from controllers.jobs.fencing import FenceController
@@ -166,7 +167,16 @@ class JobController:
         patient = began is None or time.time() < began + config.start_timeout / 2
         issue_token = self.fences.token if self.fences else None
         try:
-            ending = launch(self._client, self._cluster.pods, job, ranks, config.job_url, issue_token, patient=patient)
+            ending = launch(
+                self._client,
+                self._cluster.pods,
+                job,
+                ranks,
+                config.job_url,
+                issue_token,
+                patient=patient,
+                fetcher=Fetcher(config.code_image, config.code_ca_file),
+            )
         except Conflict:
             return False
         except StoreUnavailable as error:

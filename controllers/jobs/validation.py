@@ -8,7 +8,7 @@ from controllers.api.arrays import COUNT_VARIABLE, INDEX_VARIABLE, LONGEST_SUFFI
 from controllers.api.gpujob import MAX_TAG_LENGTH, MAX_VARIABLES, GpuSharing, JobSpec
 from controllers.api.index_sets import MAX_COPIES
 from controllers.api.worker_container import REPORTER_VOLUME
-from controllers.jobs import injection, rendezvous
+from controllers.jobs import code_delivery, injection, rendezvous
 from controllers.kube.quantity import amount
 from controllers.nvidia.hardware import is_gpu_resource
 from controllers.nvidia.names import GPU_RESOURCE
@@ -51,6 +51,8 @@ def _problems(spec: JobSpec) -> Iterator[Problem]:
         # NVIDIA's container toolkit can be set to read a list of GPUs from mounts under this path.
         if "nvidia-container-devices" in mount.mount_path:
             yield Problem(f"spec.volumeMounts[{n}].mountPath", UNHELD_GPUS)
+    if spec.code:
+        yield from code_delivery.conflicts(spec)
     for n, variable in enumerate(spec.env):
         if variable.name == VISIBLE_DEVICES:
             yield Problem(f"spec.env[{n}].name", UNHELD_GPUS)

@@ -17,6 +17,7 @@ from controllers.api.gpujob import GpuJob
 from controllers.arrays.copies import copy_for
 from controllers.jobs.plausibility import warnings
 from controllers.jobs.status import EndReason
+from dashboard.artifacts import code
 from dashboard.artifacts.ownership import Obstacle, obstacle
 from dashboard.auth.access import rights_of
 from dashboard.core import actions
@@ -74,7 +75,9 @@ class Submission:
 
     def make_plan(self, context: ActionContext, _key: str) -> ActionPlan:
         """For an action that has checked the caller's rights."""
-        return jobs.plan_submission(context.client, self._body, self._effects, strict=self.strict)
+        plan = jobs.plan_submission(context.client, self._body, self._effects, strict=self.strict)
+        code.check_submission(self._body["metadata"]["namespace"], self._body["spec"].get("code", ""))
+        return plan
 
     @cached_property
     def _body(self) -> dict[str, Any]:
