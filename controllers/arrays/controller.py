@@ -80,19 +80,20 @@ class ArrayController:
             current = self._client.find(GPU_JOBS, key)
             if current is None or current.metadata.resource_version != array.metadata.resource_version:
                 return BATCH_SECONDS
+        if plan.create or plan.edit:
+            self._write_each(plan.edit[:WRITES_AT_ONCE], self._edit, pace)
             self._write_each(plan.create, self._create, pace)
             plan = self._decide(array, pace)
         if any(self._still_exists(array, index) for index in plan.absent):
             return BATCH_SECONDS
         if plan.status != array.status and not self._record(array, plan.status, pace):
             return REFUSED_SECONDS
-        self._write_each(plan.edit[:WRITES_AT_ONCE], self._edit, pace)
         self._delete(key, plan.delete)
         if plan.expires_at is not None:
             return self._expire(array, plan.expires_at)
         if pace.refusal:
             return max(0.0, pace.refused_until - time.monotonic())
-        return BATCH_SECONDS if plan.create or plan.edit or plan.delete else None
+        return BATCH_SECONDS if plan.create or plan.edit or plan.delete or plan.awaits_names else None
 
     def _pace_of(self, array: GpuJob) -> _Pace:
         generation = array.metadata.uid, array.metadata.generation

@@ -41,7 +41,7 @@ class ObservedArray:
 
 @dataclass(frozen=True)
 class ArrayPlan:
-    """The writes of one reconcile. Copies may be created before the status is stored, but deleted only after."""
+    """The writes of one reconcile. Copies are created and edited before the status is stored, and deleted after."""
 
     status: WorkloadStatus
     create: list[GpuJob] = field(default_factory=list)
@@ -49,6 +49,7 @@ class ArrayPlan:
     delete: list[GpuJob] = field(default_factory=list)
     urgent: bool = True  # otherwise it can wait for more changes, and share their write
     absent: list[int] = field(default_factory=list)  # taken for deleted; check with the server, as a cache can lag
+    awaits_names: bool = False  # jobs that are on their way out still have the names of its next copies
     expires_at: float | None = None
 
 
@@ -58,7 +59,7 @@ def decide(array: GpuJob, observed: ObservedArray, now: float) -> ArrayPlan:
     status = replace(stored, observed_generation=array.metadata.generation)
     if progress.spec.retry > progress.retry:
         progress = progress.with_retry()
-        status = replace(reopened(status), array=progress.as_status())
+        status = replace(reopened(status, now), array=progress.as_status())
     if status.finished:
         array = replace(array, status=status)
         return ArrayPlan(status, delete=_surplus(progress, observed), expires_at=expires_at(array))
@@ -85,6 +86,7 @@ def decide(array: GpuJob, observed: ObservedArray, now: float) -> ArrayPlan:
         delete=[*replaced, *_surplus(progress, observed)],
         urgent=_is_urgent(stored, status) or (bool(free or replaced) and waiting <= WINDOW // 2),
         absent=absent,
+        awaits_names=len(free) < len(due),
     )
 
 
@@ -92,14 +94,15 @@ def _with_copies(progress: Progress, observed: ObservedArray) -> Progress:
     """Record the copies that have ended, and list those that have been created."""
     made = IndexSet.of(index for index, copy in observed.copies.items() if not copy.over) & progress.unmade
     for index in progress.active:
-        copy = observed.copies.get(index) or observed.departed.get(index)
+        # If both exist, the listed copy is the one that has gone, and the other is a past leader's late write.
+        copy = observed.departed.get(index) or observed.copies.get(index)
         if copy is None:
             progress = progress.with_failure(index, "its copy was deleted unseen, so how it ended is unknown")
         elif copy.status.phase is WorkloadPhase.SUCCEEDED:
             progress = progress.with_success(index)
         elif copy.status.finished:
             progress = progress.with_failure(index, copy.status.public_message[:FAILURE_LENGTH])
-        elif copy.over or index not in observed.copies:
+        elif copy.over or index in observed.departed:
             progress = progress.with_failure(index, "its copy was deleted before it finished")
     active = progress.active | made
     running = IndexSet.of(index for index in active if observed.copies[index].status.admitted)

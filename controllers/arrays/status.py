@@ -36,11 +36,12 @@ def summarized(
     return replace(transitions.waiting(array, reason, message, now, explanation), phase=phase)
 
 
-def reopened(status: WorkloadStatus) -> WorkloadStatus:
-    """The status of an array whose failed indexes are to run again."""
+def reopened(status: WorkloadStatus, now: float) -> WorkloadStatus:
+    """The status of an array whose failed indexes are to run again. One that had ended joins the back of the line."""
     if status.phase is not WorkloadPhase.FAILED:
         return status
-    return replace(transitions.without(status, status.phase), phase=WorkloadPhase.PENDING, completion_time=None)
+    status = transitions.without(status, status.phase)
+    return replace(status, phase=WorkloadPhase.PENDING, completion_time=None, queued_at=format_timestamp(now))
 
 
 def _obstacle(
@@ -60,12 +61,13 @@ def _obstacle(
     if progress.fuse_blown:
         why = f"no more copies are made unless one succeeds; {progress.last_failure}"
         return FUSE, why, Explanation(0, "mend the cause, and retry it", None, _STUCK, Blocker.WORK)
-    for index in progress.active - progress.running:
+    waiting = progress.active - progress.running
+    if len(progress.running) >= progress.parallelism and (waiting or progress.unmade):
+        return PARALLELISM, f"its parallelism lets {progress.parallelism:,} run at once", None
+    for index in sorted(waiting, key=lambda each: copies[each].spec.suspend):
         copy = copies[index].status
         if copy.explanation and (admitted := copy.condition("Admitted")):
             return admitted.reason, f"index {index} is next: {copy.public_message}", copy.explanation
-    if progress.unmade and len(progress.running) >= progress.parallelism:
-        return PARALLELISM, f"its parallelism lets {progress.parallelism:,} run at once", None
     return UNDER_WAY, "", None
 
 

@@ -10,6 +10,7 @@ from controllers.api.gpujob import GpuJob
 from controllers.api.gpuqueue import QueueSpec
 from controllers.api.workload import Explanation, RingEstimate
 from controllers.arrays.progress import Progress
+from controllers.arrays.status import reopened
 from controllers.jobs.holds import with_holds
 from controllers.kube.objects import KubeStruct
 from controllers.scheduling.cache import SchedulerCache, Snapshot
@@ -61,7 +62,11 @@ class QueuePreview(KubeStruct, omit_defaults=False, frozen=True):
 
 def preview(job: GpuJob, scheduler_cache: SchedulerCache, now: float, ageing: float) -> JobPreview:
     """What would become of a new job, or of one that exists if it had this spec."""
-    job = replace(job, status=with_holds(job, scheduler_cache.jobs_beside(job), now))
+    find = scheduler_cache.jobs_beside(job)
+    if (known := find(job.name)) and known.metadata.uid == job.metadata.uid:
+        job = replace(job, metadata=known.metadata)  # for its place in line
+    job = replace(job, status=reopened(job.status, now)) if job.retry_is_due else job
+    job = replace(job, status=with_holds(job, find, now))
     if job.on_hold:
         admitted, explanation = job.status.condition("Admitted"), job.status.explanation or Explanation()
         reason = admitted.reason if admitted else ""

@@ -118,6 +118,7 @@ def test_failed_indexes_stop_no_others_and_are_retried_alone_from_their_checkpoi
     assert [
         index for index, copy in world.copies.items() if copy.spec.checkpoint and copy.spec.checkpoint.take_over
     ] == [1, 4]
+    assert world.status.queued_at
     assert (world.status.completion_time, world.status.condition("Failed")) == (None, None)
     assert world.run_out().status.message == "6 copies: 6 succeeded"
 
@@ -127,6 +128,12 @@ def test_a_copy_that_is_deleted_counts_as_it_last_was():
     del world.departed[2]
     assert world.plan().absent == [2]
     assert (world.settle().status.array.succeeded, world.status.array.failed) == ("0", "1-2")
+
+
+def test_a_copy_that_a_past_leader_creates_late_does_not_run_its_index_again():
+    world = World(2).settle().admit(1).end(0).delete(0)
+    world.copies[0] = copy_for(world.array, 0)
+    assert (world.settle().status.array.succeeded, list(world.copies)) == ("0", [1])
 
 
 def test_only_the_newest_finished_copies_stay_and_successes_push_out_no_failure(monkeypatch):
@@ -159,7 +166,7 @@ def test_an_index_whose_name_is_another_jobs_fails_and_that_job_is_left_alone():
 def test_an_index_waits_until_the_copy_of_an_earlier_array_of_that_name_has_gone():
     world = World(1)
     world.others["sweep-0"] = copy_for(world.array, 0)
-    assert (world.settle().copies, world.status.array.failed) == ({}, "")
+    assert (world.settle().copies, world.status.array.failed, world.plan().awaits_names) == ({}, "", True)
     world.others.clear()
     assert world.run_out().status.phase == "Succeeded"
 
@@ -176,6 +183,7 @@ def test_a_lower_parallelism_stops_no_copy_and_lets_none_start_beyond_it():
     world = World(5).settle().admit(3)
     world.edit(array=replace(world.array.spec.array, parallelism=2))
     assert world.settle().admit().running == [0, 1, 2]
+    assert world.status.condition("Admitted").reason == "Parallelism"
     assert world.end(0, 1).settle().admit().running == [2, 3]
 
 
