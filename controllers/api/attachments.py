@@ -49,9 +49,8 @@ class Volume:
     def add_to(self, spec: Entry) -> None:
         name, _, directory = self.claim.partition("/")
         # Two volumes of one claim would keep the pod from starting, so its mounts share one.
-        sharing = (
-            each for each in spec["volumes"] if (each.get("persistentVolumeClaim") or {}).get("claimName") == name
-        )
+        named = (each for each in spec["volumes"] if "name" in each)
+        sharing = (each for each in named if (each.get("persistentVolumeClaim") or {}).get("claimName") == name)
         source = {"claimName": name} | _given(readOnly=self.read_only)
         volume = next(sharing, None) or _add_volume(spec, f"claim-{name}", {"persistentVolumeClaim": source})
         if not self.read_only and volume["persistentVolumeClaim"].pop("readOnly", False):

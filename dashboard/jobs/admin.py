@@ -8,10 +8,15 @@ from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, JsonR
 from django.shortcuts import redirect
 from django.urls import URLPattern, reverse
 
+from controllers.actions.field_errors import convert_or_refuse
+from controllers.actions.jobs import prepare
 from controllers.actions.outcome import ActionOutcome, Refused
 from controllers.actions.plans import EffectsChanged, Preview, refusal
+from controllers.actions.secret_warnings import secret_warnings
+from controllers.api.gpujob import GpuJob
 from dashboard.admin.cluster import ClusterAdmin
 from dashboard.auth.access import rights_of
+from dashboard.core import connections
 from dashboard.core.actions import ConsoleAction
 from dashboard.core.worker_calls import NO_ANSWER
 from dashboard.jobs.actions import ACTIONS, BARRED, BY_UID, Submission
@@ -75,9 +80,7 @@ class JobAdmin(ClusterAdmin):
         form = editor.posted(request, data)
         if form.is_valid():
             try:
-                manifest = form.document()
-                preview = Submission(request, manifest, strict=True).preview()
-                return JsonResponse({"preview": preview, "size": _size(manifest["spec"])})
+                return JsonResponse(_outlook(request, form.document()))
             except Refused as refused:
                 if refused.code == NO_ANSWER:
                     return JsonResponse({"unknown": str(refused)})
@@ -94,10 +97,14 @@ class JobAdmin(ClusterAdmin):
         return JsonResponse(editor.redrawn(request))
 
 
-def _size(spec: dict[str, Any]) -> dict[str, Any]:
-    array = spec.get("array") or {}
-    copies = {"copies": array.get("count"), "parallelism": array.get("parallelism")}
-    return {"gpus": spec["gpus"], "workers": spec.get("workers") or 1, **copies}
+def _outlook(request: HttpRequest, manifest: Any) -> dict[str, Any]:
+    """The submission's preview, with what the page shows around it."""
+    preview = Submission(request, manifest, strict=True).preview()
+    job = convert_or_refuse(prepare(manifest, rights_of(request.user).home, ""), GpuJob)
+    spec = job.spec
+    copies = {"copies": spec.array.count, "parallelism": spec.array.parallelism} if spec.array else {}
+    warnings = list(secret_warnings(connections.kube(), job))
+    return {"preview": preview, "size": {"gpus": spec.gpus, "workers": spec.workers, **copies}, "warnings": warnings}
 
 
 def _where_it_shows(outcome: ActionOutcome) -> str:

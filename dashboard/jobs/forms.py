@@ -5,7 +5,6 @@ been changed is written to it, so whatever the form has no input for is kept as 
 """
 
 import re
-import shlex
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
@@ -71,12 +70,12 @@ class JobForm(forms.Form):
         help_text="On the node's disk. Each attempt starts with it empty.",
     )
     secrets = AttachmentsField(
-        Secret, "a Secret", Column("name", "Name", "Secret", "secrets"), _KEY, _TARGET, help_text=_KEYS_HELP
+        Secret, "a Secret", Column("name", "Secret", "Secret", "secrets"), _KEY, _TARGET, help_text=_KEYS_HELP
     )
     config_maps = AttachmentsField(
         ConfigMap,
         "a ConfigMap",
-        Column("name", "Name", "ConfigMap", "configMaps"),
+        Column("name", "ConfigMap", "ConfigMap", "configMaps"),
         _KEY,
         _TARGET,
         label="ConfigMaps",
@@ -113,7 +112,7 @@ class JobForm(forms.Form):
         self.order_fields(layout.ORDER)
         self._one_domain = {"required": domain_label}
         self._unfinished = unfinished
-        self._text = self.fields["base"].to_python(base if data is None else data.get("base"))
+        self._text = str(self.fields["base"].to_python(base if data is None else data.get("base")))
         self._base = as_draft(parse_manifest(self._text)) if self._text.strip() else None
         self.initial = {"namespace": home, **(self._inputs_of(self._base) if self._base else {})}
         self.fields["name"].required = not (self._base and self._base["metadata"].get("generateName"))
@@ -181,7 +180,7 @@ class JobForm(forms.Form):
             **{name: as_typed(self._options[name], value) for name, value in values.items() if value is not None},
             **{name: field.show(attached) for name, field in self._attachment_fields.items()},
             **({"gpus": ""} if values["gpus"] is None else {}),  # a manifest has no default for it
-            "command": shlex.join(spec.get("command") or ()),
+            "command": CommandField.show(spec.get("command") or ()),
             "placement": "required" if spec.get("topology") == self._one_domain else "",
             "checkpoint": _value_at(spec, "checkpoint.tag") or "",
             "take_over": "yes" if _value_at(spec, "checkpoint.takeOver") else "",

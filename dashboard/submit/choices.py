@@ -97,7 +97,7 @@ class NamespaceChoices:
     @cached_property
     def _records(self) -> QuerySet[JobRecord]:
         return (
-            JobRecord.objects.filter(namespace=self._namespace)
+            JobRecord.objects.filter(namespace=self._namespace, array_uid="")
             .exclude(name__startswith=ID_PREFIX)
             .order_by("-sort_key")
         )
@@ -118,7 +118,7 @@ class NamespaceChoices:
 
     def _jobs(self) -> list[Option]:
         """Those that the cluster still has, and that have succeeded or yet may."""
-        present = self._records.filter(deleted_at=None).exclude(state=JobState.FAILED.value)
+        present = self._records.filter(deleted_at=None).exclude(state__in=(JobState.FAILED, JobState.CANCELLED))
         return [Option(name, state) for name, state in present.values_list("name", "state")[:MOST_LISTED]]
 
     def _queues(self) -> Iterator[Option]:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import astuple
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -37,6 +37,11 @@ class LinesField(forms.CharField):
 
 class CommandField(LinesField):
     """Split as a shell would."""
+
+    @staticmethod
+    def show(words: Iterable[str]) -> str:
+        """A reference such as `$(NAME)` gets no quotes, since no shell will see it."""
+        return " ".join(word if re.fullmatch(r"[-\w@%+=:,./$()]+", word) else shlex.quote(word) for word in words)
 
     def clean(self, value: Any) -> list[str]:
         try:

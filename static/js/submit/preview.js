@@ -37,12 +37,17 @@ function startLabel({ copies }, size) {
   return `${copies}${more ? " or more" : ""} would start now`;
 }
 
-function describePreview({ preview, size, problems, unknown }) {
+function describePreview({ preview, size, warnings, problems, unknown }) {
   if (unknown) return verdict(["No preview", "plain"], h("p.muted", `${capitalise(unknown)}.`));
   if (problems)
     return verdict(
       ["Not valid yet", "plain"],
       problems.map((problem) => h("p.muted", problem)),
+    );
+  if (warnings.length)
+    return verdict(
+      ["Could not start", "bad"],
+      warnings.map((warning) => h("p.muted", `${capitalise(warning)}.`)),
     );
   const { starts, position, victims, where, nodes, ring, details } = preview;
   const takeOver = details.find((effect) => effect.kind === "take-over");
@@ -67,7 +72,10 @@ async function fetchPreview() {
   if (form.elements.manifest?.value.trim() === "")
     return h("p.muted", "Paste a manifest to see what would become of it.");
   const answer = await postForm(form.dataset.preview).catch((error) => ({ unknown: error.message }));
-  return [answer.size && jobSize(answer.size, answer.preview.copies), describePreview(answer)];
+  return [
+    answer.size && jobSize(answer.size, answer.warnings.length ? 0 : answer.preview.copies),
+    describePreview(answer),
+  ];
 }
 
 /** Refreshes the preview, one request at a time. A response is ignored if the form has changed since the request. */
