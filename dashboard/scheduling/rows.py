@@ -17,6 +17,7 @@ class QueueRow(QueueSpec, frozen=True, kw_only=True, omit_defaults=False):
     version: str  # its GpuQueue's resource version; empty if it has none
     used: int  # GPUs
     waiting: list[str]  # in the scheduler's order
+    positions: list[int]  # of those; it is empty unless an array stands for several
     blocked: list[str]  # cannot run as things are
     admitted: list[str]
 
@@ -44,6 +45,7 @@ def queue_rows(
             version=objects[name].metadata.resource_version if name in objects else "",
             used=state.usage[name],
             waiting=[],
+            positions=[],
             blocked=[],
             admitted=[],
         )
@@ -55,6 +57,9 @@ def queue_rows(
     for workload_id, running in sorted(state.running.items()):
         rows[running.workload.queue].admitted.append(listed_as(workload_id))
     for row in rows.values():
+        firsts = {key: place for place, key in reversed(list(enumerate(row.waiting, 1)))}
+        if len(firsts) < len(row.waiting):
+            row.positions.extend(sorted(firsts.values()))
         for keys in (row.waiting, row.blocked, row.admitted):
             keys[:] = dict.fromkeys(keys)
     return rows

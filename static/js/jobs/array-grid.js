@@ -5,7 +5,7 @@ import { h, patch } from "../lib/dom.js";
 import { formatNumber } from "../lib/format.js";
 
 const COLUMNS = [5, 10, 20, 25, 40, 50, 100, 125, 200]; // round numbers, so that an index can be read off its place
-const [SMALLEST, LARGEST] = [6, 56]; // of a cell with its gap, in pixels
+const [SMALLEST, LARGEST] = [5.5, 56]; // of a cell with its gap, in pixels
 const NUMBERED = 30; // a cell of this size holds its index
 const TALLEST = 360;
 const GUTTER = 44; // for the first index of each row, beside cells that are too small for their own
@@ -106,7 +106,7 @@ export class ArrayGrid {
       else paintNumbered(context, state, index, x, y, size);
     }
     Object.assign(context, { fillStyle: resolveColour("muted"), textAlign: "right" });
-    const rowsALabel = [1, 2, 4, 5].find((rows) => rows * pitch >= LABEL_HEIGHT) ?? 5;
+    const rowsALabel = [1, 2].find((rows) => rows * pitch >= LABEL_HEIGHT) ?? 5;
     for (let index = 0; gutter && index < this.#states.length; index += rowsALabel * columns) {
       const { y, size } = this.#boxOf(index);
       context.fillText(formatNumber(index), gutter - 8, Math.max(6, y + size / 2));

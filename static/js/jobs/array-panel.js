@@ -2,7 +2,7 @@
 
 import { causePill, lastFailedAttempt } from "../failures/cause.js";
 import { callApi } from "../lib/api.js";
-import { jobUrl, nodeLink } from "../lib/components.js";
+import { jobUrl } from "../lib/components.js";
 import { byId, h, patch } from "../lib/dom.js";
 import { onFilterChange, queryParam } from "../lib/filters.js";
 import { capitalise, formatDuration, formatNumber } from "../lib/format.js";
@@ -24,9 +24,8 @@ function duration(copy) {
 
 function outcome(copy) {
   const failed = copy?.phase === "Failed" && lastFailedAttempt(copy.attempts);
-  const node = failed?.culprit?.node;
-  if (!failed) return h("span.muted", capitalise(copy?.message ?? ""));
-  return [causePill(failed), " ", capitalise(copy.message), node && [" · ", nodeLink(node)]];
+  const message = capitalise(copy?.message ?? "");
+  return failed ? [causePill(failed), " ", message] : h("span.muted", message);
 }
 
 export class ArrayPanel {
@@ -65,7 +64,9 @@ export class ArrayPanel {
     byId("copy-index").max = job.array.count - 1;
     const figure = (state) =>
       h("span", copyMark(state), h("b", formatNumber(copies[state])), copyStateLabel(state, job));
-    patch(byId("copy-counts"), COPY_STATES.map(figure));
+    const shown = COPY_STATES.filter((state) => copies[state] || !endOf(job));
+    patch(byId("copy-counts"), shown.map(figure));
+    patch(byId("array-message"), capitalise(job.message));
     this.#drawTable();
   }
 

@@ -72,7 +72,9 @@ function schedulingPanel(job) {
   }
   if (!explanation || job.suspended || job.held) return null;
   const pairs = pendingDetails({ ...explanation, message, waitSeconds: secondsUntil(explanation.startsAt) }, queue);
-  return [h("h2", job.array?.running ? "Why the next copy is waiting" : "Why it is waiting"), descriptionList(pairs)];
+  // An array's message is below its grid.
+  if (job.array) return [h("h2", "The next copy"), descriptionList(pairs.filter(([name]) => name !== "Why"))];
+  return [h("h2", "Why it is waiting"), descriptionList(pairs)];
 }
 
 function describeTopology({ required, preferred }) {
@@ -156,7 +158,7 @@ function drawDetails(job, run) {
       [
         "Restarts",
         job.array
-          ? `Up to ${job.maxRestarts} for each copy`
+          ? `${job.maxRestarts} allowed for each copy`
           : job.kind === "GpuJob" && `${job.restarts} of ${job.maxRestarts} used`,
       ],
       ["If it hangs", run?.hangSeconds && `It restarts after ${formatDuration(run.hangSeconds)} with no progress`],
@@ -211,7 +213,8 @@ function draw() {
   const run = live && runs.rows.get(key);
   const scheduling = schedulingPanel(job);
   const blocked = blockedPanel(job);
-  const message = !(blocked || (scheduling && job.explanation)) && h("span.muted", capitalise(job.message));
+  const message =
+    !(job.array || blocked || (scheduling && job.explanation)) && h("span.muted", capitalise(job.message));
   patch(byId("state"), pill(jobState(job)), job.arrayName && arrayLink(job), message);
   fill("dependencies", dependenciesPanel(job));
   patch(byId("lead"), blocked, cause(job), stacks(job, live));

@@ -94,7 +94,11 @@ function drawList({ root, title, mine, cursors, page }) {
     h("button.btn", { type: "button", "data-turn": step, disabled: !possible }, label);
   const paged = cursors.length > 0 || page.next;
   const none =
-    filters().length || cursors.length ? "None matches." : `${mine ? "You have" : "Nobody else has"} submitted none.`;
+    filters().length || cursors.length
+      ? "None matches."
+      : mine
+        ? "You have submitted none."
+        : "Nobody else has submitted any.";
   patch(
     root,
     h(

@@ -16,6 +16,7 @@ import { accessRules, formatHeld, quotaBar, quotaScale } from "../scheduling/quo
 
 const WAITING_SHOWN = 6;
 const ADMITTED_SHOWN = 24;
+const UNPLACED = 1e9; // sorts after every position
 const MAX_ANIMATIONS = 6;
 // Admission often takes less than a frame. A new job stays in its lane this long, so that its move can be seen.
 const LINGER_MS = 700;
@@ -57,13 +58,16 @@ function firstFew(keys, most, show) {
 
 function lane(name, members, scale) {
   const queue = queues.rows.get(name);
-  const positions = new Map(queue?.waiting.map((key, index) => [key, index + 1]));
+  const positions = new Map(queue?.waiting.map((key, index) => [key, queue.positions?.[index] ?? index + 1]));
   const keys = members.map(([key]) => key).sort(byName);
   const moving = (key) => pendingMoves.has(key) || jobs.rows.get(key).preemption || jobs.rows.get(key).stopping;
   const running = keys.filter((key) => isPlaced(jobs.rows.get(key)) && !pendingMoves.has(key));
-  const rank = (key) =>
-    moving(key) ? 0 : (positions.get(key) ?? positions.size + (isSetAside(jobs.rows.get(key)) ? 2 : 1));
-  const waiting = [...new Set(keys).difference(new Set(running))].sort((a, b) => rank(a) - rank(b));
+  const rank = (key) => (moving(key) ? 0 : (positions.get(key) ?? UNPLACED + Number(isSetAside(jobs.rows.get(key)))));
+  const cards = [...new Set(keys).difference(new Set(running))].sort((a, b) => rank(a) - rank(b));
+  // An array that holds GPUs is a chip if there is no room for its card.
+  const crowdedOut = new Set(cards.slice(WAITING_SHOWN).filter((key) => jobs.rows.get(key).array?.running));
+  const waiting = cards.filter((key) => !crowdedOut.has(key));
+  running.push(...crowdedOut);
   const block = (key) => queuedJobCard(jobs.rows.get(key), attributes(key), moving(key) ? 0 : positions.get(key));
   const settings =
     queue?.exists && h("span.muted", [`weight ${formatNumber(queue.weight)}`, ...accessRules(queue)].join(" · "));

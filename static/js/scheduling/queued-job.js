@@ -1,5 +1,5 @@
 // A job in its queue's lane: a card while it waits, preempts or is preempted, and a chip once it has its nodes. An
-// array is always a card.
+// array has a card while it runs too.
 
 import { smallGrid } from "../jobs/array-states.js";
 import { jobSize, jobState, jobStateKey } from "../jobs/labels.js";

@@ -63,6 +63,9 @@ def test_an_array_is_one_row_one_holder_and_one_colour_in_every_feed(live, team)
     assert list(hub.rows("jobs")) == list(hub.rows("arrays")) == [key]
     assert [row["colours"] for row in hub.rows("map").values()] == [{key: hub.rows("jobs")[key]["colour"]}] * 2
 
+    team.submit("behind", priority=-1)
+    until(lambda: (places := hub.rows("queues")["default"]["positions"])[1:] and places[0] == 1 and places[1] > 2)
+
     assert hub.rows("copies")[f"{key}-0"]["arrayIndex"] == 0
     team.end(team.pods(team.running("sweep-0"))[0], 0)
     until(lambda: f"{key}-0" not in hub.rows("copies") and hub.rows("jobs")[key]["array"]["succeeded"] == "0")

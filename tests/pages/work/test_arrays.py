@@ -11,7 +11,7 @@ def test_an_arrays_failed_copy_is_found_in_the_grid_and_retried_alone(visitor, f
     expect(page.locator("#copy-counts")).to_contain_text("2running")
     for index, code in enumerate((0, 127)):
         team.end(team.pods(team.running(f"sweep-{index}"))[0], code)
-    expect(page.locator("#copy-counts")).to_have_text("1succeeded1failed0stopped0not run")
+    expect(page.locator("#copy-counts")).to_have_text("1succeeded1failed")
     expect(page.locator("#copy-table tbody tr")).to_contain_text(["exited with code 127"])
 
     for key in ("Home", "ArrowRight"):
