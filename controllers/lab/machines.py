@@ -31,9 +31,9 @@ from controllers.lab.simulators.faults.injector import FaultInjector, publish_fa
 from controllers.lab.simulators.faults.reimage import new_url, reimage, reimage_server
 from controllers.lab.simulators.faults.repairs import create_repair_namespace
 from controllers.lab.simulators.kubelet.controller import SMALL_FLEET, Kubelets
-from controllers.lab.simulators.kubelet.logs import log_server
 from controllers.lab.simulators.kubelet.process_runtime import ProcessRuntime
 from controllers.lab.simulators.kubelet.registration import SIMULATED_ONLY, Preset, register
+from controllers.lab.simulators.kubelet.server import kubelet_server
 from controllers.lab.simulators.kubevirt.controller import KubeVirtSimulator, install_kubevirt
 from controllers.lab.simulators.kubevirt.servers import handler_server, webhook_server
 from controllers.lab.simulators.kubevirt.transfer import LINK
@@ -117,6 +117,7 @@ def start_machines(
         "GPUCLOUD_NODE_CONDITIONS": "KernelDeadlock:fault",
         "GPUCLOUD_HISTORY_DAYS": "90",
         "GPUCLOUD_FINISHED_FEED_SECONDS": "3600",
+        "GPUCLOUD_EXEC_NAMESPACES": "*",
         "GPUCLOUD_SAVE_LOGS": "true",
         "GPUCLOUD_SAVED_LOG_STREAMS": "128",  # each costs the simulated kubelets a thread
         "GPUCLOUD_SHARING_TIMEOUT": "30",
@@ -168,7 +169,7 @@ def main(directory: Path, settings: RunSettings) -> None:
         spares = partial(check_demo.release_spares, client, kubelets.nodes.store)
         Ticker("check-demo", check_demo.TICK_SECONDS, spares).start()
         fault_demo.FaultDemo(client, kubelets, injector).start()
-    log_server(kubelets, authority, settings.kubelet_port).serve_forever()
+    kubelet_server(kubelets, authority, settings.kubelet_port).serve_forever()
 
 
 if __name__ == "__main__":

@@ -25,9 +25,9 @@ from controllers.lab.simulators.faults.injector import FaultInjector
 from controllers.lab.simulators.faults.reimage import new_url, reimage, reimage_server
 from controllers.lab.simulators.faults.repairs import create_repair_namespace
 from controllers.lab.simulators.kubelet.controller import Kubelets
-from controllers.lab.simulators.kubelet.logs import log_server
 from controllers.lab.simulators.kubelet.process_runtime import ProcessRuntime
 from controllers.lab.simulators.kubelet.registration import SIMULATED_ONLY, register
+from controllers.lab.simulators.kubelet.server import kubelet_server
 from controllers.lab.simulators.nvidia import gpu_operator, operands
 from controllers.lab.simulators.nvidia.controller import NvidiaOperands
 from controllers.lab.simulators.nvidia.gpus import gpus_of
@@ -65,7 +65,7 @@ def simulated_kubelets(plane, lease_seconds=LEASE_SECONDS):
     kubelets.start()
     nvidia.start()
     try:
-        with serving(log_server(kubelets, plane.authority, plane.ports["kubelet"])):
+        with serving(kubelet_server(kubelets, plane.authority, plane.ports["kubelet"])):
             yield kubelets
     finally:
         nvidia.stop()

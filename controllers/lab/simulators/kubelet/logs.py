@@ -1,23 +1,14 @@
 """The kubelet's containerLogs route, so that `kubectl logs` and `gpuctl logs` work as on a real cluster."""
 
 import re
-import select
-import ssl
-import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
-from urllib.parse import parse_qsl, urlsplit
 
 from controllers.kube.clock import parse_timestamp
-from controllers.lab.controlplane.pki import CertificateAuthority
-from controllers.lab.controlplane.ports import LOOPBACK
 from controllers.lab.simulators.kubelet.controller import Kubelets
 from controllers.lab.simulators.kubelet.log_files import tail
 from controllers.lab.simulators.kubelet.pods import LabPod, script
-from controllers.lab.simulators.programs.checks import run_of
 from controllers.lab.simulators.training.fake_hangs import FakeHang, watchdog_lines
 
 STEP_SECONDS = 2
@@ -119,41 +110,3 @@ def _states(kubelets: Kubelets, pod: LabPod, follow: bool) -> Iterator[LabPod]:
             yield pod  # once more, for the end of its log
             return
         yield (pod := later)
-
-
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 1024  # it stands for every kubelet, and a gang's logs are all asked for at once
-
-
-def log_server(kubelets: Kubelets, authority: CertificateAuthority, port: int) -> ThreadingHTTPServer:
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self) -> None:
-            url = urlsplit(self.path)
-            query = dict(parse_qsl(url.query))
-            parts = url.path.split("/")
-            key = "/".join(parts[2:4]) if parts[1] == "containerLogs" else ""
-            pod = kubelets.pods.store.get(key)
-            if pod is None or not kubelets.reachable_node(pod.spec.node_name):
-                self.send_error(503 if pod else 404)
-                return
-            self.send_response(200)
-            self.end_headers()
-            left = int(query.get("limitBytes", sys.maxsize))
-            log = real_log if pod.status.executed or run_of(pod) else simulated_log
-            hung_up = select.poll()  # a client sends nothing more, and a silent log has no write that would fail
-            hung_up.register(self.connection, select.POLLIN)
-            with suppress(OSError):
-                for data in log(kubelets, pod, LogQuery.parse(query)):
-                    self.wfile.write(data[:left])
-                    if (left := left - len(data)) <= 0 or hung_up.poll(0):
-                        return
-
-        def log_message(self, format: str, *args: object) -> None:
-            pass
-
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=authority.certificate)
-    context.verify_mode = ssl.CERT_REQUIRED
-    context.load_cert_chain(*authority.issue("kubelet"))
-    server = _Server((LOOPBACK, port), Handler)
-    server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
-    return server
