@@ -58,6 +58,7 @@ def listening(pairs: Sequence[PortPair]) -> Iterator[list[Listener]]:
                 cause = os.strerror(error.errno or 0).lower()
                 advice = f"name another, or have one chosen with :{pair.remote}"
                 raise Refused(f"cannot listen on port {pair.local}: {cause}; {advice}") from None
+            bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # its connections inherit this
             listeners.append(Listener(bound, pair._replace(local=bound.getsockname()[1])))
         yield listeners
 

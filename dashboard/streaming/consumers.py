@@ -6,7 +6,7 @@ at once, because that queue has no limit. The multiplexer's windows bound what i
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
@@ -38,6 +38,8 @@ from dashboard.streaming.relay import Relay
 log = logging.getLogger(__name__)
 
 Event = dict[str, Any]
+Receive = Callable[[], Awaitable[Event]]
+Send = Callable[[Event], Coroutine[Any, Any, None]]
 
 REQUEST_SECONDS = 10.0
 # Daphne drops a connection a second after it closes it, with whatever is still unsent. So the client closes first.
@@ -46,9 +48,7 @@ MOST_CAUSE_LENGTH = 2000
 OK = 200
 
 
-async def serve(
-    scope: Event, receive: Callable[[], Awaitable[Event]], send: Callable[[Event], Awaitable[None]]
-) -> None:
+async def serve(scope: Event, receive: Receive, send: Send) -> None:
     await receive()
     credentials = SocketCredentials.of(headers_of(scope), only=displays.AS_USER)
     login = await database_sync_to_async(credentials.login)()
@@ -64,7 +64,7 @@ async def serve(
 
 
 class StreamingSession:
-    def __init__(self, login: Login, action: str, key: str, send: Callable[[Event], Awaitable[None]]) -> None:
+    def __init__(self, login: Login, action: str, key: str, send: Send) -> None:
         self._login = login
         self._action = action
         self._key = key
@@ -76,7 +76,7 @@ class StreamingSession:
         self._audit: SessionAudit | None = None
         self._job: GpuJob | None = None
 
-    async def run(self, credentials: SocketCredentials, receive: Callable[[], Awaitable[Event]]) -> None:
+    async def run(self, credentials: SocketCredentials, receive: Receive) -> None:
         reader = asyncio.create_task(self._read(receive))
         try:
             ending = await self._audited(credentials)
@@ -85,7 +85,7 @@ class StreamingSession:
                 async with asyncio.timeout(FAREWELL_SECONDS):
                     await self._say(said)
                     await reader
-            await race(self._send({"type": "websocket.close"}), asyncio.sleep(1))
+            await race(self._send({"type": "websocket.close"}), asyncio.sleep(1))  # a send waits for a stalled client
         finally:
             reader.cancel()
 
@@ -163,7 +163,7 @@ class StreamingSession:
         try:
             await self._ready(worker, audit)
             self._stop(Refused(f"the command exited with {await self._relay.run_command(pod)}", OK))
-            await asyncio.Future()
+            await asyncio.Future()  # until the stop cancels us; the client leaves now, and that is not the cause
         finally:
             await pod.close()
 
@@ -171,7 +171,7 @@ class StreamingSession:
         await audit.opened(worker)
         await self._say(Ready(worker.pod.key))
 
-    async def _read(self, receive: Callable[[], Awaitable[Event]]) -> None:
+    async def _read(self, receive: Receive) -> None:
         while (event := await receive())["type"] == "websocket.receive":
             if self._stopping:
                 continue
