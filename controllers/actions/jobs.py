@@ -13,6 +13,7 @@ from controllers.actions.manifest import MAX_BYTES, check_size, check_text, enco
 from controllers.actions.outcome import ActionOutcome, Refused
 from controllers.actions.plans import ActionPlan, Effect, SubjectSentence, carry_out, note, subjects
 from controllers.actions.quantities import with_quantities_parsed
+from controllers.actions.secret_warnings import secret_warnings
 from controllers.api import names
 from controllers.api.gpujob import GPU_JOBS, GpuJob
 from controllers.api.podsets import PodSet
@@ -111,7 +112,7 @@ def plan_submission(
 
     def act(_reason: str, _by: str) -> ActionOutcome:
         job = _create(client, body)
-        warned = (*warnings(job.spec), *map(str, doubts))
+        warned = (*warnings(job.spec), *map(str, doubts), *secret_warnings(client, job))
         return ActionOutcome(job.key, f"{job.key} is submitted", None, describe(job), warned)
 
     return ActionPlan(compute_effects, act)

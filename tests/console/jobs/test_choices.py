@@ -9,8 +9,9 @@ from controllers.kube.resources import CONFIG_MAPS, NAMESPACES, SECRETS
 from controllers.nodes.inventory.storage import PERSISTENT_VOLUME_CLAIMS
 from dashboard.history.observations import Observation
 from dashboard.history.records import record_of
+from tests.console.support import post
 from tests.support import chart
-from tests.support.builders import Team
+from tests.support.builders import Team, manifest
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.django_db
@@ -91,3 +92,12 @@ def test_an_operator_is_offered_every_namespace(login, team):
         each["value"] for each in operator.get("/api/v1/namespaces").json()["options"]
     }
     assert operator.get("/api/v1/namespaces/No%00/choices").status_code == 400
+
+
+def test_a_secret_that_would_keep_the_job_from_starting_is_warned_of(submitter, team):
+    furnish(team, "our")
+    used = [{"secretRef": {"name": name}} for name in ("our-used", "our-usde", "job-token")]
+    assert post(submitter, "jobs", manifest(envFrom=used)).json()["warnings"] == [
+        f"there is no Secret our-usde in {team.namespace}, and the job cannot start without it",
+        "the Secret job-token is a job's token, so the job cannot start",
+    ]
