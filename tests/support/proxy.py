@@ -21,6 +21,7 @@ class Proxy:
         self._sockets = set()
         self._hung = self._refusing = False
         self.answered = 0  # bytes
+        self.relayed = 0  # bytes, in both directions
         self.connections = 0
         self._acceptor = threading.Thread(target=self._accept, name="proxy", daemon=True)
 
@@ -97,6 +98,7 @@ class Proxy:
                     while self._hung and source in self._sockets:
                         self._changed.wait()
                     self.answered += len(data) * (source is far)
+                    self.relayed += len(data)
                 if not data:
                     return
                 peers[source].sendall(data)
