@@ -82,6 +82,7 @@ export class ArrayGrid {
 
   show(states) {
     this.#states = states;
+    if (this.#index >= states.length) this.#index = null; // a smaller array has taken the name
     this.#paint();
   }
 

@@ -61,14 +61,15 @@ export function mountControls(key) {
   return (row) => {
     job = row;
     const exists = Boolean(job) && !job.deletedAt;
-    // An array decides these for its copies.
-    const changeable = exists && !(job.endedAt ?? job.finishedAt) && !job.arrayName;
+    const changeable = exists && !(job.endedAt ?? job.finishedAt);
     Object.assign(byId("act"), { hidden: !exists, textContent: job?.finishedAt ? "Delete" : "Cancel" });
     byId("suspend").hidden = !changeable || job.suspended;
     byId("resume").hidden = !changeable || !job.suspended;
     byId("retry").hidden = !(exists && job.array?.failed);
-    byId("requeue").hidden = !(changeable && (job.array ? copiesOf(job).waiting > 0 : !job.admitted));
+    // A copy has the queue and the priority of its array.
+    const movable = changeable && !job.arrayName && (job.array ? copiesOf(job).waiting > 0 : !job.admitted);
+    byId("requeue").hidden = !movable;
     // The dialog takes its choices from this feed, which only a job that can be moved needs.
-    byId("requeue").disabled = byId("requeue").hidden || !feed("queues").known;
+    byId("requeue").disabled = !movable || !feed("queues").known;
   };
 }

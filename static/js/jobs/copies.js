@@ -16,7 +16,7 @@ export function mountCopies(key) {
 
   function show(row) {
     job = row;
-    root.hidden = !job || Boolean(job.arrayName); // its array retries it
+    root.hidden = !job;
     if (!job) return;
     box.parentNode.hidden = !job.checkpoint;
     box.parentNode.title = job.checkpoint ?? "";

@@ -25,6 +25,7 @@ const BROKEN_DEPENDENCY = ["DependencyFailed", "DependencyMissing", "DependencyC
 /** The job's phase, refined by what is happening to it, as a key of STATES. */
 export function jobStateKey(job) {
   if (job.endedAt) return job.state.toLowerCase(); // a row of the history, whose phase is only the last that it had
+  if (job.finishedAt) return job.phase.toLowerCase();
   if (job.suspended) return job.admitted || job.stopping || job.array?.running ? "suspending" : "suspended";
   if (job.held) return BROKEN_DEPENDENCY.includes(job.reason) ? "blocked" : "held";
   if (job.preemption) return "preempting";
