@@ -5,9 +5,10 @@ JOBS ?= 3
 # The control planes are small and share the cores, so Go's threads and collector are held back.
 # None has to survive a power cut. The many programs that tests start compile each module once.
 THRIFT := PYTHONDONTWRITEBYTECODE= GOMAXPROCS=1 GOGC=400 ETCD_UNSAFE_NO_FSYNC=true
-WITH_DATABASE := $(addprefix tests/,artifacts auth commands console history launcher logs notifications pages rewind telemetry training usage vms)
+FRAMEWORKS := $(CURDIR)/.venv/frameworks
+WITH_DATABASE := $(addprefix tests/,artifacts auth client commands console history launcher logs notifications pages rewind telemetry training usage vms)
 
-.PHONY: up check test test-postgres test-nodes lint generate bench screenshots
+.PHONY: up check test test-postgres test-nodes test-recipes lint generate bench screenshots
 
 up: .venv/.run
 	@exec $(BIN)/gpucloud up $(ARGS)
@@ -27,6 +28,11 @@ test-postgres: .venv/.dev
 # On two real nodes in QEMU, as root. It takes long, and is no part of `make test`: see docs/contributing/test-nodes.md.
 test-nodes: .venv/.dev
 	$(THRIFT) $(BIN)/python -m tests.e2e $(ARGS)
+
+# The recipes under examples/, and the other tests on real PyTorch. The frameworks are large, so `make test` skips these.
+test-recipes: .venv/.dev $(FRAMEWORKS)/.installed
+	$(THRIFT) GPUCLOUD_FRAMEWORKS=$(FRAMEWORKS)/bin GPUCLOUD_TORCHRUN=$(FRAMEWORKS)/bin/torchrun \
+		$(BIN)/pytest tests/recipes tests/training/test_pytorch.py tests/training/test_torchrun.py $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -65,3 +71,8 @@ $(BIN)/pip:
 	@echo "Installing Python packages and development tools into .venv"
 	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	@touch $@ .venv/.run
+
+$(FRAMEWORKS)/.installed: tests/recipes/requirements.txt | $(BIN)/pip
+	$(PYTHON) -m venv $(FRAMEWORKS)
+	$(FRAMEWORKS)/bin/pip install --quiet --requirement $<
+	@touch $@

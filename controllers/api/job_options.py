@@ -196,6 +196,8 @@ JOB_OPTIONS = (
         Flag("TIME", "fail it this long after it first starts, such as 12h", "--time-limit"),
         FormInput("Time limit", "From its first start, such as 12h.", "none"),
     ),
+    JobOption("runAsUser", Flag("UID", "run as this user, as the restricted Pod Security level demands")),
+    JobOption("fsGroup", Flag("GID", "give this group the job's writable volumes")),
     JobOption(
         "workingDir",
         Flag("/PATH", "the directory in which the command starts"),

@@ -9,12 +9,17 @@ from controllers.api.gpujob import GPU_JOBS
 from controllers.api.installation import install
 from controllers.config import Config
 from controllers.kube.resources import NAMESPACES, PODS
+from controllers.lab.controlplane.ports import free_port
 from controllers.lab.simulators.nvidia import gpu_operator
 from controllers.manager import Manager
 from tests.e2e import cluster as real
+from tests.e2e import network
+from tests.e2e.images import PYTHON
 from tests.support import chart
 from tests.support.builders import Team
+from tests.support.proxy import Proxy
 from tests.support.rig import INSTALLATION_ID
+from tests.support.running import Console
 from tests.support.waiting import until
 
 
@@ -75,3 +80,15 @@ def controllers(plane, installed):
             return runtime
 
         yield start
+
+
+@pytest.fixture(scope="module")
+def console(plane, installed, tmp_path_factory):
+    """`gpucloud up` on the host. It listens on loopback, so the guests reach it through a proxy on their bridge."""
+    port = free_port()
+    with Proxy(port, address=network.HOST) as proxy:
+        settings = {"installation_id": INSTALLATION_ID, "exec_namespaces": "*", "code_image": PYTHON, **real.PATIENT}
+        settings |= {"allowed_hosts": network.HOST, "job_url": f"http://{network.HOST}:{proxy.port}"}
+        state = tmp_path_factory.mktemp("console") / "state"
+        with Console(state, "--kubeconfig", plane.kubeconfig, "--port", port, **settings) as running:
+            yield running

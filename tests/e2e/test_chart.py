@@ -9,9 +9,11 @@ import yaml
 from controllers.api import names
 from controllers.api.gpujob import GPU_JOBS
 from controllers.kube.resources import LEASES, PODS
+from tests.code.support import tree
 from tests.e2e.cluster import PATIENCE, PATIENT
 from tests.e2e.images import BUSYBOX, PRODUCT, STORES
 from tests.support import chart
+from tests.support.laptop import Laptop
 from tests.support.rig import INSTALLATION_ID
 from tests.support.waiting import until
 
@@ -22,6 +24,7 @@ VALUES = {
     "image": dict(zip(("repository", "tag"), PRODUCT.split(":"), strict=True)),
     "evaluation": {**EVALUATION["evaluation"], "postgresql": {"image": STORES}, "redis": {"image": STORES}},
     "settings": EVALUATION["settings"] | PATIENT,
+    "rights": {"exec": True},
 }
 PARTS = ["agent", "agent", "postgresql", "redis", "web", "worker"]
 
@@ -44,13 +47,27 @@ def assert_all_ready_and_never_restarted(cluster):
     assert [(part, each["ready"], each["restartCount"]) for part, each in states] == [(part, True, 0) for part in PARTS]
 
 
+def login_link(cluster):
+    command = ["deploy/gpucloud-web", "--", "gpucloud", "login_link"]
+    return cluster.kubectl("exec", f"--namespace={names.SYSTEM_NAMESPACE}", *command).strip()
+
+
+def check_a_laptop(cluster, team, running, home):
+    """The chart's own image fetches the code, and its web account has the right to exec."""
+    url = f"http://{dict(pods(cluster))['web']['status']['podIP']}:8000"
+    laptop, link = Laptop(home, PATIENCE), urlsplit(login_link(cluster))
+    laptop.log_in(url, f"{url}{link.path}?{link.query}")
+    assert laptop.gpuctl("exec", running.key, "--", "printenv", "GPUCLOUD_JOB")[0] == f"{running.key}\n"
+    flags = ("-n", team.namespace, "--code", tree(home / "code", {"words": "from a laptop\n"}), "--image", BUSYBOX)
+    assert laptop.gpuctl("run", "try", *flags, "--", "cat", "words")[0] == "from a laptop\n"
+
+
 class Browser:
     """Logs in as the chart's notes say."""
 
     def __init__(self, cluster):
         self._cluster, self._cookies = cluster, SimpleCookie()
-        command = ["deploy/gpucloud-web", "--", "gpucloud", "login_link"]
-        link = urlsplit(cluster.kubectl("exec", f"--namespace={names.SYSTEM_NAMESPACE}", *command).strip())
+        link = urlsplit(login_link(cluster))
         assert self.get(f"{link.path}?{link.query}").status == 302
 
     def get(self, path):
@@ -68,7 +85,7 @@ class Browser:
         return response.json().get("items", {}).get(job.key, {}).get("phase")
 
 
-def test_the_chart_installs_runs_a_job_through_an_upgrade_and_uninstalls(cluster, kube, team):
+def test_the_chart_installs_runs_a_job_through_an_upgrade_and_uninstalls(cluster, kube, team, tmp_path):
     for node in ("node-1", "node-2"):
         cluster.add_volume(node)
     helm(cluster, "install", "--create-namespace", values=VALUES)
@@ -78,6 +95,7 @@ def test_the_chart_installs_runs_a_job_through_an_upgrade_and_uninstalls(cluster
     job, browser = team.start(image=BUSYBOX), Browser(cluster)
     until(lambda: browser.phase_of(job) == "Running", PATIENCE)
     assert browser.get("/").status == 200
+    check_a_laptop(cluster, team, job, tmp_path)
     before, (worker,) = dict(pods(cluster)), team.pods(job)
 
     helm(cluster, "upgrade", values={**VALUES, "settings": {**VALUES["settings"], "repair": "cordon"}})

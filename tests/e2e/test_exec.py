@@ -6,22 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import urllib3
 
-from tests.e2e.cluster import PATIENCE, PATIENT
+from tests.e2e.cluster import PATIENCE
 from tests.e2e.images import BUSYBOX
-from tests.streaming.support import GPUCTL, NOISE, WAYS, check_terminal, local_port, started, variables_for
-from tests.support.rig import INSTALLATION_ID
-from tests.support.running import Console, environment
+from tests.streaming.support import NOISE, WAYS, check_terminal, local_port, started, variables_for
+from tests.support.laptop import GPUCTL
+from tests.support.running import environment
 from tests.support.waiting import until
 
 # Only the pod's own loopback address, as a notebook should listen.
 HTTPD = "trap exit TERM; mkdir /www; httpd -p 127.0.0.1:8000 -h /www; echo listening; sleep 9999 & wait"
-
-
-@pytest.fixture(scope="module")
-def console(plane, installed, tmp_path_factory):
-    settings = {"installation_id": INSTALLATION_ID, "exec_namespaces": "*", **PATIENT}
-    with Console(tmp_path_factory.mktemp("exec") / "state", "--kubeconfig", plane.kubeconfig, **settings) as running:
-        yield running
 
 
 @pytest.mark.parametrize("how", WAYS)

@@ -6,14 +6,13 @@ import random
 import signal
 import struct
 import subprocess
-import sys
 import termios
 from contextlib import contextmanager, suppress
 
+from tests.support.laptop import GPUCTL
 from tests.support.running import environment
 from tests.support.waiting import until
 
-GPUCTL = (sys.executable, "-c", "import sys; from controllers.cli.main import main; sys.exit(main())")
 NOISE = random.Random(0).randbytes(1_000_000)  # several windows
 WAYS = ("console", "kubeconfig")
 

@@ -13,9 +13,9 @@ LOOPBACK = "127.0.0.1"
 class Proxy:
     """Each failure is in force by the time its method returns, and `hang` and `refuse` last until `heal`."""
 
-    def __init__(self, target_port):
+    def __init__(self, target_port, address=LOOPBACK):
         self._target = (LOOPBACK, target_port)
-        self._listener = socket.create_server((LOOPBACK, 0), backlog=128)
+        self._listener = socket.create_server((address, 0), backlog=128)
         self.port = self._listener.getsockname()[1]
         self._changed = threading.Condition()
         self._sockets = set()
