@@ -179,14 +179,14 @@ def test_the_web_server_ends_a_socket_whose_message_is_too_large(lab):
         peer.recv(PATIENCE)
 
 
-def test_kubectl_works_in_the_lab_too(lab):
+def test_kubectl_works_in_the_lab_too(lab, tmp_path):
     name, port = start_server(lab)
-    kubectl = [tools.fetch(tools.KUBERNETES) / "kubectl", "--cache-dir="]
-    variables = {"KUBECONFIG": lab.console.ready["kubeconfig"]}
-    argv = [*kubectl, "exec", "-i", name, "--", "sh", "-c", "cat; exit 5"]
+    kubectl = tools.fetch(tools.KUBERNETES) / "kubectl"
+    variables = variables_for("kubeconfig", lab.console, tmp_path)
+    argv = [kubectl, "exec", "-i", name, "--", "sh", "-c", "cat; exit 5"]
     done = subprocess.run(argv, input=NOISE, env=variables, capture_output=True, check=False)
     assert (done.returncode, done.stdout == NOISE) == (5, True), done.stderr
-    argv = [*kubectl, "port-forward", "--address=127.0.0.1", name, f":{port}"]
+    argv = [kubectl, "port-forward", "--address=127.0.0.1", name, f":{port}"]
     with started(argv, variables, stdout=subprocess.PIPE, text=True) as forward:
         local = local_port(forward)
         assert echoed(local, NOISE) == NOISE
