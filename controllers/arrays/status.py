@@ -79,7 +79,8 @@ def _finished(status: WorkloadStatus, progress: Progress, invalid: str, now: flo
     elif progress.unmade:
         reason, message = FUSE, f"{counts}; it was stopped since every copy failed; {progress.last_failure}"
     elif progress.failed:
-        reason, message = INDEXES_FAILED, f"{counts}; {indexes(progress.failed)} failed; {progress.last_failure}"
+        which = f"{indexes(progress.failed)} failed; " if len(progress.failed) > 1 else ""
+        reason, message = INDEXES_FAILED, f"{counts}; {which}{progress.last_failure}"
     else:
         phase, reason, message = WorkloadPhase.SUCCEEDED, EndReason.SUCCEEDED.value, counts
     message = message[:MESSAGE_LENGTH]

@@ -313,7 +313,9 @@ class SchedulerCache:
             self._nth.pop(old.id, None)
         self._mark_changed([], [each.id for each in (old, new) if each])
         if isinstance(array := new or old, GpuJob) and array.spec.array:
-            self._mark_changed([], [copy.id for copy in self._cluster.copies_by_array[array.key] if copy.queued])
+            edited = not (old and new) or old.metadata.generation != new.metadata.generation
+            copies = self._cluster.copies_by_array[array.key]
+            self._mark_changed([], [copy.id for copy in copies if edited or copy.queued])
 
 
 def _asks_for_nothing(workload: Workload) -> bool:

@@ -92,9 +92,12 @@ def workload_info_of(
 
 
 def as_copy(info: WorkloadInfo, array: GpuJob, index: int, now: float, nth: int = 0) -> WorkloadInfo:
-    """A copy in its array's place. `nth` is the array's."""
-    place = _place_in_line(array, now, nth)
-    return replace(info, created=place, array=array.id, index=index, to_come=Progress.of(array).to_come)
+    """A copy in its array's place. `nth` is the array's.
+
+    It has the array's priority too. An edit reaches the copies one by one, and they would preempt each other meanwhile.
+    """
+    info = replace(info, created=_place_in_line(array, now, nth), priority=array.spec.priority)
+    return replace(info, array=array.id, index=index, to_come=Progress.of(array).to_come)
 
 
 def _place_in_line(workload: Workload, now: float, nth: int) -> float:

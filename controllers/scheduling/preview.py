@@ -119,6 +119,10 @@ def _put_in_line(job: GpuJob, workload: WorkloadInfo, snapshot: Snapshot) -> lis
         state.withdraw(old)
     trials = [workload]
     if job.spec.array:
+        for own in [each for each in state.running.values() if each.workload.array == job.id]:
+            state.remove_running(own.workload.id)
+            moved = dataclasses.replace(own.workload, priority=workload.priority)
+            state.add_running(dataclasses.replace(own, workload=moved))
         progress = Progress.of(job).with_retry() if job.retry_is_due else Progress.of(job)
         room = min(COPIES_TRIED, max(0, progress.parallelism - len(progress.running)))
         trials = [

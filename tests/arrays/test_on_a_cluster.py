@@ -108,13 +108,17 @@ def test_suspending_gives_up_the_gpus_and_cancelling_an_array_takes_its_copies(c
     act(job_changes.plan_suspension, "train")
     team.when("sweep", lambda status: status.array.running == "0-1")
     status = team.waiting("train", "it is suspended").status
-    assert (status.restarts, status.attempt.reason, team.pods(team.job("train"))) == (0, "Suspended", [])
+    assert (status.restarts, status.attempt.reason) == (0, "Suspended")
+    until(lambda: not team.pods(team.job("train")))
     act(job_changes.plan_resumption, "train")
     reason_of(team, "train", "NoRoom")
     seen = []
-    plan = job_changes.plan_requeue(web, team.key("train"), priority=5, consequences=lambda job: seen.append(job) or ())
-    assert plan.preview.acts
-    assert len(predict(seen[0]).victims) == 2
+    for name in ("train", "sweep"):
+        plan = job_changes.plan_requeue(
+            web, team.key(name), priority=5, consequences=lambda job: seen.append(job) or ()
+        )
+        assert plan.preview.acts
+    assert [len(predict(each).victims) for each in seen] == [2, 0]
 
     act(job_changes.plan_suspension, "sweep")
     team.running("train", epoch=2)

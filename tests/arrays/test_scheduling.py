@@ -4,6 +4,7 @@ from controllers.config import AGEING_SECONDS
 from controllers.scheduling.conversion import as_copy, workload_info_of
 from controllers.scheduling.explain.forecast import Estimate, Forecast
 from tests.arrays.world import World
+from tests.jobs.test_lifecycle import edited
 from tests.scheduling.scene import Scene
 from tests.support.builders import NOW, job, rack, work
 
@@ -16,6 +17,15 @@ def test_copies_start_in_the_order_of_their_indexes_and_before_a_job_that_is_you
     scene = Scene(rack("a", 11))
     scene.decide(workload_info_of(job("later", created=NOW + 1), NOW), *in_line(World(20).settle()))
     assert list(scene.victims) == [f"team/sweep-{index}" for index in range(11)]
+
+
+def test_copies_never_preempt_each_other_while_a_new_priority_reaches_them():
+    world = World(2).settle().edit(priority=5)
+    world.copies[1] = edited(world.copies[1], priority=5)
+    first, second = in_line(world)
+    scene = Scene(rack("a", 1)).run(first, "a1")
+    assert scene.remedy(second) == "wait for team/sweep-0 on a1 to end"
+    assert scene.victims == {}
 
 
 def test_a_job_behind_an_array_is_not_promised_the_turn_of_copies_that_are_not_made_yet():

@@ -14,6 +14,7 @@ before that write or after it and before the answer. A watch counts the pods tha
 """
 
 import argparse
+import logging
 import random
 import sys
 import tempfile
@@ -163,6 +164,7 @@ def main():
             print(f"{FLEET} GPUs are filled in {array:.1f} s by an array, and in {plain:.1f} s by plain jobs")
             targets.at_most("time to fill", array / plain, 1.5)
 
+        logging.disable(logging.WARNING)  # a dying leader's informers complain
         deaths, status, pods = under_dying_leaders(plane, kube, random.Random(args.seed))
         print(f"{deaths} leaders died; {status.message}")
         wrong = sum(pods[str(index)] != 1 for index in range(SHORT_COPIES))

@@ -109,7 +109,9 @@ class Advisor:
             yield from self._by_joining(workload, divided)
         yield from (each for each in reshapings(workload, fleet) if self._keeps_its_room(each.edit(workload), fleet))
         yield from self._by_waiting(workload)
-        if workload.may_preempt and fleet.layout.is_certain(workload.gang.main.requirements):
+        # An array's running copies would rise with it, so a trial that preempts them would promise too much.
+        may_rise = workload.may_preempt and workload.array not in self._running_arrays
+        if may_rise and fleet.layout.is_certain(workload.gang.main.requirements):
             yield from self._by_priority(workload) if first else self._by_priority_far_back(workload, fleet)
         if first:
             yield from self._by_moving(workload, fleet)
@@ -287,6 +289,10 @@ class Advisor:
                 rooms.append((priority + 1, available))
             self._rooms[queue] = rooms
         return self._rooms[queue]
+
+    @cached_property
+    def _running_arrays(self) -> set[str]:
+        return {each.workload.array for each in self._state.running.values()} - {""}
 
     @cached_property
     def _too_large(self) -> dict[str, list[WorkloadInfo]]:

@@ -56,6 +56,7 @@ class Explainer:
     def remedies(self, workload: WorkloadInfo) -> tuple[Remedy, ...]:
         key = (
             equivalence_key(workload),
+            workload.array,
             (workload.id in self._reservations or workload.id in self._front.works) and workload.id,
         )
         if key not in self._remedies:
