@@ -8,6 +8,7 @@ from itertools import islice
 from controllers.actions.outcome import Refused
 from controllers.api import names
 from controllers.api.gpugroup import ID_PREFIX, GpuGroup, Workload
+from controllers.api.gpujob import GpuJob
 from controllers.api.worker_container import has_ended, main_container
 from controllers.api.workload import epoch_of, rank_of
 from controllers.kube.client import Client
@@ -155,6 +156,8 @@ def _no_log(job: LoggedJob, rank: int | None, epoch: int | None) -> Refused:
     if job.workload is None:
         which = "none" if rank is None else f"none of worker {rank}"
         return Refused(f"{whose}: it has been deleted, and {which} is saved", 404)
+    if isinstance(job.workload, GpuJob) and job.workload.spec.array:
+        return Refused(f"{whose}: it is an array, so name one of its copies, as with `--index 0`", 409)
     status = job.workload.status
     if epoch is not None and not 1 <= epoch <= status.epoch:
         return Refused(f"{job.called} has no attempt {epoch}; it has had {count(status.epoch, 'attempt')}", 404)

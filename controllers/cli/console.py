@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
+from controllers.actions.outcome import Refused
 from controllers.cli.cluster_jobs import ClusterJobs
 from controllers.cli.flags import whole_number
 from controllers.cli.fleet import connect
@@ -11,6 +12,7 @@ from controllers.client.logins import environment_url, stored_login_for
 from controllers.client.transport import Transport
 from controllers.kube.client import Client as KubeClient
 from controllers.kube.credentials import has_credentials
+from controllers.kube.errors import KubeError
 
 
 def console_for(args: Namespace) -> Client | None:
@@ -33,7 +35,12 @@ def jobs_for(args: Namespace, timeout: float | None = None) -> Jobs:
         if timeout:
             console.api = Transport(console.url, console.token, timeout=timeout, pauses=())
         return console
-    cluster = connect(args)
+    try:
+        cluster = connect(args)
+    except KubeError as error:
+        if args.kubeconfig or args.context or has_credentials():
+            raise
+        raise Refused(f"{error}; or to go through a console, run `gpuctl login URL`") from None
     return ClusterJobs(KubeClient(cluster.connection, timeout=timeout) if timeout else cluster, args.namespace)
 
 

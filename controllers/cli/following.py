@@ -42,17 +42,17 @@ class Follower:
         self._after: str | None = None
         self._recent = ""
         self._heard_at = clock()
-        self._waiting_since: float | None = clock()
+        self._began = clock()
         self._last_said: dict[str, Hashable] = {}  # by topic
         self._estimate: float | None = None
 
-    def follow(self, submitted: JobRef) -> Job:
+    def follow(self, followed: JobRef) -> Job:
         """The job once it has ended and its last line has been written. It outlasts any outage."""
         job = advance = None
         while True:
             try:
                 if job is None or advance is None:
-                    job, advance = self._jobs.watch(submitted)
+                    job, advance = self._jobs.watch(followed)
                 if self._catch_up(job):
                     return job
                 self._last_said.pop("outage", None)
@@ -71,13 +71,14 @@ class Follower:
     def _catch_up(self, job: Job) -> bool:
         """Write what has happened, in its order. True once there is no more to come."""
         attempts = msgspec.convert(job.data["attempts"], list[Attempt])
+        self._epoch = self._epoch if self._after or not attempts else max(self._epoch, attempts[0].epoch)
         for attempt in attempts:
             if attempt.ended_at and not (job.ended and attempt is attempts[-1]):
                 self._read_logs(job, attempt.epoch)
                 cause = describe_cause(attempt, with_log_text=True)
                 self._say_once(f"attempt {attempt.epoch}", True, f"attempt {attempt.epoch} ended: {cause}")
         if not job.ended:
-            self._tell_state(job)
+            self._tell_state(job, attempts)
         is_read = self._read_logs(job, job.data["epoch"])
         if not job.ended:
             return False
@@ -114,29 +115,32 @@ class Follower:
                 return False
         return True
 
-    def _tell_state(self, job: Job) -> None:
+    def _tell_state(self, job: Job, attempts: list[Attempt]) -> None:
         if job.state != JobState.RUNNING:
-            self._waiting_since = self._waiting_since or self._clock()
             self._tell_wait(job)
             return
-        if self._waiting_since is not None and not job.data.get("array"):
-            which = f"attempt {job.data['epoch']} " if job.data["epoch"] > 1 else ""
-            say(f"{which}admitted after {duration(self._clock() - self._waiting_since)}")
-        self._waiting_since = None
+        if attempts:  # an array has none
+            latest = attempts[-1]
+            queued_at = attempts[-2].ended_at if attempts[1:] else job.data["createdAt"]
+            if queued_at and latest.admitted_at:
+                waited = duration(parse_timestamp(latest.admitted_at) - parse_timestamp(queued_at))
+                which = f"attempt {latest.epoch} " if latest.epoch > 1 else ""
+                self._say_once("admission", latest.epoch, f"{which}admitted after {waited}")
         self._say_once("state", (job.data["epoch"], job.message), job.message)
 
     def _tell_wait(self, job: Job) -> None:
         now = self._clock()
         facts = self._facts(job)
-        if facts is None or facts["admitted"] or facts["phase"] in ("Succeeded", "Failed"):  # it has moved on since
+        if facts is None or facts["message"] != (job.message or UNSEEN):  # it has moved on since
             return
-        if facts["message"] == UNSEEN and now < (self._waiting_since or now) + UNSEEN_SECONDS:
+        if facts["message"] == UNSEEN and now < self._began + UNSEEN_SECONDS:
             return
         estimate = parse_timestamp(facts["startsAt"]) if facts["startsAt"] else None
         if _has_moved(self._estimate, estimate, now):
             self._estimate = estimate
         told = dict(why.lines(facts, now))
-        news = f"{job.state.lower()}: {facts['message']}"
+        state, message = job.state.lower(), facts["message"]
+        news = message if message.startswith(state) else f"{state}: {message}"
         news += f"; position {facts['position']:,} in the queue {facts['queue']}" if facts["position"] else ""
         start = f"; its start is {told['Starts']}" if "Starts" in told else ""
         if self._say_once("state", (news, self._estimate), news + start) and facts["remedy"]:

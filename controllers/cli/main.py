@@ -105,6 +105,7 @@ def _parser() -> ArgumentParser:
     submission.submit_flags(
         add(run.run, "submit a job as submit does, follow its logs, and exit 0 only if it succeeded")
     )
+    job_argument(add(run.follow, "follow a job that has been submitted, as run does"), uid=True)
     add(jobs.jobs, "list jobs").add_argument("-A", "--all-namespaces", action="store_true")
     logs.flags(add(logs.logs, "print the output of one worker, or of all"))
     job_argument(add(why.why, "say why a job failed, or why it waits and when it will start"))

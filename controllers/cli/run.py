@@ -1,4 +1,4 @@
-"""`gpuctl run`: submit a job, follow it, and exit as it did."""
+"""`gpuctl run` submits a job, follows it, and exits as it did. `gpuctl follow` does the last two."""
 
 import re
 import shlex
@@ -8,12 +8,14 @@ from collections.abc import Collection, Mapping
 
 from controllers.actions.job_copies import next_name
 from controllers.actions.outcome import Refused
+from controllers.cli.console import job_key, jobs_for
 from controllers.cli.following import Follower
 from controllers.cli.job_history import ending_of
 from controllers.cli.output import printable, say, show, warn
 from controllers.cli.submission import read_submission, upload_and_submit
 from controllers.client.client import Client
 from controllers.client.jobs import Jobs
+from controllers.client.results import Job, Outcome
 from controllers.kube.errors import KubeError
 
 DETACHED = 130  # as a shell reports Ctrl-C
@@ -21,7 +23,6 @@ _NUMBERED = re.compile(r"(.+)-run([0-9]{1,9})")
 
 
 def run(args: Namespace) -> None:
-    args.status = 1  # however it stops, as when its output is closed
     jobs, manifest = read_submission(args)
     metadata = manifest["metadata"]
     is_array = isinstance(spec := manifest.get("spec"), dict) and "array" in spec
@@ -33,21 +34,32 @@ def run(args: Namespace) -> None:
         say("interrupted; `gpuctl jobs` shows whether the job was submitted, and an upload goes on from where it was")
         args.status = DETACHED
         return
+    for warning in submitted.warnings:
+        warn(warning)
+    say(submitted.message + (f", since {asked} has been run before" if asked != metadata.get("name") else ""))
+    _follow(args, jobs, submitted, is_array=is_array)
+
+
+def follow(args: Namespace) -> None:
+    jobs = jobs_for(args)
+    job = jobs.get(job_key(args, jobs), uid=args.uid)
+    _follow(args, jobs, job, is_array=bool(job.data.get("array")))
+
+
+def _follow(args: Namespace, jobs: Jobs, followed: Job | Outcome, *, is_array: bool) -> None:
+    args.status = 1  # however it stops, as when its output is closed
     try:
-        for warning in submitted.warnings:
-            warn(warning)
-        say(submitted.message + (f", since {asked} has been run before" if asked != metadata.get("name") else ""))
-        job = Follower(jobs, sys.stderr if args.output == "json" else sys.stdout).follow(submitted)
+        job = Follower(jobs, sys.stderr if args.output == "json" else sys.stdout).follow(followed)
     except KeyboardInterrupt:
-        _say_how_to_go_on(args, submitted.key, is_array=is_array)
+        _say_how_to_go_on(args, followed.key, is_array=is_array)
         args.status = DETACHED
     except (Refused, KubeError, BrokenPipeError):
-        _say_how_to_go_on(args, submitted.key, is_array=is_array)
+        _say_how_to_go_on(args, followed.key, is_array=is_array)
         raise
     else:
+        args.status = int(not job.succeeded)
         if args.output == "json":
             show("json", ending_of(job), (), ())
-        args.status = int(not job.succeeded)
 
 
 def choose_name(name: str, ended: Mapping[str, bool], checkpointed: Collection[str]) -> str:
@@ -90,10 +102,10 @@ def _name_for_run(jobs: Jobs, namespace: str, name: str, *, is_array: bool) -> s
 def _say_how_to_go_on(args: Namespace, key: str, *, is_array: bool) -> None:
     flags = [word for flag in ("kubeconfig", "context") if (to := getattr(args, flag)) for word in (f"--{flag}", to)]
     commands = {
-        "follow its logs": ["logs", key, *(["--index", "0"] if is_array else []), "--follow"],
-        "wait for its end": ["wait", key],
+        "follow it again": ["follow", key],
+        "read its logs": ["logs", key, *(["--index", "0"] if is_array else [])],
         "cancel it": ["cancel", key],
     }
-    say(f"detached from {key}, which has not been stopped")
+    say(f"detached from {key}, without stopping it")
     for purpose, words in commands.items():
         print(f"  {purpose + ':':18}{printable(shlex.join(['gpuctl', *words, *flags]))}", file=sys.stderr)

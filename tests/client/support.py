@@ -1,5 +1,6 @@
 """Leads the requests of the client, and of the artifact store's, to the console in this process."""
 
+from functools import cache
 from urllib.parse import urlencode
 
 from django.test import Client
@@ -11,9 +12,15 @@ from dashboard.models import Token
 CONSOLE = "https://console.invalid"
 
 
+@cache
+def anonymous():
+    """One for all requests, since a client's first one indexes the static files."""
+    return Client(enforce_csrf_checks=True)
+
+
 def _send(_transport, method, path, body, headers):
     kind = headers.get("Content-Type", "")
-    answer = Client(enforce_csrf_checks=True).generic(method, path, body or b"", kind, headers=headers)
+    answer = anonymous().generic(method, path, body or b"", kind, headers=headers)
     return answer.status_code, answer.content
 
 

@@ -55,6 +55,11 @@ def test_flags_come_first_and_a_login_comes_before_a_kubeconfig(there_is, used, 
     assert (console and (console.url, console.token)) == used
 
 
+def test_with_no_way_to_a_cluster_a_job_command_names_both(offline):
+    said = offline("jobs").err
+    assert ("--kubeconfig" in said, "gpuctl login URL" in said) == (True, True)
+
+
 def test_a_token_is_never_paired_with_another_address(monkeypatch):
     store_login(Login(STORED, "stored", "ada"))
     monkeypatch.setenv("GPUCLOUD_URL", OTHER)

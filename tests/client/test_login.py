@@ -19,7 +19,7 @@ from dashboard.auth import device_codes
 from dashboard.auth.access import find_token
 from dashboard.models import AuditEntry, DeviceCode, Token
 from gpucloud import Client, ClientError, LoginRequired
-from tests.client.support import CONSOLE, serve_in_process
+from tests.client.support import CONSOLE, anonymous, serve_in_process
 from tests.console.support import person, program
 
 pytestmark = pytest.mark.django_db
@@ -28,6 +28,7 @@ TOKENS = "/admin/dashboard/token/"
 
 def browser_of(user):
     browser = Browser(enforce_csrf_checks=True)
+    browser.handler = anonymous().handler
     browser.force_login(user)
     browser.user = user
     return browser
@@ -65,12 +66,12 @@ def login(ada, offline, monkeypatch):
 
 
 def begin(**options):
-    return Browser().post("/api/v1/device/code", {"host": "<b>lap\0top"}, **options)
+    return anonymous().post("/api/v1/device/code", {"host": "<b>lap\0top"}, **options)
 
 
 def poll(codes):
     said = (
-        Browser().post("/api/v1/device/token", {"grant_type": GRANT_TYPE, "device_code": codes["device_code"]}).json()
+        anonymous().post("/api/v1/device/token", {"grant_type": GRANT_TYPE, "device_code": codes["device_code"]}).json()
     )
     return said.get("error") or said["token_type"]
 
@@ -150,7 +151,7 @@ def test_the_client_slows_down_when_told_and_stops_when_the_code_has_expired(ada
 def test_only_a_person_in_a_browser_confirms_a_code_and_is_told_what_asks(ada):
     codes = begin(REMOTE_ADDR="192.0.2.7").json()
     page, confirm = f"/device/?code={codes['user_code']}", {"code": codes["user_code"], "answer": "confirm"}
-    assert Browser().get(page)["Location"] == f"/login/?next={page.replace('?', '%3F').replace('=', '%3D')}"
+    assert anonymous().get(page)["Location"] == f"/login/?next={page.replace('?', '%3F').replace('=', '%3D')}"
     shown = ada.get(page).text
     for words in ("<code>blaptop</code>", "192.0.2.7", "not this browser's", "If somebody sent you", "in vision"):
         assert words in shown

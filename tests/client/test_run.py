@@ -75,9 +75,16 @@ def waiting(message, starts_in):
 
 
 def test_each_change_is_said_once_and_the_logs_go_on_across_an_outage_and_a_suspension(capsys):
-    suspended = {"epoch": 1, "endedAt": "then", "reason": "Suspended", "message": "it was suspended"}
-    running = {"state": "Running", "epoch": 1, "message": "running on a"}
-    again = {"epoch": 2, "attempts": [suspended, {"epoch": 2}]}
+    first = {"epoch": 1, "admittedAt": format_timestamp(NOW + 4)}
+    suspended = {**first, "endedAt": format_timestamp(NOW + 6), "reason": "Suspended", "message": "it was suspended"}
+    running = {
+        "state": "Running",
+        "epoch": 1,
+        "message": "running on a",
+        "attempts": [first],
+        "createdAt": format_timestamp(NOW),
+    }
+    again = {"epoch": 2, "attempts": [suspended, {"epoch": 2, "admittedAt": format_timestamp(NOW + 8)}]}
     script = Script(
         *(waiting("needs 8 GPUs, 2 free", 7200 + drift) for drift in range(3)),
         waiting("needs 8 GPUs, 2 free", 600),
