@@ -8,16 +8,32 @@ import stat
 import tarfile
 from bisect import bisect_right
 from collections.abc import Iterator
+from contextlib import contextmanager
+from heapq import nlargest
 from itertools import accumulate
 from pathlib import Path
+from typing import BinaryIO
 
-from controllers.code.listing import LEAVE_OUT, CodeError, Entry, largest, list_directory, reading, shown, version_of
+from controllers.code.listing import (
+    LEAVE_OUT,
+    CodeError,
+    Entry,
+    Version,
+    largest,
+    list_directory,
+    reading,
+    shown,
+    version_of,
+)
 from controllers.sdk.gpucloud_code import MOST_BYTES
 from controllers.util.units import size_in_words
 
 BLOCK = tarfile.BLOCKSIZE
 END = bytes(2 * BLOCK)
 TIME = 946_684_800  # of every entry. It is in 2000, because tar warns of 1970 and zip refuses it
+# The newest files are read at once and held, so that a log which is being written is uploaded as it was at that moment.
+HELD_FILES = 64
+HELD_BYTES = 2**26
 
 
 class FileChanged(CodeError):
@@ -29,7 +45,11 @@ class Bundle:
     def __init__(self, directory: Path) -> None:
         """Raises CodeError."""
         self._root = Path(os.path.realpath(directory))
-        self._entries = list_directory(self._root)
+        listed = list_directory(self._root)
+        self._held = self._read_newest(listed)
+        self._entries = [
+            each._replace(size=len(self._held[each.path])) if each.path in self._held else each for each in listed
+        ]
         self._headers = [_header(each) for each in self._entries]
         lengths = (len(header) + _padded(each.size) for header, each in zip(self._headers, self._entries, strict=True))
         self._offsets = list(accumulate(lengths, initial=0))  # of each entry, and then of the end
@@ -62,17 +82,36 @@ class Bundle:
             start = stop
 
     def _content(self, entry: Entry, first: int, last: int) -> bytes:
-        path = self._root / entry.path
-        with reading(path):
-            try:
-                with path.open("rb") as file:
-                    file.seek(first)
-                    data = file.read(last - first)
-                    if version_of(os.fstat(file.fileno())) == entry.version:
-                        return data
-            except FileNotFoundError:
-                pass
-        raise FileChanged(path)
+        if entry.path in self._held:
+            return self._held[entry.path][first:last]
+        with _unchanged(self._root / entry.path, entry.version) as file:
+            file.seek(first)
+            return file.read(last - first)
+
+    def _read_newest(self, entries: list[Entry]) -> dict[str, bytes]:
+        held, room = {}, HELD_BYTES
+        for entry in nlargest(
+            HELD_FILES, (each for each in entries if stat.S_ISREG(each.mode)), key=lambda each: each.version
+        ):
+            if entry.size <= room:
+                with _unchanged(self._root / entry.path, None) as file:
+                    held[entry.path] = file.read()
+                room -= len(held[entry.path])
+        return held
+
+
+@contextmanager
+def _unchanged(path: Path, version: Version | None) -> Iterator[BinaryIO]:
+    """Open a file that must be at this version once it has been read, or else at the one that it has now."""
+    with reading(path):
+        try:
+            with path.open("rb") as file:
+                expected = version or version_of(os.fstat(file.fileno()))
+                yield file
+                if version_of(os.fstat(file.fileno())) != expected:
+                    raise FileChanged(path)
+        except FileNotFoundError:
+            raise FileChanged(path) from None
 
 
 def _header(entry: Entry) -> bytes:

@@ -21,11 +21,19 @@ class CodeError(StoreError):
     """The directory cannot be uploaded as it is."""
 
 
+class Version(NamedTuple):
+    """What tells that a file has been written or replaced."""
+
+    modified: int = 0
+    inode: int = 0
+    size: int = 0
+
+
 class Entry(NamedTuple):
     path: str  # under the directory
     mode: int
     size: int = 0
-    version: tuple[int, ...] = ()  # of a regular file, as `version_of` gives it
+    version: Version = Version()  # of a regular file
     target: str = ""  # of a link
 
 
@@ -44,8 +52,8 @@ def list_directory(root: Path) -> list[Entry]:
     return _with_links_inside(root, entries)
 
 
-def version_of(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
+def version_of(status: os.stat_result) -> Version:
+    return Version(status.st_mtime_ns, status.st_ino, status.st_size)
 
 
 def largest(entries: Sequence[Entry], weight: Callable[[Entry], int], in_words: Callable[[int], str]) -> str:

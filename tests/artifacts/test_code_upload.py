@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import pytest
 
+from controllers.code import bundle
 from controllers.code.bundle import FileChanged
 from controllers.code.upload import upload_code
 from tests.artifacts.support import noise
@@ -36,7 +37,8 @@ def test_an_interrupted_upload_resumes_and_an_edit_sends_little(store, tmp_path)
     assert (tmp_path / "code.tar").read_bytes() == b"".join(store.stream(second.digest)) == archive_of(source)
 
 
-def test_a_file_that_is_saved_during_the_upload_is_read_again_unless_it_keeps_changing(store, tmp_path):
+def test_a_file_that_is_saved_during_the_upload_is_read_again_unless_it_keeps_changing(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(bundle, "HELD_FILES", 0)
     saves = [b"second"]
 
     def save(stage, done, _total):

@@ -36,7 +36,9 @@ def refusal(directory):
     return str(raised.value).replace(str(directory), "DIR")
 
 
-def test_tar_and_our_own_unpacking_both_give_the_directory_back(tmp_path):
+@pytest.mark.parametrize("held", [0, 64])
+def test_tar_and_our_own_unpacking_both_give_the_directory_back(tmp_path, monkeypatch, held):
+    monkeypatch.setattr(bundle, "HELD_FILES", held)
     source = tree(tmp_path / "source", PROJECT)
     (source / "run.sh").chmod(0o700)
     archive = archive_of(source)
@@ -56,7 +58,8 @@ def test_the_same_files_give_the_same_bytes_whatever_their_times_order_and_place
     assert archive_of(one) == archive_of(other)
 
 
-def test_any_range_can_be_read_by_itself(tmp_path):
+def test_any_range_can_be_read_by_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr(bundle, "HELD_BYTES", 600)
     made, draw = Bundle(tree(tmp_path, PROJECT)), random.Random(0)
     whole = made.read(0, made.size)
     for offset in range(0, made.size, 128):
@@ -123,10 +126,14 @@ def test_an_unreadable_file_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("change", [lambda path: path.write_text("longer"), lambda path: path.unlink()])
-def test_a_file_that_changes_after_it_was_listed_is_named(tmp_path, change):
-    made = Bundle(tree(tmp_path, {"run.log": "short"}))
+def test_a_file_that_changes_after_it_was_listed_is_named_unless_it_is_of_the_newest(tmp_path, monkeypatch, change):
+    monkeypatch.setattr(bundle, "HELD_FILES", 1)
+    os.utime(tree(tmp_path, {"old.py": "short", "run.log": "short"}) / "old.py", (0, 0))
+    before, made = archive_of(tmp_path), Bundle(tmp_path)
     change(tmp_path / "run.log")
-    with pytest.raises(FileChanged, match=r"run\.log changed while"):
+    assert made.read(0, made.size) == before
+    change(tmp_path / "old.py")
+    with pytest.raises(FileChanged, match=r"old\.py changed while"):
         made.read(0, made.size)
 
 
