@@ -46,7 +46,7 @@ class Caller:
         """The 403 error for something that the caller may not do, with the rule that applies."""
         if self.job:
             run = self.job.run
-            rule = f"this job's token is good for {run.checkpoint}, tags under {run.job}/, and its model"
+            rule = f"this job's token is good for {run.checkpoint}, tags under {run.job}/, its model and its code"
         elif self.rights.submits:
             places = ", ".join(f"{namespace}/" for namespace in self.rights.namespaces)
             rule = f"you may use tags under {places}, and read those with no slash"
