@@ -57,7 +57,7 @@ class OwnerColours:
     def set_job(self, key: str, nodes: Iterable[str] | None, *, steady: bool = False) -> None:
         """Note a job's nodes, so that it is coloured before its pods come. They are None once the job has ended.
 
-        A `steady` job keeps its first colour. An array gains nodes all the time, and would otherwise flicker.
+        A `steady` job keeps its first colour, and others on its nodes give way. An array would otherwise flicker.
         """
         (self._steady.add if steady else self._steady.discard)(key)
         known = key in self._assigned
@@ -95,6 +95,8 @@ class OwnerColours:
                 del index[key]
         if owner not in self._nodes or (change > 0 and self._nodes[owner][node] == 1):
             self._unsettled.add(owner)
+        if owner in self._steady and change > 0:
+            self._unsettled.update(self._on[node])
 
     def _choose(self, owner: str, old: int | None) -> int:
         if old is not None and owner in self._steady:

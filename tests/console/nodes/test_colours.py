@@ -56,3 +56,17 @@ def test_a_job_keeps_its_colour_through_a_restart_and_while_its_last_pod_stops()
     assert (colours.settle(), colours.of("team/train")) == (set(), first)
     colours.set_node("n9", None)
     assert (colours.settle(), colours.of("team/train")) == (set(), None)
+
+
+def test_an_array_keeps_its_colour_and_a_job_that_it_joins_on_a_node_gives_way():
+    colours = OwnerColours()
+    colours.set_job("sweep", (), steady=True)
+    colours.settle()
+    jobs = [f"job-{number}" for number in range(16)]
+    for job in jobs:
+        colours.set_node(job, job, [job])
+    colours.settle()
+    first = colours.of("sweep")
+    alike = next(job for job in jobs if colours.of(job) == first)
+    colours.set_node(alike, alike, [alike, "sweep"])
+    assert (colours.settle(), colours.of("sweep")) == ({alike}, first)
