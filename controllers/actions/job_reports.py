@@ -10,7 +10,6 @@ from controllers.actions.groups import find_workload
 from controllers.actions.job_states import state_of
 from controllers.actions.jobs import NOT_INSTALLED
 from controllers.actions.outcome import Refused
-from controllers.api.arrays import ARRAY
 from controllers.api.gpugroup import GPU_GROUPS, GpuGroup, Workload, is_requeueable
 from controllers.api.gpujob import GPU_JOBS, GpuJob
 from controllers.api.workload import Attempt, Cause, Explanation, RingEstimate, WorkloadCondition
@@ -27,7 +26,7 @@ UNSEEN = "the scheduler has not looked at it yet; if that lasts, check that gpuc
 def list_workloads(client: Client, namespace: str, warn: Callable[[str], object]) -> list[Workload]:
     """The GpuJobs and GpuGroups of a namespace, or of all if it is empty, by name, less the copies of arrays."""
     try:
-        found: list[Workload] = [*client.list(GPU_JOBS, namespace, {"labelSelector": f"!{ARRAY}"})]
+        found: list[Workload] = [job for job in client.list(GPU_JOBS, namespace) if not job.array_name]
     except NotFound:
         raise Refused(NOT_INSTALLED) from None
     try:

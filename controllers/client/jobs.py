@@ -45,7 +45,7 @@ class Jobs(ABC):
         manifest = dict(job)
         if spec:
             fields = {re.sub("_(.)", lambda found: found[1].upper(), name): value for name, value in spec.items()}
-            manifest["spec"] = {**manifest.get("spec", {}), **fields}
+            manifest["spec"] = {**(manifest.get("spec") or {}), **fields}
         if self._namespace and isinstance(given := manifest.get("metadata"), dict):
             manifest["metadata"] = {**given, "namespace": given.get("namespace") or self._namespace}
         return self._submit(manifest)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
+import msgspec
 import urllib3
 
 from controllers.client.errors import ClientError, LoginRequired, Unavailable, error_for
@@ -39,7 +40,9 @@ class Transport:
 
     def post(self, route: str, body: Mapping[str, Any] | None = None, *, retry: bool = True) -> dict[str, Any]:
         headers = {"Content-Type": "application/json", "Idempotency-Key": secrets.token_urlsafe(16)}
-        return self._request("POST", route, json.dumps(body or {}).encode(), headers, retry=retry)
+        return self._request(
+            "POST", route, json.dumps(msgspec.to_builtins(dict(body or {}))).encode(), headers, retry=retry
+        )
 
     def post_form(self, route: str, **fields: str) -> dict[str, Any]:
         headers = {"Content-Type": "application/x-www-form-urlencoded"}

@@ -68,7 +68,7 @@ def find_pending(typed: str, user: User) -> DeviceCode:
     """The request that waits under this user code. A code is short, so each user has only a few guesses."""
     now = timezone.now()
     guesser = digest(f"device codes of user {user.pk}")
-    guesses = LoginFailure.objects.filter(name=guesser)
+    guesses = LoginFailure.objects.filter(address=guesser)  # anybody can give a wrong password under any name
     guesses.filter(at__lt=now - LIFETIME).delete()
     guess = LoginFailure.objects.create(name=guesser, address=guesser)
     if guesses.count() > MOST_WRONG_CODES:

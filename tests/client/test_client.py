@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from argparse import Namespace
+from datetime import date
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -118,11 +119,11 @@ def scripted():
 
 def test_a_submission_whose_answer_is_lost_is_sent_again_under_the_same_key(scripted):
     client = scripted(None, (502, "Bad Gateway"), (201, DONE), (201, DONE))
-    outcomes = [client.submit("train", image="x", max_restarts=0) for _ in range(2)]
+    outcomes = [client.submit("train", image="x", max_restarts=0, args=[date(2026, 1, 2)]) for _ in range(2)]
     assert (outcomes[0].key, outcomes[0].uid) == ("team/train", "1")
     keys = [key for key, _ in client.requests]
     assert keys[0] == keys[1] == keys[2] != keys[3]
-    assert client.requests[0][1]["spec"] == {"image": "x", "maxRestarts": 0}
+    assert client.requests[0][1]["spec"] == {"image": "x", "maxRestarts": 0, "args": ["2026-01-02"]}
 
 
 @pytest.mark.parametrize(

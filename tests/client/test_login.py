@@ -17,7 +17,7 @@ from controllers.client.logins import Login, store_login
 from controllers.client.transport import Transport
 from dashboard.auth import device_codes
 from dashboard.auth.access import find_token
-from dashboard.models import AuditEntry, DeviceCode, Token
+from dashboard.models import AuditEntry, DeviceCode, LoginFailure, Token, digest
 from gpucloud import Client, ClientError, LoginRequired
 from tests.client.support import CONSOLE, anonymous, serve_in_process
 from tests.console.support import person, program
@@ -174,6 +174,8 @@ def test_guesses_and_waiting_codes_are_limited(ada, monkeypatch):
     monkeypatch.setattr(device_codes, "MOST_WRONG_CODES", 2)
     asked = [begin(REMOTE_ADDR=f"192.0.2.{n}") for n in (1, 1, 1, 2, 3)]
     assert [each.status_code for each in asked] == [200, 200, 429, 200, 429]
+    for _ in range(3):
+        LoginFailure.objects.create(name=digest(f"device codes of user {ada.user.pk}"), address="a stranger's")
     right = asked[0].json()["user_code"]
     guess = partial(ada.get, "/device/")
     tries = [guess({"code": code}).status_code for code in (right, right, "\0", "BBBB-BBBB", right)]
