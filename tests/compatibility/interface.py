@@ -127,6 +127,17 @@ def python_names():
                     yield from signature_facts(function, f"{path.stem}.{name}.{member}")
 
 
+def client_names():
+    if not Path("gpucloud").is_dir():
+        return
+    package = importlib.import_module("gpucloud")
+    manual = Path("docs/jobs/python.md").read_text()
+    yield from (f"gpucloud.{name}" for name in package.__all__)
+    for member, function in inspect.getmembers(package.Client, inspect.isfunction):
+        if member == "__init__" or f"`{member}(" in manual:
+            yield from signature_facts(function, f"gpucloud.Client.{member}")
+
+
 def documented_settings():
     manual = "".join(path.read_text() for path in Path("docs").rglob("*.md"))
     reference = "".join(path.read_text() for path in Path("docs").glob("reference/settings.md"))
@@ -142,7 +153,7 @@ if __name__ == "__main__":
         "flags": flags(),
         "resources": resources(),
         "chart values": value_paths(yaml.safe_load(Path("deploy/chart/values.yaml").read_text())),
-        "Python names": python_names(),
+        "Python names": [*python_names(), *client_names()],
         "settings": documented_settings(),
     }
     print(json.dumps({kind: sorted(set(facts)) for kind, facts in interface.items()}))
