@@ -9,8 +9,6 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any
 
-import msgspec
-
 from controllers.actions import jobs
 from controllers.actions.outcome import Refused
 from controllers.cli.cluster_jobs import ClusterJobs
@@ -24,7 +22,6 @@ from controllers.streaming.console_session import ConsoleSession, HandshakeRefus
 from controllers.streaming.forwarding import LOOPBACK, Forwarder, PortPair, listening
 from controllers.streaming.messages import (
     EXEC,
-    MOST_COMMAND_BYTES,
     MOST_PORTS,
     PORT_FORWARD,
     ExecRequest,
@@ -96,14 +93,10 @@ def _exec_request(args: Namespace) -> ExecRequest:
     if tty and stdin and not can_be_raw:  # the end of piped input would never reach a command with a terminal
         warn("the input is not a POSIX terminal, so the command gets no terminal")
         tty = False
-    request = ExecRequest(tuple(args.command) or SHELL, stdin, tty, rank=args.rank)
     try:
-        size = len(msgspec.json.encode(request.command))
-    except UnicodeEncodeError:
-        raise Refused("the command is not valid UTF-8") from None
-    if size > MOST_COMMAND_BYTES:
-        raise Refused(f"the command is longer than {MOST_COMMAND_BYTES // 1024} KiB; pipe a script to `-i -- sh`")
-    return request
+        return ExecRequest(tuple(args.command) or SHELL, stdin, tty, rank=args.rank)
+    except ValueError as error:
+        raise Refused(str(error)) from None
 
 
 @asynccontextmanager

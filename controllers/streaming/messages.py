@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, json
 
 ACTIONS = EXEC, PORT_FORWARD = "exec", "port-forward"
 SOCKET_PATH = re.compile(rf"/ws/v1/jobs/(?P<key>[^/]+/[^/]+)/(?P<action>{'|'.join(ACTIONS)})")
@@ -21,6 +21,17 @@ class ExecRequest(WorkerRequest, frozen=True):
     command: Annotated[tuple[str, ...], Meta(min_length=1)]
     stdin: bool = False
     tty: bool = False
+
+    def __post_init__(self) -> None:
+        """Raises ValueError, which the console's decoder reports as it does any other mistake."""
+        try:
+            size = len(json.encode(self.command))
+        except UnicodeEncodeError:
+            raise ValueError("the command is not valid UTF-8") from None
+        if size > MOST_COMMAND_BYTES:
+            raise ValueError(
+                f"the command is longer than {MOST_COMMAND_BYTES // 1024} KiB; pipe a script to `-i -- sh`"
+            )
 
 
 class ForwardRequest(WorkerRequest, frozen=True):

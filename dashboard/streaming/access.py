@@ -26,6 +26,9 @@ def permitted_worker(login: Login, key: str, rank: int) -> Worker:
         require_ownership(client)
         job = jobs.find(client, key)
         require_rights(login.user, login.rights, job)
+        # A copy can be made long after its array, and so after the account of the submitter's namesake.
+        if job.array_key and not login.rights.operates:
+            require_rights(login.user, login.rights, jobs.find(client, job.array_key))
         return find_worker(client, job, rank)
 
 

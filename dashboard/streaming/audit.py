@@ -13,8 +13,10 @@ from controllers.streaming.pod_streams import Worker
 from dashboard.core.audit import Actor, entry_for, storable
 from dashboard.core.worker_calls import NO_ANSWER
 from dashboard.models import AuditEntry
+from dashboard.streaming.limits import TOO_MANY
 
 QUOTED_LENGTH = 200  # of a command in an entry's message; its details have all of it
+REFUSED_LENGTH = 1000  # of a command that the caller may not run, or any viewer could fill the database
 
 
 class SessionAudit:
@@ -23,8 +25,9 @@ class SessionAudit:
         self._closing = entry_for(actor, f"end {action}", key, "")
         self._opening.after = storable(msgspec.json.decode(msgspec.json.encode(request)))
         self._opened_at: float | None = None
+        self._command = shlex.join(request.command) if isinstance(request, ExecRequest) else ""
         if isinstance(request, ExecRequest):
-            self._what = f"runs {shlex.join(request.command)[:QUOTED_LENGTH]} in"
+            self._what = f"runs {self._command[:QUOTED_LENGTH]} in"
         else:
             self._what = f"forwards {', '.join(map(str, request.ports))} of"
 
@@ -47,6 +50,8 @@ class SessionAudit:
             entry.message = storable(str(ending))
             if ending.code >= 400 and ending.code != NO_ANSWER:
                 entry.result = AuditEntry.Result.REFUSED
+            if ending.code in (403, TOO_MANY) and len(self._command) > REFUSED_LENGTH:
+                entry.after = {**(entry.after or {}), "command": [storable(self._command[:REFUSED_LENGTH]), "…"]}
         else:
             seconds = round(time.monotonic() - self._opened_at)
             entry = self._closing

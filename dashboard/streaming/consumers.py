@@ -44,6 +44,7 @@ Send = Callable[[Event], Coroutine[Any, Any, None]]
 REQUEST_SECONDS = 10.0
 # Daphne drops a connection a second after it closes it, with whatever is still unsent. So the client closes first.
 FAREWELL_SECONDS = 30.0
+TURNED_AWAY_SECONDS = 1.0  # no limit counts such a socket, so it may not linger
 MOST_CAUSE_LENGTH = 2000
 OK = 200
 
@@ -81,8 +82,9 @@ class StreamingSession:
         try:
             ending = await self._audited(credentials)
             said = End(str(ending)[:MOST_CAUSE_LENGTH], ending.code) if ending.code != OK else End()
+            patience = FAREWELL_SECONDS if self in socket_manager().sockets else TURNED_AWAY_SECONDS
             with suppress(TimeoutError):
-                async with asyncio.timeout(FAREWELL_SECONDS):
+                async with asyncio.timeout(patience):
                     await self._say(said)
                     await reader
             await race(self._send({"type": "websocket.close"}), asyncio.sleep(1))  # a send waits for a stalled client

@@ -1,5 +1,6 @@
 """Who gets a session, for how long, within which limits, and what the audit log says of it."""
 
+import json
 from contextlib import AsyncExitStack
 from datetime import timedelta
 
@@ -7,13 +8,17 @@ import pytest
 from asgiref.sync import async_to_sync, sync_to_async
 from django.contrib.auth.models import User
 from django.utils import timezone
+from msgspec.structs import replace
 
+from controllers.actions import jobs
 from controllers.api import names
+from controllers.api.gpujob import GPU_JOBS
+from controllers.arrays.copies import body_of, copy_for
 from controllers.kube.resources import PODS
 from controllers.streaming.multiplexer import HEADER, Kind
 from dashboard.feeds import sockets
 from dashboard.models import Access, AuditEntry, Token
-from dashboard.streaming import limits
+from dashboard.streaming import consumers, limits
 from tests.console.streaming.support import PATIENCE, bearer, running_job, session
 from tests.console.support import person, post
 from tests.support.builders import manifest
@@ -58,6 +63,43 @@ def test_a_refusal_says_why_and_is_audited(owner, team, settings):
     assert (entry.via, entry.target, entry.after) == ("token laptop", key, asked)
     for wrong in ("{", '{"command": []}', '{"command": ["sh"], "container": "sidecar"}', "[" * 5000):
         assert answer_to(key, "exec", headers, wrong)["error"].startswith("the request is not valid")
+
+
+def test_a_long_command_is_refused_and_a_viewer_cannot_fill_the_audit_log_with_commands(owner, team):
+    def answer(user, length):  # the command's JSON has four more bytes
+        return answer_to(team.key("train"), "exec", bearer(user), json.dumps({"command": ["x" * (length - 4)]}))
+
+    assert "the command is longer than 32 KiB" in answer(owner, 32 * 1024 + 1)["error"]
+    assert "does not have a host assigned" in answer(owner, 32 * 1024)["error"]
+    assert answer(person("viewer"), 32 * 1024)["code"] == 403
+    recorded = [each.after["command"] for each in AuditEntry.objects.order_by("pk")]
+    assert recorded == [["x" * (32 * 1024 - 4)], ["x" * 1000, "…"]]
+
+
+def test_a_copy_is_as_old_as_its_array_to_a_namesake_of_the_submitter(owner, team, monkeypatch):
+    submitted = {"annotations": {names.SUBMITTED_BY: owner.username}}
+    array = team.kube.patch(GPU_JOBS, team.submit("sweep", array={"count": 2}).key, {"metadata": submitted})
+    copy = team.kube.create(GPU_JOBS, body_of(copy_for(array, 1)))
+    assert "is not running" in answer_to(copy.key, "exec", bearer(owner))["error"]
+
+    find = jobs.find
+    aged = replace(array, metadata=replace(array.metadata, creation_timestamp="2020-01-01T00:00:00Z"))
+    monkeypatch.setattr(jobs, "find", lambda client, key: aged if key == array.key else find(client, key))
+    assert f"{array.key} is older than your account" in answer_to(copy.key, "exec", bearer(owner))["error"]
+    assert "is not running" in answer_to(copy.key, "exec", bearer(person("operator")))["error"]
+
+
+def test_a_socket_beyond_the_limit_is_closed_although_its_client_stays(owner, team, settings, monkeypatch):
+    settings.MOST_SOCKETS = 0
+    monkeypatch.setattr(consumers, "TURNED_AWAY_SECONDS", 0.01)
+    monkeypatch.setattr(consumers, "FAREWELL_SECONDS", 2 * PATIENCE)
+
+    @async_to_sync
+    async def run(headers):
+        async with session(team.key("train"), "exec", headers) as (peer, answer):
+            return answer["error"], (await peer.receive_output(PATIENCE))["type"]
+
+    assert run(bearer(owner)) == ("too many sockets", "websocket.close")
 
 
 def test_an_owner_is_neither_forged_in_a_manifest_nor_inherited_by_running_a_job_again(owner, team, login):
