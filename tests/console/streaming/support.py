@@ -10,7 +10,7 @@ from controllers.api.gpujob import GPU_JOBS
 from controllers.jobs import pods
 from controllers.kube.resources import PODS
 from dashboard.models import Token
-from dashboard.streaming.consumers import serve
+from dashboard.socket_routes import serve_socket
 from tests.support.builders import admitted
 
 PATIENCE = 60
@@ -35,7 +35,7 @@ def bearer(user):
 async def session(key, action, headers, request=None):
     """Yields the socket and the console's first answer, which is None if it refused the handshake."""
     given = [(name.encode(), value.encode()) for name, value in {"host": "127.0.0.1", **headers}.items()]
-    peer = WebsocketCommunicator(serve, f"/ws/v1/jobs/{key}/{action}", given)
+    peer = WebsocketCommunicator(serve_socket, f"/ws/v1/jobs/{key}/{action}", given)
     accepted, _ = await peer.connect(PATIENCE)
     if accepted:
         await peer.send_to(request or json.dumps(REQUESTS[action]))
