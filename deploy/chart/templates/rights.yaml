@@ -1,5 +1,9 @@
 {{- $accounts := dict "web" "gpucloud-web" "worker" "gpucloud" }}
 {{- $wanted := ternary (dict "always" true) (merge (dict "always" true "writing" true) .Values.rights) .Values.readOnly }}
+{{- /* `--set rights.exec={}` gives one empty name, which below would stand for the whole cluster. */}}
+{{- range $right, $given := $wanted }}
+{{- if kindIs "slice" $given }}{{ $_ := set $wanted $right (compact $given) }}{{ end }}
+{{- end }}
 {{- range $who, $account := $accounts }}
 ---
 apiVersion: v1
@@ -13,7 +17,8 @@ metadata:
 {{- if and (has $who $grant.who) (get $wanted $grant.when) }}
 {{- $places := $grant.namespaces | default (list "") }}
 {{- if kindIs "string" $places }}{{ $places = get $wanted $places }}{{ end }}
-{{- if kindIs "bool" $places }}{{ $places = list "" }}{{ end }}
+{{- if and (eq $grant.when "exec") (kindIs "bool" $places) }}{{ $places = list "" }}{{ end }}
+{{- if not (kindIs "slice" $places) }}{{ fail (print "rights." $grant.when " must be a list of namespaces") }}{{ end }}
 {{- range $place := $places }}
 {{- $_ := set $rules $place (concat (get $rules $place | default list) $grant.rules) }}
 {{- end }}
