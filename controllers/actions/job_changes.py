@@ -9,6 +9,7 @@ import msgspec
 from controllers.actions.field_errors import field_errors_of
 from controllers.actions.job_checks import queue_problems
 from controllers.actions.jobs import find_same, no_consequences
+from controllers.actions.manifest import encoded
 from controllers.actions.outcome import ActionOutcome, Refused
 from controllers.actions.plans import ActionPlan, Effect, SubjectSentence, note
 from controllers.api.gpujob import GPU_JOBS, GpuJob
@@ -156,6 +157,7 @@ def _plan(
     check: Callable[[GpuJob], list[Problem]] = lambda _: [],
 ) -> ActionPlan:
     """Merge `changes` into the spec, on condition that the job is as it was read. `check` may refuse the result."""
+    encoded(changes, "the change")  # refuses text that cannot be sent
     trial = _write(client, job, changes, dry_run=True)
     if found := check(trial):
         raise Refused(found)
