@@ -6,6 +6,7 @@ import { ArrayPanel } from "../jobs/array-panel.js";
 import { attemptsTimeline } from "../jobs/attempts.js";
 import { mountControls } from "../jobs/controls.js";
 import { mountCopies } from "../jobs/copies.js";
+import { withOwnCells } from "../jobs/copy-cells.js";
 import { blockedPanel, dependenciesPanel } from "../jobs/dependencies.js";
 import { FollowedJob } from "../jobs/followed-job.js";
 import { goodputPanel } from "../jobs/goodput.js";
@@ -88,7 +89,8 @@ function drawPlacement(job) {
   const byNode = Map.groupBy(placed.keys(), (rank) => placed[rank]);
   const domains = new Set([...byNode.keys()].map((name) => nodes.rows.get(name)?.domain).filter(Boolean));
   byId("map").hidden = !byNode.size || Boolean(endOf(job));
-  map.show([...nodes.rows].filter(([name, node]) => byNode.has(name) || domains.has(node.domain)));
+  const shown = [...nodes.rows].filter(([name, node]) => byNode.has(name) || domains.has(node.domain));
+  map.show(shown.map(([name, node]) => [name, withOwnCells(node, job, byNode.get(name)?.length)]));
   const unplaced = job.epoch ? "Its nodes were not recorded." : "It was never placed.";
   ranks.show([...byNode], endOf(job) ? unplaced : "A job gets its nodes only when all its workers fit.");
 }
@@ -229,8 +231,6 @@ function draw() {
   arrayPanel.show(job);
 }
 
-// The map gives the GPUs of an array's copies to the array.
-const holderOf = (job) => (job?.arrayName ? `${job.namespace}/${job.arrayName}` : key);
-map.setOptions({ highlight: (cell) => cell.owner === holderOf(followed.live) });
+map.setOptions({ highlight: (cell) => cell.owner === key });
 setInterval(refresh, 1000);
 refresh();

@@ -29,6 +29,15 @@ def test_an_arrays_failed_copy_is_found_in_the_grid_and_retried_alone(visitor, f
     expect(rows).to_have_count(1)
 
 
+def test_a_copys_map_tells_its_cards_from_its_siblings(visitor):
+    node = {"gpus": [{"held": [["team/other", "q", 1], ["team/sweep", "q", 6]]}], "colours": {"team/sweep": 3}}
+    copy = {"namespace": "team", "name": "sweep-7", "arrayName": "sweep", "gpus": 2}
+    divide = "async ([node, job]) => (await import('/static/js/jobs/copy-cells.js')).withOwnCells(node, job, 2)"
+    shown = visitor.open("/jobs/").evaluate(divide, [node, copy])
+    assert shown["gpus"] == [{"held": [["team/other", "q", 1], ["team/sweep-7", "q", 4], ["team/sweep", "q", 2]]}]
+    assert shown["colours"] == {"team/sweep": 3, "team/sweep-7": 3}
+
+
 def test_a_held_job_says_why_and_is_moved_suspended_and_resumed_from_its_page(visitor, team, policies):
     policies.queue("ours", namespaces=[team.namespace])
     policies.queue("theirs", namespaces=["others"])
