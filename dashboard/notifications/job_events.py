@@ -18,6 +18,7 @@ from dashboard.notifications.events import Event, event_key
 STALL_SECONDS = 120.0  # a shorter stall often passes by itself
 LONG_STALL_SECONDS = 1800.0  # it is reported however recently the job has stalled before
 SELF_HEALING_SECONDS = 900  # a job that restarts this soon after it stalls needs nobody to wake up
+MISSING_SECONDS = 60.0  # manifests are applied in any order, so a missing dependency may be about to come
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,14 @@ def events_of(job: Workload, now: float, since: float, *, deleted: bool = False)
     """
     if array_of(job):
         return []
-    changes = (*_broken_dependency(job), *_lost_attempts(job), *_stall(job, now), *_ending(job, now, deleted))
+    changes = (*_broken_dependency(job, now), *_lost_attempts(job), *_stall(job, now), *_ending(job, now, deleted))
     return [_event(job, change) for change in changes if change.at >= since]
 
 
 def next_look(job: Workload, now: float) -> float | None:
-    """When the job may have something to report although it has not changed, since its stall will have grown long."""
+    """When the job may have something to report although it has not changed, since a stall or a wait has grown long."""
+    if (due := _blocked_report_at(job)) and due > now:
+        return due
     if (since := _stalled_since(job)) is None:
         return None
     return next((at for at in (since + STALL_SECONDS, since + LONG_STALL_SECONDS) if at > now), None)
@@ -65,12 +68,18 @@ def _stall(job: Workload, now: float) -> Iterator[_Change]:
         yield _Change(JobEvent.STALLED, identity, since, job.status.epoch, "has stalled", stall.message)
 
 
-def _broken_dependency(job: Workload) -> Iterator[_Change]:
-    """The job will wait for ever unless somebody acts, so whoever wants to hear of failures is told."""
+def _blocked_report_at(job: Workload) -> float | None:
+    """When to report that a dependency keeps the job from starting, if one does."""
     held = job.status.condition(HELD)
-    if held and held.reason != HoldReason.WAITING and held.last_transition_time and not job.over:
+    if held is None or held.reason == HoldReason.WAITING or held.last_transition_time is None or job.over:
+        return None
+    return parse_timestamp(held.last_transition_time) + (MISSING_SECONDS if held.reason == HoldReason.MISSING else 0)
+
+
+def _broken_dependency(job: Workload, now: float) -> Iterator[_Change]:
+    """The job will wait for ever unless somebody acts, so whoever wants to hear of failures is told."""
+    if (held := job.status.condition(HELD)) and (at := _blocked_report_at(job)) and now >= at:
         identity = ("held", held.reason, held.last_transition_time)
-        at = parse_timestamp(held.last_transition_time)
         yield _Change(JobEvent.FAILED, identity, at, job.status.epoch, "cannot start", held.message)
 
 

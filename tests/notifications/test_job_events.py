@@ -7,7 +7,7 @@ from controllers.api.workload import HELD, HoldReason, WorkloadCondition
 from controllers.failures.wording import describe_cause
 from controllers.jobs.status import AttemptEnd, EndReason
 from controllers.kube.clock import format_timestamp
-from dashboard.notifications.job_events import STALL_SECONDS, events_of
+from dashboard.notifications.job_events import MISSING_SECONDS, STALL_SECONDS, events_of, next_look
 from tests.history.arrays import as_copy
 from tests.notifications.support import LOG_LINE, ended, failed, owned, restarted, stalled
 from tests.support import builders
@@ -91,10 +91,21 @@ def test_an_array_is_reported_once_each_time_that_it_ends_and_its_copies_never()
     assert kinds(as_copy(failed(), array(0), 0)) == kinds(as_copy(owned(), array(0), 1), deleted=True) == []
 
 
+def held(reason):
+    job = builders.job(after=["prepare"])
+    condition = WorkloadCondition(HELD, "True", reason, "about prepare", format_timestamp(NOW))
+    return replace(job, status=replace(job.status, conditions=(condition,)))
+
+
+def test_a_failed_dependency_is_reported_at_once_and_a_missing_one_only_if_it_stays_away():
+    broken, missing = held(HoldReason.FAILED), held(HoldReason.MISSING)
+    assert (len(events_of(broken, NOW, NOW)), next_look(broken, NOW)) == (1, None)
+    assert (events_of(missing, NOW + 59, NOW), next_look(missing, NOW + 59)) == ([], NOW + 60)
+    assert (len(events_of(missing, NOW + 60, NOW)), next_look(missing, NOW + 60)) == (1, None)
+
+
 @pytest.mark.parametrize("reason", [each for each in HoldReason if each is not HoldReason.SUSPENDED])
 def test_a_dependency_is_reported_unless_it_is_only_unfinished(reason):
-    job = builders.job(after=["prepare"])
-    held = WorkloadCondition(HELD, "True", reason, "about prepare", format_timestamp(NOW))
-    events = events_of(replace(job, status=replace(job.status, conditions=(held,))), NOW, NOW)
+    events = events_of(held(reason), NOW + MISSING_SECONDS, NOW)
     told = [("failed", "team/train cannot start", "about prepare")]
     assert [(each.kind, each.title, each.cause) for each in events] == ([] if reason is HoldReason.WAITING else told)
