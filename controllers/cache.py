@@ -180,8 +180,12 @@ class ClusterCache:
         return lambda name: self.jobs.store.get(f"{job.metadata.namespace}/{name}")
 
     def is_awaited(self, job: GpuJob) -> bool:
-        """Whether the job has succeeded and another has yet to record that. If it went now, that one would wait on."""
-        return job.status.phase is WorkloadPhase.SUCCEEDED and bool(self.dependents[job.key])
+        """Whether the job, or a copy that would go with it, has succeeded and another job has yet to record that.
+
+        If it went now, that one would wait on.
+        """
+        going = (job, *self.copies_by_array[job.key])
+        return any(each.status.phase is WorkloadPhase.SUCCEEDED and self.dependents[each.key] for each in going)
 
     def assume(self, written: Workload) -> None:
         """Cache the server's answer to our own write of a GpuJob or a GpuGroup."""

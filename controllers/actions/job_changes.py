@@ -14,6 +14,7 @@ from controllers.actions.outcome import ActionOutcome, Refused
 from controllers.actions.plans import ActionPlan, Effect, SubjectSentence, note
 from controllers.api.gpujob import GPU_JOBS, GpuJob
 from controllers.api.workload import DEFAULT_QUEUE, WorkloadPhase
+from controllers.arrays.copies import is_held_back
 from controllers.arrays.progress import Progress, copies, indexes
 from controllers.kube.client import MERGE, Client
 from controllers.kube.decoding import decode_object
@@ -50,6 +51,8 @@ def plan_resumption(
         return _nothing_to_do(key, "Not suspended: ", "is not suspended")
     if job.array_key and (array := client.find(GPU_JOBS, job.array_key)) and array.spec.suspend:
         raise Refused(f"{key} is suspended with its array; resume {array.key}", 409)
+    if is_held_back(job):
+        raise Refused(f"{key} waits for its turn in {job.array_key}, which then resumes it", 409)
 
     def effects(changed: GpuJob) -> Iterator[Effect]:
         yield Effect("resume", key, SubjectSentence("Queues ", " again."), {"uid": job.metadata.uid})
@@ -156,17 +159,24 @@ def _plan(
     done: str,
     check: Callable[[GpuJob], list[Problem]] = lambda _: [],
 ) -> ActionPlan:
-    """Merge `changes` into the spec, on condition that the job is as it was read. `check` may refuse the result."""
+    """Merge `changes` into the spec, on condition that the plan's grounds still hold. `check` may refuse the result."""
     encoded(changes, "the change")  # refuses text that cannot be sent
     trial = _write(client, job, changes, dry_run=True)
     if found := check(trial):
         raise Refused(found)
 
     def act(_reason: str, _by: str) -> ActionOutcome:
-        written = _write(client, job, changes)
+        # A busy array's status changes faster than a preview is made, so the version that was read would never do.
+        current = client.find(GPU_JOBS, job.key)
+        written = _write(client, current if current and _grounds(current) == _grounds(job) else job, changes)
         return ActionOutcome(job.key, f"{job.key} {done}", _fields(job, changes), _fields(written, changes))
 
     return ActionPlan(lambda: effects(trial), act)
+
+
+def _grounds(job: GpuJob) -> object:
+    """What the plans rest on. The generation stands for the spec."""
+    return job.metadata.uid, job.metadata.generation, job.over, job.status.admitted, job.retry_is_due
 
 
 def _write(client: Client, job: GpuJob, changes: Mapping[str, Any], *, dry_run: bool = False) -> GpuJob:

@@ -39,8 +39,9 @@ def dependency_problems(client: Client, job: GpuJob) -> tuple[list[Problem], lis
         if found and found.reason is HoldReason.CYCLE:
             return [Problem("spec.after", dependencies.describe(job, found))], []
         if missing := [name for name in job.unmet if find(name) is None]:
-            where = job.metadata.namespace
-            return [Problem("spec.after", f"{where} has no job called {name}") for name in missing], []
+            lacks = f"{job.metadata.namespace} has no job called"
+            gone = "one that has been deleted does not count, even if it succeeded"
+            return [Problem("spec.after", f"{lacks} {name}; {gone}") for name in missing], []
         if found:
             return [], [Problem("spec.after", f"{dependencies.describe(job, found)}; {dependencies.remedy(found)}")]
     return [], []

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 import msgspec
 
 from controllers.api import names
-from controllers.api.arrays import ARRAY, ARRAY_INDEX, ArraySpec
+from controllers.api.arrays import ARRAY, ARRAY_INDEX, ArraySpec, copy_name
 from controllers.api.field_types import (
     INT32_MAX,
     LABEL_VALUE_LENGTH,
@@ -339,10 +339,12 @@ class GpuJob(QueuedObject, frozen=True):
 
     @property
     def array_index(self) -> int | None:
-        """Its index, if it is a copy that an array owns."""
+        """Its index, if it is a copy that an array owns. A copy's manifest under another name is a plain job."""
         text = self.metadata.labels.get(ARRAY_INDEX, "")
         owner = self.owner if text.isdecimal() and not self.spec.array else None
-        return int(text) if owner and owner.kind == GPU_JOBS.kind and int(text) < MAX_COPIES else None
+        if not (owner and owner.kind == GPU_JOBS.kind and (index := int(text)) < MAX_COPIES):
+            return None
+        return index if self.name == copy_name(owner.name, index) else None
 
     @property
     def array_name(self) -> str:

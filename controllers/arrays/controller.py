@@ -14,6 +14,7 @@ from controllers.arrays.departed import DepartedCopies
 from controllers.arrays.lifecycle import ArrayPlan, ObservedArray, decide
 from controllers.cache import ClusterCache
 from controllers.jobs.dependencies import concerns_dependents
+from controllers.jobs.holds import newly_blocked
 from controllers.jobs.owners import live_owner_uid
 from controllers.jobs.status_writer import write_status
 from controllers.kube.client import CONCURRENT_REQUESTS, Client
@@ -88,7 +89,7 @@ class ArrayController:
             return BATCH_SECONDS
         if plan.status != array.status and not self._record(array, plan.status, pace):
             return REFUSED_SECONDS
-        self._delete(key, plan.delete)
+        self._delete(key, [copy for copy in plan.delete if not self._cluster.is_awaited(copy)])
         if plan.expires_at is not None:
             return self._expire(array, plan.expires_at)
         if pace.refusal:
@@ -108,11 +109,10 @@ class ArrayController:
         with self._cluster.jobs.store.paused():  # or a copy that is just going could be in neither
             own = [copy for copy in self._cluster.copies_by_array[array.key] if belongs_to(copy, array)]
             departed = self._departed.of(array)
-        copies = {
-            at: copy for copy in own if (at := copy.array_index) is not None and copy.name == copy_name(array.name, at)
-        }
+        copies = {at: copy for copy in own if (at := copy.array_index) is not None}
         find = self._cluster.jobs_beside(array)
-        observed = ObservedArray(copies, departed, find, pace.refusal, bool(self._cluster.config.job_url))
+        has_store = bool(self._cluster.config.job_url)
+        observed = ObservedArray(copies, departed, find, pace.refusal, has_store, self._cluster.pods_of)
         return decide(array, observed, time.time())
 
     def _still_exists(self, array: GpuJob, index: int) -> bool:
@@ -129,6 +129,8 @@ class ArrayController:
         if status.finished and not array.status.finished:
             failed = status.phase is WorkloadPhase.FAILED
             self._events.record(GPU_JOBS, array, status.conditions[-1].reason, status.message, warning=failed)
+        elif held := newly_blocked(array.status, status):
+            self._events.record(GPU_JOBS, array, held.reason, held.message, warning=True)
         return written.status.array is not None
 
     def _write_each(self, copies: Sequence[GpuJob], write: Callable[[GpuJob], GpuJob], pace: _Pace) -> None:
@@ -164,7 +166,7 @@ class ArrayController:
         if self._cluster.is_awaited(array):
             return BATCH_SECONDS
         if not self._waits_for_logs(array.key, self._cluster.copies_by_array[array.key]):
-            self._client.delete(GPU_JOBS, array)
+            self._client.delete(GPU_JOBS, array, if_unchanged=True)  # a retry may have just been accepted
         return None
 
     def _waits_for_logs(self, key: str, copies: Sequence[GpuJob]) -> bool:

@@ -23,6 +23,7 @@ from controllers.kube.objects import ObjectMeta, OwnerReference
 
 # With these labels and annotations, kubectl or Argo CD would take a copy for an object of its own, and prune it.
 _NOT_INHERITED = ("kubectl.kubernetes.io/", "applyset.kubernetes.io/", "argocd.argoproj.io/")
+_SUSPENDED = "-suspended"
 
 
 def copy_for(array: GpuJob, index: int, *, has_store: bool = True) -> GpuJob:
@@ -60,7 +61,12 @@ def template_hash(array: GpuJob) -> str:
 
 def stamp(template: str, *, suspended: bool) -> str:
     """The annotation that says what a copy was last given. To compare specs instead would fight a mutating webhook."""
-    return f"{template}-suspended" if suspended else template
+    return template + _SUSPENDED if suspended else template
+
+
+def is_held_back(copy: GpuJob) -> bool:
+    """Whether it was its array that suspended the copy, and so will resume it."""
+    return bool(copy.array_key) and copy.metadata.annotations.get(ARRAY_TEMPLATE, "").endswith(_SUSPENDED)
 
 
 def may_start(copy: GpuJob, array: GpuJob) -> bool:

@@ -5,7 +5,7 @@ before it is listed as active, cannot be admitted until then, and is deleted onl
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -14,14 +14,16 @@ from msgspec.structs import replace
 from controllers.api.arrays import ARRAY_TEMPLATE, copy_name
 from controllers.api.gpujob import GpuJob
 from controllers.api.index_sets import IndexSet
-from controllers.api.workload import HELD, WorkloadPhase, WorkloadStatus
+from controllers.api.workload import HELD, CauseKind, WorkloadPhase, WorkloadStatus, epoch_of
 from controllers.arrays import copies as manifests
 from controllers.arrays.progress import Progress
-from controllers.arrays.status import reopened, summarized
+from controllers.arrays.status import Troubles, reopened, summarized
 from controllers.jobs.dependencies import FindJob, no_jobs
 from controllers.jobs.holds import with_holds
 from controllers.jobs.status import expires_at
 from controllers.jobs.validation import problems
+from controllers.jobs.worker_pods import cause_of_waiting
+from controllers.kube.objects import Pod
 
 WINDOW = 32  # the most copies that are made to wait; it bounds what a waiting array costs, however large it is
 KEPT = 200  # finished copies that stay, of those that succeeded and again of those that failed
@@ -37,6 +39,7 @@ class ObservedArray:
     find: FindJob = no_jobs
     refusal: str = ""  # the API server's recent refusal to write a copy
     has_store: bool = True  # jobs can reach the artifact store
+    pods_of: Callable[[GpuJob], Sequence[Pod]] = lambda _: ()
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,8 @@ def decide(array: GpuJob, observed: ObservedArray, now: float) -> ArrayPlan:
     waiting = len(progress.active - progress.running)
     room = 0 if array.on_hold or invalid or observed.refusal else min(progress.to_come, max(0, WINDOW - waiting))
     progress, due = _next_indexes(array, progress, observed, room)
-    status = summarized(array, progress, observed.copies, invalid, observed.refusal, now)
+    stuck = IndexSet.of(index for index in progress.running if _cannot_start(observed.copies[index], observed))
+    status = summarized(array, progress, observed.copies, Troubles(invalid, observed.refusal, stuck), now)
     # An old copy that is in the way goes first, so that the new ones are made in the order of their indexes.
     replaced = [copy for index in due if (copy := observed.copies.get(index)) and not copy.metadata.deletion_timestamp]
     free = [] if replaced else [index for index in due if observed.find(copy_name(array.name, index)) is None]
@@ -109,6 +113,12 @@ def _with_copies(progress: Progress, observed: ObservedArray) -> Progress:
     return dataclasses.replace(progress, active=active, running=running)
 
 
+def _cannot_start(copy: GpuJob, observed: ObservedArray) -> bool:
+    """Whether a kubelet lacks something of an admitted copy's spec, such as its image or a Secret."""
+    pods = observed.pods_of(copy) if copy.status.phase is WorkloadPhase.PENDING else ()
+    return cause_of_waiting(pod for pod in pods if epoch_of(pod) == copy.status.epoch).kind != CauseKind.UNKNOWN
+
+
 def _next_indexes(array: GpuJob, progress: Progress, observed: ObservedArray, room: int) -> tuple[Progress, list[int]]:
     """The indexes that are to get copies now. One whose name is somebody else's job fails instead."""
     due = []
@@ -123,14 +133,16 @@ def _next_indexes(array: GpuJob, progress: Progress, observed: ObservedArray, ro
 
 
 def _edits(array: GpuJob, progress: Progress, observed: ObservedArray, *, whole: bool) -> Iterator[GpuJob]:
-    """The copies that lag behind the array's spec, as they should be. Those past a lowered parallelism are suspended.
+    """The copies that lag behind the array's spec, as they should be.
 
+    Those that wait past a lowered parallelism, or for a new dependency, are suspended and so leave the line.
     A copy that has run keeps its pods' spec, so that mending the array for the others does not restart it.
     """
     template = manifests.template_hash(array)
     for place, index in enumerate((*progress.running, *(progress.active - progress.running))):
         copy = observed.copies[index]
-        suspended = array.spec.suspend or (place >= progress.parallelism and not copy.status.admitted)
+        out_of_turn = bool(array.unmet) or place >= progress.parallelism
+        suspended = array.spec.suspend or (out_of_turn and not copy.status.admitted)
         if copy.metadata.annotations.get(ARRAY_TEMPLATE) != manifests.stamp(template, suspended=suspended):
             takes_all = whole and not any(attempt.started_at for attempt in copy.status.attempts)
             yield manifests.edited(copy, array, suspended=suspended, whole=takes_all, has_store=observed.has_store)

@@ -10,7 +10,7 @@ import msgspec
 
 from controllers.api import names
 from controllers.api.gpujob import GPU_JOBS, GpuJob, belongs_to, job_key
-from controllers.api.workload import HELD, HoldReason, WorkloadStatus
+from controllers.api.workload import WorkloadStatus
 from controllers.cache import ClusterCache
 from controllers.failures.idle_logs import IdleLogWatcher
 from controllers.failures.reader import FailureLogReader
@@ -22,6 +22,7 @@ from controllers.jobs.dependencies import concerns_dependents
 from controllers.jobs.faults import FaultCorrelator
 from controllers.jobs.fencing import FenceController
 from controllers.jobs.hangs import HangDetector
+from controllers.jobs.holds import newly_blocked
 from controllers.jobs.job_tokens import LaunchRefused, StoreUnavailable, TokenIssuer
 from controllers.jobs.launch import launch
 from controllers.jobs.lifecycle import STOPPED, ObservedJob, decide
@@ -200,7 +201,7 @@ class JobController:
             self._events.record(GPU_JOBS, job, reason, status.public_message, warning=warning)
         elif status.phase != old.phase:
             self._events.record(GPU_JOBS, job, status.phase.value, status.public_message)
-        elif (held := status.condition(HELD)) and held != old.condition(HELD) and held.reason != HoldReason.WAITING:
+        elif held := newly_blocked(old, status):
             self._events.record(GPU_JOBS, job, held.reason, held.message, warning=True)
 
     def _waits_for_logs(self, key: str, pods: list[Pod]) -> bool:

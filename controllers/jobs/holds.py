@@ -3,7 +3,15 @@
 from msgspec.structs import replace
 
 from controllers.api.gpujob import GpuJob
-from controllers.api.workload import HELD, SUSPENDED, Blocker, Explanation, HoldReason, WorkloadStatus
+from controllers.api.workload import (
+    HELD,
+    SUSPENDED,
+    Blocker,
+    Explanation,
+    HoldReason,
+    WorkloadCondition,
+    WorkloadStatus,
+)
 from controllers.jobs import dependencies
 from controllers.jobs import status as transitions
 from controllers.jobs.dependencies import FindJob
@@ -23,6 +31,12 @@ def with_holds(job: GpuJob, find: FindJob, now: float) -> WorkloadStatus:
     if job.on_hold:
         return job.status
     return replace(transitions.waiting(job, RELEASED, "it has joined its queue", now), queued_at=format_timestamp(now))
+
+
+def newly_blocked(old: WorkloadStatus, new: WorkloadStatus) -> WorkloadCondition | None:
+    """The condition Held, if it has just come to say that the job will wait until somebody acts."""
+    held = new.condition(HELD)
+    return held if held and held != old.condition(HELD) and held.reason != HoldReason.WAITING else None
 
 
 def _with_dependencies(job: GpuJob, find: FindJob, now: float) -> WorkloadStatus:

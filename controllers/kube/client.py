@@ -168,10 +168,21 @@ class Client:
                     raise
 
     def delete(
-        self, resource: Resource[T], target: KubeObject, *, grace_seconds: int | None = None, policy: str = "Background"
+        self,
+        resource: Resource[T],
+        target: KubeObject,
+        *,
+        grace_seconds: int | None = None,
+        policy: str = "Background",
+        if_unchanged: bool = False,
     ) -> None:
-        """Delete the object with this UID, never a later one of the same name. It is no error if it is gone."""
+        """Delete the object with this UID, never a later one of the same name. It is no error if it is gone.
+
+        With `if_unchanged`, one that has changed since it was read stays, which is no error either.
+        """
         options: dict[str, Any] = {"preconditions": {"uid": target.metadata.uid}, "propagationPolicy": policy}
+        if if_unchanged:
+            options["preconditions"]["resourceVersion"] = target.metadata.resource_version
         if grace_seconds is not None:
             options["gracePeriodSeconds"] = grace_seconds
         with suppress(NotFound, Conflict):

@@ -76,5 +76,5 @@ class FinishedJobRemover(Ticker):
         return bool(old) and not self._cluster.is_awaited(job)
 
     def _delete(self, job: GpuJob) -> None:
-        self._writer.delete(GPU_JOBS, job)
+        self._writer.delete(GPU_JOBS, job, if_unchanged=bool(job.spec.array))  # a retry may have just been accepted
         log.info("removed the finished job %s from the cluster", job.key)

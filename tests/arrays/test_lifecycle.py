@@ -8,7 +8,7 @@ from controllers.actions.job_copies import copy_of
 from controllers.actions.job_states import JobState, state_of
 from controllers.api import names
 from controllers.arrays import lifecycle
-from controllers.arrays.copies import copy_for
+from controllers.arrays.copies import copy_for, is_held_back
 from controllers.arrays.lifecycle import WINDOW
 from controllers.arrays.progress import FUSE_FAILURES
 from controllers.jobs.validation import problems
@@ -108,6 +108,36 @@ def test_the_status_counts_the_copies_and_says_why_the_next_one_waits():
     assert (status.phase, status.message) == ("Running", f"{counts}; index 3 is next: no node has a free GPU")
     assert (status.condition("Admitted").reason, status.explanation.remedy) == ("NoRoom", "wait")
     assert (state_of(world.array), status.admitted) == (JobState.RUNNING, False)
+
+
+def test_an_array_says_which_admitted_copies_cannot_start_and_why():
+    world = World(9, 3).settle().start_slowly(0, "ContainerCreating")
+    assert world.settle().status.condition("Admitted").reason == "UnderWay"
+    status = world.start_slowly(1, "ImagePullBackOff").start_slowly(2, "ErrImagePull").settle().status
+    why = "indexes 1-2 cannot start; index 1 is starting on a1; worker 0: ImagePullBackOff"
+    assert status.message == f"9 copies: 3 running, 6 waiting; {why}"
+    assert status.condition("Admitted").reason == "CopiesCannotStart"
+    world.pods.clear()
+    assert world.settle().status.condition("Admitted").reason == "Parallelism"
+
+
+def test_an_array_that_waits_for_a_suspended_copy_names_that_copy_as_the_one_to_resume():
+    status = World(2).settle().admit().end(0).suspend_copy(1).settle().status
+    assert status.message == "2 copies: 1 succeeded, 1 waiting; index 1 is suspended"
+    assert (status.condition("Admitted").reason, status.explanation.remedy) == ("CopiesSuspended", "resume sweep-1")
+
+
+def test_a_dependency_that_is_added_takes_the_waiting_copies_out_of_line():
+    world = World(2).settle().edit(after=("first",)).settle()
+    assert [(copy.queued, is_held_back(copy)) for copy in world.copies.values()] == [(False, True)] * 2
+    world.others["first"] = World(1).run_out().array
+    assert world.settle().admit().running == [0, 1]
+
+
+def test_a_copys_manifest_under_another_name_is_a_plain_job():
+    copy = copy_for(World(9).array, 7)
+    clone = replace(copy, metadata=replace(copy.metadata, name="debug"))
+    assert (clone.array_index, clone.array_key, clone.array_labels) == (None, "", {})
 
 
 def test_failed_indexes_stop_no_others_and_are_retried_alone_from_their_checkpoints():

@@ -2,8 +2,10 @@
 
 import copy
 import time
+from unittest.mock import Mock
 
 import pytest
+from msgspec.structs import replace
 
 from controllers.actions import job_changes, jobs
 from controllers.actions.outcome import Refused
@@ -12,10 +14,14 @@ from controllers.api.arrays import ARRAY, INDEX_VARIABLE
 from controllers.api.gpujob import GPU_JOBS
 from controllers.api.gpuqueue import GPU_QUEUES
 from controllers.api.installation import definitions
+from controllers.api.workload import WorkloadPhase, WorkloadStatus
+from controllers.arrays.controller import ArrayController
+from controllers.arrays.copies import body_of, copy_for, edited
 from controllers.arrays.lifecycle import WINDOW
-from controllers.config import AGEING_SECONDS
+from controllers.cache import ClusterCache
+from controllers.config import AGEING_SECONDS, Config
 from controllers.kube.client import MERGE
-from controllers.kube.errors import ApiError
+from controllers.kube.errors import ApiError, Conflict
 from controllers.kube.resources import CRDS, PODS
 from controllers.scheduling.preview import preview
 from tests.support import chart
@@ -45,6 +51,16 @@ def worker_of(team, name, epoch=1):
 
 def reason_of(team, name, reason):
     return team.when(name, lambda status: (found := status.condition("Admitted")) and found.reason == reason).status
+
+
+def reconcile(kube, array, *others):
+    """Reconcile an array once, from a cache that has only these jobs. Returns the recorder of its Events."""
+    cache, events = ClusterCache(kube, Config()), Mock()
+    controller = ArrayController(kube, cache, events, lambda: False)
+    for each in (array, *others):
+        cache.jobs.store.put(each)
+    controller.reconcile(array.key)
+    return events
 
 
 def test_a_sweep_runs_each_index_once_across_leaders_is_retried_and_releases_what_waits_for_it(
@@ -168,6 +184,51 @@ def test_what_cannot_work_is_refused_at_once(team, act, submit, kube):
     finally:
         for queue in (ours, theirs):
             kube.delete(GPU_QUEUES, queue)
+
+
+def test_a_change_outlasts_news_in_the_status_but_not_an_edit_of_the_spec(team, web, kube):
+    team.submit("sweep", array={"count": 5})
+    plan, outrun = (job_changes.plan_requeue(web, team.key("sweep"), priority=each) for each in (1, 2))
+    kube.patch(GPU_JOBS, team.key("sweep"), {"status": {"message": "5 copies: 5 running"}}, "status")
+    assert plan.act("", "ada").after["priority"] == 1
+    with pytest.raises(Conflict):
+        outrun.act("", "ada")
+
+
+def test_a_copy_cannot_be_resumed_ahead_of_its_turn(team, act, kube):
+    array = team.submit("sweep", array={"count": 2, "parallelism": 1})
+    kube.create(GPU_JOBS, body_of(edited(copy_for(array, 1), array, suspended=True, whole=True, has_store=False)))
+    with pytest.raises(Refused, match="waits for its turn in"):
+        act(job_changes.plan_resumption, "sweep-1")
+
+
+def test_an_array_is_not_deleted_for_its_age_once_a_retry_has_been_accepted(team, act, kube):
+    team.submit("sweep", array={"count": 1}, ttlSecondsAfterFinished=0)
+    failed = {"phase": "Failed", "completionTime": "2020-01-01T00:00:00Z", "array": {"failed": "0"}}
+    stale = kube.patch(GPU_JOBS, team.key("sweep"), {"status": failed | {"observedGeneration": 1}}, "status")
+    act(job_changes.plan_retry, "sweep")
+
+    reconcile(kube, stale)
+    assert team.job("sweep").retry_is_due
+
+
+def test_an_array_outlives_its_time_until_the_success_of_an_awaited_copy_is_noted(team, kube):
+    team.submit("sweep", array={"count": 1}, ttlSecondsAfterFinished=0)
+    done = {"phase": "Succeeded", "completionTime": "2020-01-01T00:00:00Z"}
+    status = done | {"array": {"succeeded": "0"}, "observedGeneration": 1}
+    array = kube.patch(GPU_JOBS, team.key("sweep"), {"status": status}, "status")
+    first = replace(copy_for(array, 0), status=WorkloadStatus(phase=WorkloadPhase.SUCCEEDED))
+    reconcile(kube, array, first, team.submit("report", after=["sweep-0"]))
+    assert team.job("sweep")
+    reconcile(kube, array, first)
+    assert team.job("sweep") is None
+
+
+def test_an_array_whose_dependency_is_missing_gives_a_warning(team, kube):
+    array = team.submit("sweep", array={"count": 1}, after=["typo"])
+    [event] = reconcile(kube, array).record.call_args_list
+    said = ("DependencyMissing", "it waits for typo, which does not exist")
+    assert (event.args[2:], event.kwargs) == (said, {"warning": True})
 
 
 def test_an_older_crd_is_named_instead_of_dropping_a_field(team, act, submit, kube):

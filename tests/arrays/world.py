@@ -12,7 +12,7 @@ from controllers.arrays.progress import Progress
 from controllers.jobs import status as steps
 from controllers.jobs.holds import with_holds
 from controllers.jobs.status import AttemptEnd, EndReason
-from tests.support.builders import NOW, job
+from tests.support.builders import NOW, job, worker
 
 
 class World:
@@ -22,6 +22,7 @@ class World:
         self.departed = {}
         self.others = {}
         self.refusal = ""
+        self.pods = {}  # by the name of their copy
         self.starts = Counter()  # of copies, by index
         self._serial = count()
 
@@ -39,7 +40,8 @@ class World:
 
     def plan(self):
         named = self.others | {copy.name: copy for copy in self.copies.values()}
-        return decide(self.array, ObservedArray(dict(self.copies), self.departed, named.get, self.refusal), self.now)
+        observed = ObservedArray(dict(self.copies), self.departed, named.get, self.refusal, pods_of=self._pods_of)
+        return decide(self.array, observed, self.now)
 
     def writes(self):
         """Reconcile once, and yield before each write."""
@@ -78,6 +80,20 @@ class World:
             self._put(copy, steps.running(steps.admitted(copy, ("a1",), "a1", self.now), self.now))
         return self
 
+    def start_slowly(self, index, reason):
+        """Admit a copy, whose kubelet gives this reason for not running it yet."""
+        copy = self.copies[index]
+        copy = replace(copy, status=steps.admitted(copy, ("a1",), "a1", self.now))
+        waiting = [{"name": "worker", "state": {"waiting": {"reason": reason}}}]
+        self.pods[copy.name] = [worker(copy, 0, "Pending", containerStatuses=waiting)]
+        self._put(copy, steps.with_message(copy.status, f"starting on a1; worker 0: {reason}"))
+        return self
+
+    def suspend_copy(self, index):
+        copy = self.copies[index]
+        self.copies[index] = self._obeying(replace(copy, spec=replace(copy.spec, suspend=True)))
+        return self
+
     def explain(self, index, reason, message):
         copy = self.copies[index]
         self._put(copy, steps.waiting(copy, reason, message, self.now, Explanation(1, "wait")))
@@ -105,6 +121,9 @@ class World:
             for index in self.admit().running:
                 self.end(index, well=not fails(index))
         raise AssertionError(self.status)
+
+    def _pods_of(self, copy):
+        return self.pods.get(copy.name, ())
 
     def _put(self, copy, status):
         self.copies[copy.array_index] = replace(copy, status=status)

@@ -215,15 +215,18 @@ def test_a_record_goes_some_days_after_its_job_and_never_before(past):
 
 
 def test_only_finished_jobs_whose_end_is_recorded_are_removed_from_the_cluster(past):
-    for name, spec in {"done": {}, "running": {}, "unrecorded": {}, "own": {"ttlSecondsAfterFinished": 999}}.items():
+    own = {"ttlSecondsAfterFinished": 999}
+    for name, spec in {"done": {}, "running": {}, "unrecorded": {}, "awaited": {}, "own": own}.items():
         past.submit(name, **spec)
         past.run(name)
     past.end("done")
     past.end("own")
+    past.end("awaited")
     past.recorder.flush()
     past.end("unrecorded")
     writer = Mock()
-    remover = retention.FinishedJobRemover(writer, SimpleNamespace(jobs=past.watchers[0].informer), 60, lambda: True)
+    cluster = SimpleNamespace(jobs=past.watchers[0].informer, is_awaited=lambda job: job.name == "awaited")
+    remover = retention.FinishedJobRemover(writer, cluster, 60, lambda: True)
 
     def removed(after):
         writer.reset_mock()
