@@ -40,7 +40,8 @@ class Follower:
         self._jobs, self._out, self._clock, self._sleep = jobs, out, clock, sleep
         self._epoch = 1  # whose log is being read
         self._after: str | None = None
-        self._recent = ""
+        self._recent = ""  # the end of what the user has been shown of the logs
+        self._quoted_epoch = 0
         self._heard_at = clock()
         self._began = clock()
         self._last_said: dict[str, Hashable] = {}  # by topic
@@ -74,7 +75,8 @@ class Follower:
         self._epoch = self._epoch if self._after or not attempts else max(self._epoch, attempts[0].epoch)
         for attempt in attempts:
             if attempt.ended_at and not (job.ended and attempt is attempts[-1]):
-                self._read_logs(job, attempt.epoch)
+                if self._read_logs(job, attempt.epoch):
+                    self._quote_missed_error(attempt)
                 cause = describe_cause(attempt, with_log_text=True)
                 self._say_once(f"attempt {attempt.epoch}", True, f"attempt {attempt.epoch} ended: {cause}")
         if not job.ended:
@@ -86,6 +88,8 @@ class Follower:
             if self._clock() < self._heard_at + LAST_LINES_SECONDS:
                 return False
             warn("the log may lack its last lines, since a worker has not stopped")
+        if attempts:
+            self._quote_missed_error(attempts[-1])
         self._tell_ending(job)
         return True
 
@@ -109,11 +113,27 @@ class Follower:
                 self._say_once(note, True, f"warning: {note}")
             if page.text:
                 write_log(page.text, self._out)
-                self._recent, self._heard_at = (self._recent + page.text)[-REMEMBERED_CHARACTERS:], self._clock()
+                self._remember(page.text)
+                self._heard_at = self._clock()
             self._epoch, self._after = self._epoch + (page.next is None), page.next
             if page.next and not page.more:
                 return False
         return True
+
+    def _quote_missed_error(self, attempt: Attempt) -> None:
+        """A restart deletes the pods at once, so the traceback may be only in the job's status by now."""
+        if attempt.epoch <= self._quoted_epoch:
+            return
+        self._quoted_epoch = attempt.epoch
+        lines = attempt.cause.excerpt.rstrip().splitlines() if attempt.cause else []
+        if lines and lines[-1] not in self._recent:
+            say(f"from the log of attempt {attempt.epoch}:")
+            for line in lines:
+                say(f"  {line}")
+            self._remember(lines[-1])
+
+    def _remember(self, text: str) -> None:
+        self._recent = (self._recent + text)[-REMEMBERED_CHARACTERS:]
 
     def _tell_state(self, job: Job, attempts: list[Attempt]) -> None:
         if job.state != JobState.RUNNING:
@@ -131,7 +151,7 @@ class Follower:
     def _tell_wait(self, job: Job) -> None:
         now = self._clock()
         facts = self._facts(job)
-        if facts is None or facts["message"] != (job.message or UNSEEN):  # it has moved on since
+        if facts is None:
             return
         if facts["message"] == UNSEEN and now < self._began + UNSEEN_SECONDS:
             return
@@ -154,18 +174,19 @@ class Follower:
             say(f"read a copy's log with `gpuctl logs {job.key} --index N`")
             say(f"run the failed indexes again with `gpuctl retry {job.key}`")
         elif (facts := self._facts(job)) and (failure := facts["failure"]):
-            last_line = (failure["excerpt"] or "").rstrip().rpartition("\n")[2]
-            unseen = {**failure, "excerpt": None} if last_line in self._recent else failure
-            for label, text in why.failure_lines(unseen, is_the_outcome=facts["reason"] == failure["reason"]):
+            is_the_outcome = facts["reason"] == failure["reason"]
+            for label, text in why.failure_lines({**failure, "excerpt": None}, is_the_outcome=is_the_outcome):
                 say(f"{label + ':' if label.strip() else '':10}{text}")
 
     def _facts(self, job: Job) -> dict[str, Any] | None:
+        """What `why` says, unless the job has moved on since, or a newer one has taken its name."""
         try:
-            return self._jobs.why(job)
+            facts = self._jobs.why(job)
         except Refused as refused:
             if refused.code != 404:
                 raise
             return None
+        return facts if facts["message"] == (job.message or UNSEEN) else None
 
     def _say_once(self, topic: str, substance: Hashable, news: str) -> bool:
         if not news or self._last_said.get(topic) == substance:

@@ -122,6 +122,40 @@ def test_each_change_is_said_once_and_the_logs_go_on_across_an_outage_and_a_susp
     ]
 
 
+def crashed(epoch, error):
+    cause = {"kind": "Code", "excerpt": f'Traceback:\n  File "train.py"\n{error}'}
+    ended = {"endedAt": format_timestamp(NOW), "reason": "WorkerFailed", "summary": "it exited", "cause": cause}
+    return {"epoch": epoch, "message": f"it exited: {error}", **ended}
+
+
+def test_a_traceback_that_went_with_its_pod_is_quoted_and_none_is_shown_twice(capsys):
+    attempts = [crashed(1, "KeyError"), crashed(2, "KeyError"), crashed(3, "OSError"), crashed(4, "TypeError")]
+    script = Script(
+        *[{"state": "Waiting", "epoch": 2, "attempts": attempts[:2]}] * 2,
+        {"state": "Waiting", "epoch": 3, "attempts": attempts[:3], "logs": {3: ("", "a")}},
+        {"state": "Failed", "epoch": 4, "attempts": attempts, "logs": {3: ("OSError\n", None)}},
+    )
+    script.follow()
+    out, err = capsys.readouterr()
+    assert out == "OSError\n"
+    assert [line.removeprefix("gpuctl: ") for line in err.splitlines()] == [
+        *("from the log of attempt 1:", "  Traceback:", '    File "train.py"', "  KeyError"),
+        "attempt 1 ended: The job's code failed: it exited: KeyError",
+        "attempt 2 ended: The job's code failed: it exited: KeyError",
+        "attempt 3 ended: The job's code failed: it exited: OSError",
+        *("from the log of attempt 4:", "  Traceback:", '    File "train.py"', "  TypeError"),
+        "team/try: Failed",
+    ]
+
+
+@pytest.mark.parametrize(("newest", "is_told"), [("it exited", True), ("another job's ending", False)])
+def test_the_cause_of_a_newer_job_of_the_same_name_is_not_told(capsys, newest, is_told):
+    failure = {"reason": "WorkerFailed", "kind": "GpuMemory", "culprit": None, "evidence": [], "excerpt": None}
+    why = {"message": newest, "reason": "WorkerFailed", "failure": failure}
+    Script({"state": "Failed", "message": "it exited", "why": why}).follow()
+    assert ("Out of GPU memory" in capsys.readouterr().err) == is_told
+
+
 def test_an_array_shows_its_counts_as_they_change_and_says_how_to_retry(capsys):
     states = [("Running", "2 running"), ("Running", "2 running"), ("Running", "1 running"), ("Failed", "1 failed")]
     script = Script(*({"state": state, "message": message, "array": {"count": 2}} for state, message in states))
