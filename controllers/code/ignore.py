@@ -74,7 +74,7 @@ class IgnoreRules:
 
     def ignores(self, path: str | Path, *, is_directory: bool) -> bool:
         """`path` is absolute. A link to a directory is not a directory."""
-        whole = os.fsencode(path)
+        whole = _with_slashes(path)
         name = whole.rfind(b"/") + 1
         if whole[name:] == GIT.encode():
             return True
@@ -87,6 +87,11 @@ class IgnoreRules:
 def literal_pattern(path: str) -> str:
     """The line of an ignore file that matches just this path under its directory."""
     return "/" + re.sub(r"[\\*?\[]| $", r"\\\g<0>", path)
+
+
+def _with_slashes(path: str | Path) -> bytes:
+    """Patterns have slashes on Windows too."""
+    return os.fsencode(os.fspath(path).replace(os.sep, "/"))
 
 
 def _common_directory(git: Path) -> Path:
@@ -103,7 +108,7 @@ def _read(file: Path, directory: Path) -> tuple[Pattern, ...]:
     text = file.read_bytes()
     if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as Windows PowerShell's `>` writes
         text = text.decode("utf-16", "replace").encode()
-    base = len(os.fsencode(directory).rstrip(b"/")) + 1
+    base = len(_with_slashes(directory).rstrip(b"/")) + 1
     return tuple(_patterns(text.removeprefix(codecs.BOM_UTF8), base))[::-1]
 
 

@@ -40,6 +40,7 @@ class Entry(NamedTuple):
 def list_directory(root: Path) -> list[Entry]:
     """The entries under a resolved path, in an order that depends only on their names. Raises CodeError."""
     with reading(root):
+        _check_not_home(root)
         entries = list(islice(_walk(root), MOST_FILES + 1))
     if len(entries) > MOST_FILES:
         most = largest(entries, lambda _: 1, lambda number: f"{number:,}")
@@ -85,6 +86,16 @@ def reading(path: Path) -> Iterator[None]:
         raise CodeError(f"cannot read {shown(error.filename or path)}: {error.strerror}") from None
 
 
+def _check_not_home(root: Path) -> None:
+    """`--code .` in a new terminal would hand the user's keys and logins to everybody in the namespace."""
+    home = Path(os.path.realpath(os.path.expanduser("~")))  # noqa: PTH111 - Path's raises where there is no home
+    if home.is_relative_to(root) and not (root / OWN_IGNORE).is_file():
+        raise CodeError(
+            f"{shown(root)} {'is' if root == home else 'holds'} your home directory, so your team could read its keys "
+            f"and logins. Name the project's own directory, or list what to leave out in a {OWN_IGNORE} there"
+        )
+
+
 def _walk(root: Path) -> Iterator[Entry]:
     """Sockets, pipes and devices are passed over, as git passes over them."""
     directories = [("", IgnoreRules.inherited_by(root))]
@@ -97,7 +108,7 @@ def _walk(root: Path) -> Iterator[Entry]:
             if rules.ignores(child.path, is_directory=child.is_dir(follow_symlinks=False)):
                 continue
             try:
-                status = child.stat(follow_symlinks=False)
+                status = os.lstat(child.path)  # on Windows, the listing's own has no inode
             except FileNotFoundError:  # such as an editor's temporary file
                 continue
             path = prefix + child.name
@@ -105,7 +116,7 @@ def _walk(root: Path) -> Iterator[Entry]:
                 directories.append((f"{path}/", rules))
                 yield Entry(path, status.st_mode)
             elif stat.S_ISLNK(status.st_mode):
-                yield Entry(path, status.st_mode, target=str(Path(child.path).readlink()))
+                yield Entry(path, status.st_mode, target=Path(child.path).readlink().as_posix())
             elif stat.S_ISREG(status.st_mode):
                 yield Entry(path, status.st_mode, status.st_size, version_of(status))
 

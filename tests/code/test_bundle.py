@@ -91,6 +91,15 @@ def test_links_to_outside_are_refused_with_the_lines_that_leave_them_out(tmp_pat
     assert names_in(archive_of(tree(tmp_path, {".gitignore": "/data\\[1]\n/.venv"}))) == [".gitignore", "a"]
 
 
+def test_a_home_directory_is_refused_until_it_says_what_to_leave_out(tmp_path, monkeypatch):
+    home = tree(tmp_path / "ada", {".ssh/id": "key", "project/a": ""})
+    monkeypatch.setenv("HOME", str(home))
+    assert refusal(home).startswith("DIR is your home directory")
+    assert refusal(tmp_path).startswith("DIR holds your home directory")
+    assert names_in(archive_of(home / "project")) == ["a"]
+    assert names_in(archive_of(tree(home, {".gpucloudignore": ".*"}))) == ["project", "project/a"]
+
+
 def test_a_directory_past_the_limit_is_refused_unread_with_its_largest_entries(tmp_path):
     sizes = {"data/raw/images.bin": 900 * 10**9, "runs/a.pt": 10**9, "runs/b.pt": 10**9, "train.py": 100, "x": 1}
     tree(tmp_path, dict.fromkeys(sizes, ""))

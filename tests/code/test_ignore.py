@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from controllers.code.ignore import IgnoreRules
 from controllers.code.listing import list_directory
 from tests.code.support import Link, tree
 
@@ -105,3 +106,12 @@ def test_a_submodule_follows_its_own_rules_and_ours(tmp_path):
 def test_our_own_file_overrides_every_gitignore(tmp_path, encoding):
     rules = {".gpucloudignore": "!*.so\r\ndocs/\r\n.g*\r\n".encode(encoding), "lib/.gitignore": "*.so\n!docs/\n"}
     assert kept(tree(tmp_path, {**rules, "lib/fast.so": "", "lib/docs/a": ""})) == {"lib/fast.so"}
+
+
+def test_patterns_match_paths_that_have_the_separator_of_windows(tmp_path, monkeypatch):
+    rules = IgnoreRules().within(tree(tmp_path, {".gitignore": ".env\n/data/raw"}))
+    paths = [f"{tmp_path}/{each}".replace("/", "\\") for each in (".git", "a/.env", "data/raw", "a/data/raw")]
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "sep", "\\")
+        ignored = [rules.ignores(each, is_directory=False) for each in paths]
+    assert ignored == [True, True, True, False]
