@@ -70,7 +70,11 @@ def _parse(argv: list[str]) -> Namespace:
     parser = _parser()
     defaults = Namespace(kubeconfig=None, context=None, namespace=None, output="table", status=0, takes_command=False)
     defaults.usage_error = None  # or a function that says what is wrong with a combination of flags
-    args = parser.parse_args(argv, defaults)
+    args, stray = parser.parse_known_args(argv, defaults)
+    if stray:
+        lacks_dashes = args.takes_command and not command and not stray[0].startswith("-")
+        advice = "; put -- before the command to run" if lacks_dashes else ""
+        parser.error(printable(f"unrecognized arguments: {' '.join(stray)}{advice}"))
     args.command = command
     if error := args.usage_error and args.usage_error(args):
         parser.error(error)

@@ -13,7 +13,7 @@ from controllers.client.jobs import POLL_SECONDS, Advance, Jobs
 from controllers.client.logins import find_login
 from controllers.client.results import Job, JobRef, LogPage, Outcome
 from controllers.client.transport import Transport
-from controllers.sdk.gpucloud_artifacts import Store, StoreError
+from controllers.sdk.gpucloud_artifacts import Store, StoreError, Unreachable
 
 if TYPE_CHECKING:
     from controllers.code.upload import UploadedCode
@@ -49,6 +49,8 @@ class Client(Jobs):
         """The artifact store, whose failures leave the block as ClientError."""
         try:
             yield Store(self.url, self.token)
+        except Unreachable as error:
+            raise Unavailable(str(error), 503) from None
         except StoreError as error:
             raise self.api.refusal(error.status, str(error)) if error.status else ClientError(str(error)) from None
 

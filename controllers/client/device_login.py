@@ -3,6 +3,7 @@
 import socket
 import time
 from collections.abc import Callable
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -31,14 +32,7 @@ class _Authorization(msgspec.Struct):
 def log_in(url: str, show: Callable[[str, str], None], sleep: Callable[[float], None] = time.sleep) -> Login:
     """`show` is given the page to open and the code to check there. It waits until the person has decided."""
     console = Transport(url)
-    try:
-        asked = msgspec.convert(
-            console.post_form("/device/code", client_id="gpuctl", host=socket.gethostname()), _Authorization
-        )
-    except LoginRequired:
-        raise ClientError(f"{console.url} demands a login first, as a proxy in front of it may", 401) from None
-    except msgspec.ValidationError:
-        raise ClientError(f"{console.url} does not answer as a gpucloud console does") from None
+    asked = _ask_for_code(console)
     show(asked.verification_uri_complete, asked.user_code)
     interval, deadline = asked.interval, time.monotonic() + asked.expires_in
     while time.monotonic() < deadline:
@@ -55,3 +49,31 @@ def log_in(url: str, show: Callable[[str, str], None], sleep: Callable[[float], 
         else:
             return Login(console.url, granted["access_token"], granted["user"], granted["expires_at"])
     raise ClientError(_EXPIRED)
+
+
+def _ask_for_code(console: Transport) -> _Authorization:
+    try:
+        answer = console.post_form("/device/code", client_id="gpuctl", host=socket.gethostname())
+        return msgspec.convert(answer, _Authorization)
+    except msgspec.ValidationError:
+        failure = ClientError(f"{console.url} does not answer as a gpucloud console does")
+    except LoginRequired:
+        failure = ClientError(f"{console.url} demands a login first, as a proxy in front of it may", 401)
+    except ClientError as error:
+        failure = error
+    advice = _advice(console.url, failure)
+    raise type(failure)(f"{failure}; {advice}", failure.code) if advice else failure
+
+
+def _advice(url: str, failure: ClientError) -> str:
+    """For the usual mistakes in an address. No other address is tried unasked, since it would be given a token."""
+    parts = urlsplit(url)
+    if "CERTIFICATE_VERIFY_FAILED" in str(failure):
+        return "if the console has a private certificate authority, set SSL_CERT_FILE to that authority's certificate"
+    if "[SSL" in str(failure):
+        return f"if the console serves plain HTTP, give http://{parts.netloc}"
+    if isinstance(failure, Unavailable):
+        return ""
+    if parts.path:
+        return f"if that is the address of a page, give only {parts.scheme}://{parts.netloc}"
+    return f"try https://{parts.netloc}" if parts.scheme == "http" and 300 <= failure.code < 400 else ""

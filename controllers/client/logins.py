@@ -30,7 +30,8 @@ def normal_url(url: str) -> str:
     except (KeyError, ValueError):
         usable = False
     if not (usable and url.isascii() and url.isprintable() and " " not in url):
-        raise ClientError(f"a console's address must be like https://HOST[:PORT], not {url!r}")
+        what = "GPUCLOUD_URL" if url == environment_url() else "a console's address"
+        raise ClientError(f"{what} must be like https://HOST[:PORT], not {url!r}")
     return f"{parts.scheme}://{parts.netloc.lower().removesuffix(usual_port)}{parts.path.rstrip('/')}"
 
 

@@ -47,6 +47,10 @@ class StoreError(Exception):
         self.status = status
 
 
+class Unreachable(StoreError):
+    """The console did not answer."""
+
+
 class NotFound(StoreError):
     """There is no such tag or digest."""
 
@@ -113,6 +117,7 @@ class Console:
         given = urlencode({key: value for key, value in query.items() if value is not None}, errors="replace")
         kind = "application/octet-stream" if method == "PUT" else "application/json"
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": kind}
+        failure: StoreError
         for pause in (*PAUSES, 0):
             try:
                 with closing(self._connect()) as console:
@@ -120,7 +125,7 @@ class Console:
                     response = console.getresponse()
                     answer = response.read()
             except (OSError, HTTPException) as error:
-                failure = StoreError(f"cannot reach {self.url}: {getattr(error, 'strerror', None) or error}")
+                failure = Unreachable(f"cannot reach {self.url}: {getattr(error, 'strerror', None) or error}")
             else:
                 if response.status == 200:
                     return answer
@@ -249,16 +254,19 @@ class Store(Console):
         distinct = list({each.digest: each for each in chunks}.values())
         step = min(ASK_CHUNKS, ASK_BYTES // max((each.size for each in chunks), default=1))
         meter.begin("sending", sum(each.size for each in distinct))
+        stop = threading.Event()
 
         def send(batch: list[Chunk]) -> None:
             question = {"chunks": [each.number for each in batch]}
             missing = set(self._json("POST", f"{upload}/missing", question, tag=tag)["missing"])
             for each in batch:
+                if stop.is_set():  # on a slow link, the rest of a batch would hold up Ctrl-C for long
+                    return
                 if each.number in missing:
                     self._call("PUT", f"{upload}/chunks/{each.number}", read(each), tag=tag)
                 meter.advance(each.size, each.number in missing)
 
-        _in_lanes(send, (distinct[at : at + step] for at in range(0, len(distinct), step)))
+        _in_lanes(send, (distinct[at : at + step] for at in range(0, len(distinct), step)), stop)
 
     def _manifest(self, name: str) -> tuple[str, list[Chunk]]:
         answer = self._json("GET", "/manifest", of=name)
@@ -349,9 +357,12 @@ def _cut(source: Path, chunk_bytes: int, meter: _Meter) -> list[Chunk]:
     return _in_lanes(lambda each: each._replace(digest=_digest_at(source, each, meter)), blanks)
 
 
-def _in_lanes(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Run on threads, which overlap since hashlib and sockets release the GIL. A failure cancels what has not begun."""
-    queue, results, lock, stop = enumerate(items), {}, threading.Lock(), threading.Event()
+def _in_lanes(work: Callable[[T], R], items: Iterable[T], stopped: threading.Event | None = None) -> list[R]:
+    """Run on threads, which overlap since hashlib and sockets release the GIL. A failure cancels what has not begun.
+
+    It also sets `stopped`, by which long work can give up.
+    """
+    queue, results, lock, stop = enumerate(items), {}, threading.Lock(), stopped or threading.Event()
 
     def lane() -> None:
         try:

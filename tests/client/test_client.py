@@ -7,6 +7,7 @@ import threading
 from argparse import Namespace
 from datetime import date
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from unittest.mock import Mock
 
 import pytest
 
@@ -14,6 +15,7 @@ from controllers.actions.job_states import JobState
 from controllers.cli.console import console_for
 from controllers.client.logins import Login, store_login
 from controllers.client.transport import Transport
+from controllers.sdk import gpucloud_artifacts
 from gpucloud import Client, ClientError, Conflict, Forbidden, Job, LoginRequired, NotFound, Unavailable
 
 STORED, OTHER = "https://stored.invalid", "https://other.invalid"
@@ -87,6 +89,42 @@ def test_a_bad_address_is_a_bad_command_line(offline, url):
     assert (refused.code, "must be like https://HOST[:PORT]" in refused.err) == (2, True)
 
 
+def test_a_bad_address_in_the_environment_is_named(offline, monkeypatch):
+    monkeypatch.setenv("GPUCLOUD_URL", "console.invalid")
+    monkeypatch.setenv("GPUCLOUD_TOKEN", "token")
+    assert offline("jobs").err == "gpuctl: GPUCLOUD_URL must be like https://HOST[:PORT], not 'console.invalid'\n"
+
+
+@pytest.mark.parametrize(
+    ("url", "failure", "ending"),
+    [
+        (f"{OTHER}/jobs/", ClientError("not one", 404), f"give only {OTHER}"),
+        ("http://other.invalid", ClientError("not one", 301), f"not one; try {OTHER}"),
+        (OTHER, Unavailable("[SSL: WRONG_VERSION_NUMBER]", 503), "give http://other.invalid"),
+        (OTHER, Unavailable("[SSL: CERTIFICATE_VERIFY_FAILED]", 503), "SSL_CERT_FILE to that authority's certificate"),
+        (f"{OTHER}/jobs", Unavailable("Connection refused", 503), "gpuctl: Connection refused"),
+    ],
+)
+def test_a_login_at_a_mistaken_address_says_what_to_try(offline, monkeypatch, url, failure, ending):
+    monkeypatch.setattr(Transport, "post_form", Mock(side_effect=failure))
+    refused = offline("login", url)
+    assert (refused.code, refused.err.endswith(f"{ending}\n")) == (1, True), refused
+
+
+@pytest.mark.parametrize(
+    ("line", "ending"),
+    [
+        ("exec train ls -l", "ls -l; put -- before the command to run"),
+        ("run try --image x python train.py", "python train.py; put -- before the command to run"),
+        ("run try --image x --gups 8", "--gups 8"),
+        ("cancel a b", "b"),
+    ],
+)
+def test_a_command_that_lacks_its_two_dashes_is_told_so(offline, line, ending):
+    refused = offline(*line.split())
+    assert (refused.code, refused.err.splitlines()[-1]) == (2, f"gpuctl: error: unrecognized arguments: {ending}")
+
+
 @pytest.fixture
 def scripted():
     """`scripted(*answers)` is a client of a server that gives these statuses and bodies. None hangs up."""
@@ -95,12 +133,14 @@ def scripted():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            requests.append((self.headers["Idempotency-Key"], json.loads(body)))
+            requests.append((self.headers["Idempotency-Key"], self.command == "POST" and json.loads(body)))
             if answer := script.pop(0):
                 self.send_response(answer[0])
                 self.send_header("Location", "/elsewhere")
                 self.end_headers()
                 self.wfile.write(json.dumps(answer[1]).encode())
+
+        do_PUT = do_POST
 
         def log_message(self, *_):
             pass
@@ -143,6 +183,47 @@ def test_each_failure_has_its_own_exception_and_no_redirect_is_followed(scripted
     with pytest.raises(ClientError, match=words) as raised:
         client.cancel("train")
     assert (raised.type, len(client.requests)) == (kind, len(answers))
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind", "words"),
+    [
+        ((401, {"error": "the token has expired"}), LoginRequired, "has expired; log in again with `gpuctl login http"),
+        (None, Unavailable, "cannot reach"),
+    ],
+)
+def test_an_upload_that_is_cut_short_raises_what_any_request_would(
+    scripted, monkeypatch, tmp_path, answer, kind, words
+):
+    monkeypatch.setattr(gpucloud_artifacts, "PAUSES", ())
+    (tmp_path / "train.py").touch()
+    with pytest.raises(kind, match=words):
+        scripted((200, {}), (200, {"missing": [0]}), answer).upload_code(tmp_path)
+
+
+def test_an_upload_that_fails_on_one_thread_sends_no_further_chunk_on_another(monkeypatch):
+    def call(_method, route, *_, **__):
+        if route.endswith("/chunks/0"):
+            sending.wait()
+            raise KeyboardInterrupt
+        if "/chunks/" in route:
+            sent.append(route.rpartition("/")[2])
+            sending.set()
+            stops[0].wait()
+        return b'{"missing": [0, 1, 2, 3]}'
+
+    def in_lanes(work, items, stop):
+        stops.append(stop)
+        return run_in_lanes(work, items, stop)
+
+    store, sending, sent, stops = gpucloud_artifacts.Store(OTHER, "token"), threading.Event(), [], []
+    run_in_lanes = gpucloud_artifacts._in_lanes
+    monkeypatch.setattr(store, "_call", call)
+    monkeypatch.setattr(gpucloud_artifacts, "_in_lanes", in_lanes)
+    monkeypatch.setattr(gpucloud_artifacts, "ASK_CHUNKS", 2)
+    with pytest.raises(KeyboardInterrupt):
+        store.push_chunks([gpucloud_artifacts.Chunk(str(n), 1, n, n) for n in range(4)], lambda _: b"x", "tag")
+    assert sent == ["2"]
 
 
 def test_the_client_knows_which_states_are_final():
