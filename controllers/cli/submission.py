@@ -8,6 +8,7 @@ from typing import Any
 from controllers.actions import jobs as actions
 from controllers.actions.manifest import MAX_BYTES, parse_manifest
 from controllers.actions.outcome import Refused
+from controllers.api.job_options import with_field
 from controllers.cli.console import jobs_for
 from controllers.cli.jobs import report
 from controllers.cli.output import say
@@ -28,7 +29,7 @@ def submit_flags(sub: ArgumentParser) -> None:
     sub.add_argument("what", metavar="FILE|NAME", help="a manifest (- for stdin), or with --image the job's name")
     limits = f"{MOST_BYTES // 2**30} GiB and {MOST_FILES:,} files"
     sub.add_argument("--code", type=Path, metavar="DIR", help=f"upload it, and run there; at most {limits}")
-    sub.add_argument("--template", metavar="NAME", help="start from this template of the namespace, not from --image")
+    sub.add_argument("--template", metavar="[NAMESPACE/]NAME", help="start from this template, not from --image")
     add_spec_flags(sub)
     sub.set_defaults(takes_command=True, usage_error=_usage_error)
 
@@ -51,6 +52,8 @@ def read_submission(args: Namespace) -> tuple[Jobs, dict[str, Any]]:
         if not isinstance(jobs, Client):
             raise Refused(f"templates are kept by the console; {LOG_IN}")
         manifest = manifest_from_flags(args.what, args, jobs.template(args.template))
+        # A template names the volumes and Secrets of its own namespace.
+        manifest["metadata"]["namespace"] = args.namespace or jobs.locate(args.template)[0].partition("/")[0]
     else:
         manifest = manifest_from_flags(args.what, args) if args.image else _from_file(args.what)
         jobs = jobs_for(args)
@@ -68,6 +71,8 @@ def upload_and_submit(args: Namespace, jobs: Jobs, manifest: dict[str, Any]) -> 
         raise Refused(f"--code uploads through the console; {LOG_IN}")
     if not args.code.is_dir():
         raise Refused(f"--code takes a directory, and {args.code} is not one")
+    if isinstance(spec := manifest.get("spec"), dict):  # the code that it names is replaced, and may be long gone
+        manifest = manifest | {"spec": with_field(spec, "code", None)}
     jobs.check(manifest)  # so that a mistake is not found only after a long upload
     with progress_bars(progress_lines()) as progress:
         code = console.upload_code(args.code, namespace=manifest["metadata"]["namespace"], progress=progress)

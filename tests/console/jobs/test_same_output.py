@@ -8,12 +8,14 @@ import pytest
 from controllers.api.gpujob import GPU_JOBS
 from controllers.cli import main
 from controllers.cli.completion import ASK
+from controllers.code.upload import UploadedCode
+from dashboard.artifacts import code
 from dashboard.models import AuditEntry
 from gpucloud import Client, Forbidden
 from tests.cli.conftest import offline
 from tests.client.support import use_token_of
 from tests.console.support import person
-from tests.support.builders import PATIENT, machines
+from tests.support.builders import PATIENT, machines, manifest
 from tests.support.waiting import until
 
 __all__ = ["offline"]
@@ -101,6 +103,32 @@ def test_both_ways_give_the_same_output_and_status(
     assert [row.split()[1] for row in table] == ["NAME", "failed", "huge", "running", "sweep"]
     assert "3 copies: 1 running, 2 waiting" in table[-1]
     assert offline(ASK, "logs", f"{team.namespace}/s").out == f"{team.namespace}/sweep\n"
+
+
+@pytest.mark.usefixtures("submitter")  # which connects the console to the cluster
+def test_a_template_is_submitted_in_its_namespace_with_flags_and_fresh_code(team, offline, monkeypatch, tmp_path):
+    gone, fresh = (f"sha256:{digit * 64}" for digit in "01")
+    monkeypatch.setattr(code, "check_submission", lambda _, digest: checked.append(digest))
+    monkeypatch.setattr(Client, "upload_code", lambda *_, **__: UploadedCode(fresh, 1, 1, 1))
+    use_token_of(person("operator"), monkeypatch)
+    checked, saved = [], manifest(code=gone, env=[{"name": "LR", "value": "1"}, {"name": "SEED", "value": "7"}])
+    Client().api.post("/templates", {"namespace": team.namespace, "name": "sweep", "manifest": saved})
+    done = offline("submit", "try", "--template", f"{team.namespace}/sweep", "--env", "LR=2", "--code", tmp_path)
+    assert (done.code, done.out) == (0, f"{team.namespace}/try is submitted\n"), done
+    spec = team.job("try").spec
+    assert (spec.image, spec.code, gone in checked) == (saved["spec"]["image"], fresh, False)
+    assert [(each.name, each.value) for each in spec.env] == [("LR", "2"), ("SEED", "7")]
+
+
+def test_retry_runs_an_arrays_failed_indexes_again_both_ways(team, plane, submitter, offline, monkeypatch):
+    use_token_of(submitter.user, monkeypatch)
+    for name, way in (("a", ()), ("b", ("--kubeconfig", plane.kubeconfig))):
+        path = f"{GPU_JOBS.path(team.submit(name, array={'count': 3}).key)}/status"
+        status = {"phase": "Failed", "array": {"succeeded": "0,2", "failed": "1"}}
+        team.kube.write("PATCH", path, {"status": status}, media="application/merge-patch+json")
+        done = offline("-n", team.namespace, *way, "retry", name)
+        assert (done.code, done.out) == (0, f"{team.namespace}/{name} is retrying index 1\n"), done
+        assert team.job(name).spec.array.retry == 1
 
 
 def test_another_teams_submitter_is_told_why_a_job_failed_without_the_text_of_its_log(team, login, monkeypatch):
