@@ -1,9 +1,11 @@
-"""Which files of a directory are left out: the rules of gitignore(5), read without git."""
+"""Which files of a directory are left out: the rules of gitignore(5). git need not be installed."""
 
 import codecs
 import os
 import re
+import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -68,7 +70,8 @@ class IgnoreRules:
         """These rules with those of a directory's own files. Raises OSError."""
         rules = self
         if (directory / GIT).exists():  # a repository, or a submodule, to which no outer .gitignore applies
-            rules = replace(rules, git=_read(_common_directory(directory / GIT) / "info/exclude", directory))
+            excluded = _read(_common_directory(directory / GIT) / "info/exclude", directory)
+            rules = replace(rules, git=excluded + _read(_global_file(directory), directory))
         own = _read(directory / OWN_IGNORE, directory)
         return IgnoreRules(own + rules.own, _read(directory / GIT_IGNORE, directory) + rules.git)
 
@@ -92,6 +95,17 @@ def literal_pattern(path: str) -> str:
 def _with_slashes(path: str | Path) -> bytes:
     """Patterns have slashes on Windows too."""
     return os.fsencode(os.fspath(path).replace(os.sep, "/"))
+
+
+def _global_file(repository: Path) -> Path:
+    """The user's own ignore file, for all their repositories."""
+    named = b""
+    with suppress(FileNotFoundError):  # git is not installed
+        asked = ("git", "config", "--path", "--null", "core.excludesFile")
+        named = subprocess.run(asked, cwd=repository, capture_output=True, check=False).stdout
+    if named:
+        return repository / os.fsdecode(named.rstrip(b"\0"))
+    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git/ignore")  # noqa: PTH111
 
 
 def _common_directory(git: Path) -> Path:

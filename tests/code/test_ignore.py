@@ -115,3 +115,16 @@ def test_patterns_match_paths_that_have_the_separator_of_windows(tmp_path, monke
         patch.setattr(os, "sep", "\\")
         ignored = [rules.ignores(each, is_directory=False) for each in paths]
     assert ignored == [True, True, True, False]
+
+
+def test_the_global_ignore_file_counts_last_with_or_without_git(tmp_path, git_home, monkeypatch):
+    def uploaded():
+        return [each.path for each in list_directory(tmp_path / "src")]
+
+    git(tree(tmp_path, {".gitignore": "!keep.key", "src/a.key": "", "src/keep.key": "", "src/notes": ""}), "init")
+    tree(git_home, {".config/git/ignore": "*.key", "named": "/src/notes"})
+    assert uploaded() == ["keep.key", "notes"]
+    tree(git_home, {".gitconfig": "[core]\nexcludesFile = ~/named"})
+    assert uploaded() == ["a.key", "keep.key"]
+    monkeypatch.setenv("PATH", str(git_home))
+    assert uploaded() == ["keep.key", "notes"]
