@@ -115,6 +115,7 @@ def test_every_route_that_changes_something_takes_a_previews_digest(operator):
         *(f"artifacts/uploads/{{digest}}{end}" for end in ("", "/missing", "/chunks/{number}")),
     }
     assert {path for path in others if not path.startswith("previews/")} == {
+        "logout",
         "progress",
         "sites/exchange",
         "notifications",  # a person's own preferences
