@@ -8,7 +8,7 @@ THRIFT := PYTHONDONTWRITEBYTECODE= GOMAXPROCS=1 GOGC=400 ETCD_UNSAFE_NO_FSYNC=tr
 FRAMEWORKS := $(CURDIR)/.venv/frameworks
 WITH_DATABASE := $(addprefix tests/,artifacts auth client commands console history launcher logs notifications pages rewind telemetry training usage vms)
 
-.PHONY: up check test test-postgres test-nodes test-recipes lint generate bench screenshots
+.PHONY: up check test pytest test-postgres test-nodes test-recipes lint generate bench screenshots
 
 up: .venv/.run
 	@exec $(BIN)/gpucloud up $(ARGS)
@@ -17,7 +17,9 @@ up: .venv/.run
 check: lint
 	$(THRIFT) $(BIN)/pytest --numprocesses auto --dist loadfile -m "not integration" $(ARGS)
 
-test: lint
+test: lint pytest
+
+pytest: .venv/.dev
 	@command -v $${GPUCLOUD_CHROMIUM:-chromium-headless-shell} >/dev/null || command -v chromium >/dev/null || $(BIN)/playwright install chromium
 	$(THRIFT) $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
 
