@@ -25,7 +25,8 @@ JOBS = Resource("batch/v1", "jobs", "Job", KubeObject)
 MERGE = "application/merge-patch+json"
 EVERYTHING = {
     **chart.LEAST,
-    "rights": {**chart.RIGHTS, "sharing": ["kube-system"]},
+    # `exec` is also a setting, so leaving `readOnly` would begin a rollout, which cannot end where no pod runs.
+    "rights": {**chart.RIGHTS, "sharing": ["kube-system"], "exec": False},
     "ingress": {"enabled": True, "className": "nginx", "tlsSecret": "tls"},
     "agent": {"telemetry": True, "nodeLabels": ["own/gpu"], "resources": {"limits": {"memory": "1Gi"}}},
     "web": {"serviceAccountAnnotations": {"role": "web"}, "podLabels": {"team": "a"}, "podAnnotations": {"note": "b"}},
