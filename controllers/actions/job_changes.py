@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 
 from controllers.actions.field_errors import field_errors_of
-from controllers.actions.job_checks import queue_problems
 from controllers.actions.jobs import find_same, no_consequences
 from controllers.actions.manifest import encoded
 from controllers.actions.outcome import ActionOutcome, Refused
@@ -118,6 +117,8 @@ def plan_requeue(
         if "queue" in changes and (running := _running(job)):
             yield note(f"What runs already ({running}) counts in {before['queue']} until it ends.")
         yield from consequences(changed)
+
+    from controllers.actions.queue_checks import queue_problems  # it loads numpy, which would slow every gpuctl command
 
     done = "now has " + some([f"the {field} {value}" for field, value in changes.items()])
     return _plan(client, job, changes, effects, done, partial(queue_problems, client))

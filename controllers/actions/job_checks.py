@@ -1,9 +1,8 @@
-"""Checks a job against the other objects that it names or would collide with: jobs, and its queue.
+"""Checks a job against the other jobs that it names or would collide with.
 
 Somebody with a kubeconfig may lack the right to read those. The controllers then say the same in the job's status.
 """
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -11,19 +10,12 @@ from functools import cache
 from controllers.api import names
 from controllers.api.arrays import copy_name
 from controllers.api.gpujob import GPU_JOBS, GpuJob
-from controllers.api.gpuqueue import GPU_QUEUES
-from controllers.api.workload import HoldReason, WorkloadStatus
+from controllers.api.workload import HoldReason
 from controllers.arrays.progress import Progress
 from controllers.jobs import dependencies
 from controllers.jobs.dependencies import FindJob
 from controllers.kube.client import Client
 from controllers.kube.errors import ApiError
-from controllers.scheduling.conversion import workload_info_of
-from controllers.scheduling.core import reasons
-from controllers.scheduling.core.fleet import Fleet
-from controllers.scheduling.core.queues import queue_refusal
-from controllers.scheduling.core.state import SchedulingState
-from controllers.scheduling.explain.wording import reason_message
 from controllers.util.problem import Problem
 from controllers.util.words import some
 
@@ -33,7 +25,7 @@ def dependency_problems(client: Client, job: GpuJob) -> tuple[list[Problem], lis
 
     A name that no job has is most likely misspelt. A job that has failed can still be run again.
     """
-    with _if_readable():
+    with if_readable():
         find = _jobs_beside(client, job)
         found = dependencies.obstacle(job, find)
         if found and found.reason is HoldReason.CYCLE:
@@ -49,7 +41,7 @@ def dependency_problems(client: Client, job: GpuJob) -> tuple[list[Problem], lis
 
 def name_problems(client: Client, job: GpuJob) -> list[Problem]:
     """Whether a new array's copies would need the names of other jobs, or a new job that of a copy to come."""
-    with _if_readable():
+    with if_readable():
         if job.spec.array:
             others = {each.name: each for each in client.list(GPU_JOBS, job.metadata.namespace)}
             wanted = (copy_name(job.name, index) for index in range(job.spec.array.count))
@@ -63,23 +55,12 @@ def name_problems(client: Client, job: GpuJob) -> list[Problem]:
     return []
 
 
-def queue_problems(client: Client, job: GpuJob) -> list[Problem]:
-    """Why the queue in the job's spec would never run it."""
-    with _if_readable():
-        state = SchedulingState(Fleet([]), {queue.name: queue.spec for queue in client.list(GPU_QUEUES)})
-        info = workload_info_of(GpuJob(job.metadata, WorkloadStatus(), job.spec), time.time())
-        if info and (why := queue_refusal(info, state)):
-            field = "spec.priority" if isinstance(why, reasons.PriorityNotAllowed) else "spec.queue"
-            return [Problem(field, reason_message(why))]
-    return []
-
-
 def _jobs_beside(client: Client, job: GpuJob) -> FindJob:
     return cache(lambda name: client.find(GPU_JOBS, f"{job.metadata.namespace}/{name}"))
 
 
 @contextmanager
-def _if_readable() -> Iterator[None]:
+def if_readable() -> Iterator[None]:
     try:
         yield
     except ApiError as error:

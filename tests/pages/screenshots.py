@@ -10,14 +10,17 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
+from controllers.kube.client import Client
 from controllers.kube.clock import format_timestamp, parse_timestamp
+from controllers.kube.resources import PODS
+from controllers.lab.simulators.kubelet.pods import EXIT_CODE
 from tests.pages.visitor import Visitor, chromium, log_in
 from tests.support.running import Console
 from tests.support.waiting import until
 
 IMAGES = Path(__file__).parents[2] / "docs/images"
 PATIENCE = 600
-LIGHT = ("jobs", "node", "queue", "submit", "usage")
+LIGHT = ("array", "jobs", "node", "queue", "submit", "usage")
 SIZES = {
     "checks": (1440, 920),
     "job": (1440, 1100),
@@ -60,6 +63,18 @@ class Scenes:
 
     def jobs(self):
         return "/jobs/", "#others .goodput"
+
+    def array(self):
+        spec = {"image": "registry.example/research/train:7", "command": ["sleep", "15"], "gpus": 1, "maxRestarts": 0}
+        spec |= {"array": {"count": 200, "parallelism": 24}, "queue": "research"}
+        metadata = {"namespace": "research", "name": "lr-sweep"}
+        self._post("jobs", apiVersion="gpucloud.dev/v1", kind="GpuJob", metadata=metadata, spec=spec)
+        kube = Client.connect(self._console.ready["kubeconfig"])
+        for index in (5, 18, 29):
+            pod = f"research/lr-sweep-{index}"
+            until(lambda pod=pod: (found := kube.find(PODS, pod)) and found.status.phase == "Running", PATIENCE)
+            kube.patch(PODS, pod, {"metadata": {"annotations": {EXIT_CODE: "1"}}})
+        return "/jobs/research/lr-sweep/", "#copy-table tbody tr:nth-child(3)"
 
     def submit(self):
         data = {"name": "data", "persistentVolumeClaim": {"claimName": "corpus"}}
