@@ -31,7 +31,7 @@ class _Authorization(msgspec.Struct):
 
 def log_in(url: str, show: Callable[[str, str], None], sleep: Callable[[float], None] = time.sleep) -> Login:
     """`show` is given the page to open and the code to check there. It waits until the person has decided."""
-    console = Transport(url)
+    console = Transport(url, pauses=())  # a wrong address is said at once, and the polling repeats itself
     asked = _ask_for_code(console)
     show(asked.verification_uri_complete, asked.user_code)
     interval, deadline = asked.interval, time.monotonic() + asked.expires_in
@@ -70,7 +70,7 @@ def _advice(url: str, failure: ClientError) -> str:
     parts = urlsplit(url)
     if "CERTIFICATE_VERIFY_FAILED" in str(failure):
         return "if the console has a private certificate authority, set SSL_CERT_FILE to that authority's certificate"
-    if "[SSL" in str(failure):
+    if "[SSL" in str(failure) or "handshake" in str(failure):  # Daphne answers a TLS greeting with silence
         return f"if the console serves plain HTTP, give http://{parts.netloc}"
     if isinstance(failure, Unavailable):
         return ""

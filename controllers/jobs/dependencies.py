@@ -24,6 +24,7 @@ class Obstacle:
 
     reason: HoldReason
     chain: tuple[str, ...]
+    is_array: bool = False  # the job that is in the way
 
 
 def met(job: GpuJob, find: FindJob) -> tuple[str, ...]:
@@ -60,7 +61,7 @@ def _obstacles(job: GpuJob, find: FindJob) -> Iterator[Obstacle]:
         elif other is None or other.metadata.deletion_timestamp:
             yield Obstacle(HoldReason.MISSING, chain(name))
         elif other.status.finished and not other.retry_is_due:
-            yield Obstacle(HoldReason.FAILED, chain(name))
+            yield Obstacle(HoldReason.FAILED, chain(name), other.spec.array is not None)
         else:
             unseen = [each for each in other.unmet if each not in waiter]
             waiter |= dict.fromkeys(unseen, name)
@@ -81,7 +82,8 @@ def remedy(found: Obstacle) -> str:
         return f"remove {found.chain[0]} from `after`, or break the cycle elsewhere"
     culprit = found.chain[-1]
     whose = f" in {found.chain[-2]}" if found.chain[1:] else ""
-    supply = f"run {culprit} again under that name" if found.reason is HoldReason.FAILED else f"submit {culprit}"
+    again = f"retry {culprit}" if found.is_array else f"delete {culprit} and submit it again"
+    supply = again if found.reason is HoldReason.FAILED else f"submit {culprit}"
     return f"{supply}, or remove it from `after`{whose}"
 
 

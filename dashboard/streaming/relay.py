@@ -16,6 +16,7 @@ from dashboard.core.actions import kube_client
 from dashboard.streaming.limits import connection_slot
 
 DRAIN_SECONDS = 10.0  # for the worker to take what a client sent before it closed
+MOST_UNSENT_CLOSES = 4 * MOST_CONNECTIONS  # only a client that has stopped reading can have so many
 IDLE = 408
 
 
@@ -28,6 +29,7 @@ class Relay:
         self._ports: Collection[int] = ()
         self._unserved: asyncio.Queue[tuple[MultiplexedStream, int]] = asyncio.Queue()
         self._connections = 0
+        self._unsent_closes = 0
         self._command = self._multiplexer.add(COMMAND_STREAM)
 
     def allow(self, ports: Collection[int]) -> None:
@@ -42,6 +44,8 @@ class Relay:
             raise broken(f"the session does not forward port {port}")
         if self._connections >= MOST_CONNECTIONS:
             raise broken(f"it opened more than {MOST_CONNECTIONS} connections at a time")
+        if self._unsent_closes >= MOST_UNSENT_CLOSES:
+            raise broken("it opens connections and does not read the answers")
         self._unserved.put_nowait((self._multiplexer.add(number), port))
         self._connections += 1
 
@@ -84,7 +88,9 @@ class Relay:
             failure = str(refused)
         self._multiplexer.discard(client)
         self._connections -= 1
+        self._unsent_closes += 1
         await client.signal(Kind.CLOSE, data=failure.encode(errors="replace")[:MOST_REPORT_BYTES])
+        self._unsent_closes -= 1
 
     async def _join(self, client: MultiplexedStream, pod: Stream) -> None:
         async def abandoned() -> None:

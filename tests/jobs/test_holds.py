@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from controllers.actions.job_states import JobState, state_of
+from controllers.api.gpujob import ArraySpec
 from controllers.api.workload import HoldReason, Preemption, Victim
 from controllers.config import Config
 from controllers.jobs.dependencies import obstacle
@@ -105,7 +106,9 @@ def test_a_job_whose_dependency_has_failed_says_so_and_starts_once_that_has_been
     held = waiter.status.condition("Held")
     assert (held.reason, held.message) == ("DependencyFailed", "it waits for a, which has failed")
     assert parse_timestamp(held.last_transition_time) == NOW + 7
-    assert waiter.status.explanation.remedy == "run a again under that name, or remove it from `after`"
+    assert waiter.status.explanation.remedy == "delete a and submit it again, or remove it from `after`"
+    array = edited(finished("a", EndReason.DEADLINE), array=ArraySpec(2))
+    assert settled(waiter, beside=[array]).status.explanation.remedy == "retry a, or remove it from `after`"
     assert settled(waiter, beside=[finished("a")]).queued
     assert settled(edited(waiter, after=())).queued
 
