@@ -101,6 +101,7 @@ def test_a_bad_address_in_the_environment_is_named(offline, monkeypatch):
         (f"{OTHER}/jobs/", ClientError("not one", 404), f"give only {OTHER}"),
         ("http://other.invalid", ClientError("not one", 301), f"not one; try {OTHER}"),
         (OTHER, Unavailable("[SSL: WRONG_VERSION_NUMBER]", 503), "give http://other.invalid"),
+        (OTHER, Unavailable("The handshake operation timed out", 503), "give http://other.invalid"),
         (OTHER, Unavailable("[SSL: CERTIFICATE_VERIFY_FAILED]", 503), "SSL_CERT_FILE to that authority's certificate"),
         (f"{OTHER}/jobs", Unavailable("Connection refused", 503), "gpuctl: Connection refused"),
     ],
