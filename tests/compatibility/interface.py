@@ -79,7 +79,7 @@ def parser_facts(parser, command):
 
 def flags():
     main = importlib.import_module("controllers.cli.main").main
-    with patch.object(ArgumentParser, "parse_args", autospec=True, side_effect=SystemExit) as parse:
+    with patch.object(ArgumentParser, "parse_known_args", autospec=True, side_effect=SystemExit) as parse:
         with suppress(SystemExit):
             main([])
         yield from parser_facts(parse.call_args.args[0], "gpuctl")
