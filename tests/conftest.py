@@ -3,13 +3,16 @@ import json
 import os
 import re
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 from xdist.scheduler import LoadFileScheduling
 
+from controllers.api.gpujob import GPU_JOBS
 from controllers.config import Config
+from controllers.kube.errors import NotFound
 from controllers.kube.resources import NAMESPACES
 from controllers.lab.controlplane import tools
 from controllers.manager import Manager
@@ -139,7 +142,10 @@ def namespace(kube):
     name = f"test-{secrets.token_hex(4)}"
     kube.create(NAMESPACES, {"metadata": {"name": name}})
     until(lambda: json.loads(kube.read(f"/api/v1/namespaces/{name}/serviceaccounts"))["items"])
-    return name
+    yield name
+    # A job that stayed would wait in the default queue of a later test.
+    with suppress(NotFound):
+        kube.write("DELETE", GPU_JOBS.path(namespace=name), {})
 
 
 @pytest.fixture

@@ -184,7 +184,8 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, urllib3.exceptions.TimeoutError):
         return "it does not answer"
     inner = error.args[0] if error.args else None
-    if isinstance(error, urllib3.exceptions.ProtocolError) or isinstance(inner, ssl.SSLEOFError):
+    ended = isinstance(inner, ssl.SSLEOFError | ssl.SSLZeroReturnError)  # which one depends on Python's release
+    if isinstance(error, urllib3.exceptions.ProtocolError) or ended:
         return "the connection broke"
     if isinstance(inner, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted ({inner.verify_message})"
