@@ -57,7 +57,7 @@ def check_a_laptop(cluster, team, running, home):
     url = f"http://{dict(pods(cluster))['web']['status']['podIP']}:8000"
     laptop, link = Laptop(home, PATIENCE), urlsplit(login_link(cluster))
     laptop.log_in(url, f"{url}{link.path}?{link.query}")
-    assert laptop.gpuctl("exec", running.key, "--", "printenv", "GPUCLOUD_JOB")[0] == f"{running.key}\n"
+    assert laptop.gpuctl("exec", running.key, "--", "sh", "-c", "echo $GPUCLOUD_JOB")[0] == f"{running.key}\n"
     flags = ("-n", team.namespace, "--code", tree(home / "code", {"words": "from a laptop\n"}), "--image", BUSYBOX)
     assert laptop.gpuctl("run", "try", *flags, "--", "cat", "words")[0] == "from a laptop\n"
 
