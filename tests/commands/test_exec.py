@@ -20,8 +20,8 @@ from controllers.streaming.channels import STDOUT
 from controllers.streaming.console_session import console_session
 from controllers.streaming.messages import MOST_MESSAGE_BYTES, ExecRequest
 from tests.commands.lab import PATIENCE, alive
-from tests.streaming.support import NOISE, WAYS, check_terminal, local_port, started, variables_for
-from tests.support.laptop import GPUCTL
+from tests.streaming.support import NOISE, WAYS, check_terminal, local_port, variables_for
+from tests.support.laptop import GPUCTL, started
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(300)

@@ -8,8 +8,8 @@ import urllib3
 
 from tests.e2e.cluster import PATIENCE
 from tests.e2e.images import BUSYBOX
-from tests.streaming.support import NOISE, WAYS, check_terminal, local_port, started, variables_for
-from tests.support.laptop import GPUCTL
+from tests.streaming.support import NOISE, WAYS, check_terminal, local_port, variables_for
+from tests.support.laptop import GPUCTL, started
 from tests.support.running import environment
 from tests.support.waiting import until
 

@@ -5,12 +5,10 @@ import os
 import random
 import signal
 import struct
-import subprocess
 import termios
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
-from tests.support.laptop import GPUCTL
-from tests.support.running import environment
+from tests.support.laptop import GPUCTL, started
 from tests.support.waiting import until
 
 NOISE = random.Random(0).randbytes(1_000_000)  # several windows
@@ -23,15 +21,6 @@ def variables_for(way, console, home):
     if way == "kubeconfig":
         return nothing_stored | {"KUBECONFIG": console.ready["kubeconfig"]}
     return nothing_stored | {"GPUCLOUD_URL": console.url, "GPUCLOUD_TOKEN": console.token}
-
-
-@contextmanager
-def started(argv, variables=None, **files):
-    with subprocess.Popen(argv, env=environment() | (variables or {}), **files) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 def local_port(forward):

@@ -12,11 +12,20 @@ from tests.support.running import environment
 GPUCTL = (sys.executable, "-c", "import sys; from controllers.cli.main import main; sys.exit(main())")
 
 
+@contextmanager
+def started(argv, variables=None, **files):
+    with subprocess.Popen(argv, env=environment() | (variables or {}), **files) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
 class Laptop:
     def __init__(self, home, patience):
         self._patience = patience
         own = {"HOME": home, "KUBECONFIG": home / "none", "GPUCLOUD_LOGIN_FILE": home / "login.json"}
-        self.variables = environment() | {name: str(value) for name, value in own.items()}
+        self._variables = {name: str(value) for name, value in own.items()}
 
     def log_in(self, url, login_link):
         """`gpuctl login`, with its code confirmed by whoever the link logs in."""
@@ -31,14 +40,9 @@ class Laptop:
             assert login.returncode == 0, errors
             return said
 
-    @contextmanager
     def started(self, *arguments, cwd=None):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        with subprocess.Popen([*GPUCTL, *map(str, arguments)], env=self.variables, cwd=cwd, **pipes) as process:
-            try:
-                yield process
-            finally:
-                process.kill()
+        return started([*GPUCTL, *map(str, arguments)], self._variables, cwd=cwd, **pipes)
 
     def gpuctl(self, *arguments, cwd=None, status=0):
         """What it printed on its output and on its errors."""
