@@ -1,6 +1,7 @@
 """How a page is declared. A page is an empty frame that its script fills from the feeds."""
 
 from collections.abc import Callable
+from enum import StrEnum
 from functools import cache
 
 from django.core.exceptions import ImproperlyConfigured
@@ -13,6 +14,22 @@ from django.views.decorators.http import require_safe
 from dashboard.features import feature_modules
 
 
+class Group(StrEnum):
+    """The headings of the bar's More menu, in their order."""
+
+    WORK = "Work"
+    MACHINES = "Machines"
+    CONSOLE = "Console"
+
+
+class Part(StrEnum):
+    """Something that a cluster may not have. Links to a page about it are hidden while it is known to be absent."""
+
+    KUBEVIRT = "kubevirt"
+    CAPACITY = "capacity"  # providers, pools or machines
+    ARTIFACTS = "artifacts"
+
+
 def render_page(request: HttpRequest, template: str) -> HttpResponse:
     return render(request, template)
 
@@ -20,8 +37,9 @@ def render_page(request: HttpRequest, template: str) -> HttpResponse:
 class Page(URLPattern):
     """An entry of a feature's `urlpatterns` that renders a template for every user who is logged in.
 
-    It either has a tab in the bar, whose label is `tab`, or is `under` the tab of the page of that name. A route with
-    parameters needs a `view`, which is called with the request, the parameters and `template`.
+    It either has a link in the bar, whose label is `tab`, or is `under` the link of the page of that name. With a
+    `group`, the link is in the More menu. It is hidden while the cluster lacks the part that the page `needs`. A route
+    with parameters needs a `view`, which is called with the request, the parameters and `template`.
     """
 
     name: str
@@ -34,12 +52,16 @@ class Page(URLPattern):
         *,
         tab: str = "",
         under: str = "",
+        group: Group | None = None,
+        needs: Part | None = None,
         view: Callable[..., HttpResponse] = render_page,
     ) -> None:
         if bool(tab) == bool(under):
             raise ImproperlyConfigured(f"The page {name} needs either `tab` or `under`.")
         self.tab = tab
         self.under = under
+        self.group = group
+        self.needs = needs
         self.template = template
         pattern = RoutePattern(route, name=name, is_endpoint=True)
         super().__init__(pattern, require_safe(view), {"template": self.template}, name)
