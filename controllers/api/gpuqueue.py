@@ -9,6 +9,7 @@ from controllers.kube.objects import KubeObject, KubeStruct
 from controllers.kube.resources import Resource
 
 TaintKey = Annotated[str, Field(min_length=1, max_length=317)]
+MAX_IDLE_POLICY_SECONDS = 30 * 86_400
 
 
 class QueueSpec(KubeStruct, frozen=True):
@@ -47,6 +48,30 @@ class QueueSpec(KubeStruct, frozen=True):
             "empty list allows no others.",
             unset="any",
             max_items=64,
+        ),
+    ] = None
+    idle_seconds: Annotated[
+        int | None,
+        Field(
+            "Warn the owner of a GpuJob whose GPUs have all been idle for this long, and then suspend the job.",
+            unset="never",
+            minimum=1,
+            maximum=MAX_IDLE_POLICY_SECONDS,
+        ),
+    ] = None
+    idle_grace_seconds: Annotated[
+        int | None,
+        Field(
+            "The time from that warning to the suspension.", unset="1 hour", minimum=1, maximum=MAX_IDLE_POLICY_SECONDS
+        ),
+    ] = None
+    idle_keep_seconds: Annotated[
+        int | None,
+        Field(
+            "The longest that an owner may hold the idle policy off with one request.",
+            unset="1 day",
+            minimum=1,
+            maximum=MAX_IDLE_POLICY_SECONDS,
         ),
     ] = None
 

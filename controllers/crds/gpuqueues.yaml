@@ -91,4 +91,20 @@ spec:
                   type: string
                   minLength: 1
                   maxLength: 317
+              idleSeconds:
+                description: Warn the owner of a GpuJob whose GPUs have all been idle for this long, and then suspend
+                  the job.
+                type: integer
+                minimum: 1
+                maximum: 2592000
+              idleGraceSeconds:
+                description: The time from that warning to the suspension.
+                type: integer
+                minimum: 1
+                maximum: 2592000
+              idleKeepSeconds:
+                description: The longest that an owner may hold the idle policy off with one request.
+                type: integer
+                minimum: 1
+                maximum: 2592000
             default: {}

@@ -2,7 +2,7 @@
 
 from django import forms
 
-from dashboard.core.forms import NOBODY, NamesField, ObjectForm
+from dashboard.core.forms import NOBODY, NamesField, ObjectForm, SecondsField
 
 
 class QueueForm(ObjectForm):
@@ -15,4 +15,15 @@ class QueueForm(ObjectForm):
     namespaces = NamesField(required=False, help_text=f"Separate with commas. Empty allows all, and {NOBODY} none.")
     allowed_tolerations = NamesField(
         required=False, label="Tolerations", help_text=f"Taint keys. Empty allows any, and {NOBODY} none."
+    )
+    idle_seconds = SecondsField(
+        required=False,
+        label="Warn when idle for",
+        help_text="Such as 2h. A job whose GPUs are all idle for this long is warned, then suspended. Empty is off.",
+    )
+    idle_grace_seconds = SecondsField(
+        required=False, label="Idle grace period", help_text="From the warning to the suspension. Empty is 1h."
+    )
+    idle_keep_seconds = SecondsField(
+        required=False, label="Longest keep", help_text="How long an owner may keep an idle job at a time. Empty is 1d."
     )
