@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Annotated, Literal
+from zoneinfo import available_timezones
 
 from msgspec import Meta
 
@@ -73,6 +74,12 @@ AgentLeaseNamespace = Annotated[
         parse=_namespace,
     ),
 ]
+
+
+def _zone_name(text: str) -> str:
+    if text not in available_timezones() - {"localtime"}:
+        raise ValueError(f"{text!r} is not a time zone's name, such as Europe/Berlin or UTC")
+    return text
 
 
 class Config(Settings, frozen=True):
@@ -296,6 +303,13 @@ class Config(Settings, frozen=True):
     usage_seconds: Annotated[
         float, Meta(ge=0.2, le=600), Setting("The time between two updates of the usage ledger.")
     ] = 30.0
+    usage_time_zone: Annotated[
+        str,
+        Setting(
+            "The time zone whose midnights end the ledger's days and months, such as `Europe/Berlin`.",
+            parse=_zone_name,
+        ),
+    ] = "UTC"
 
     def validate(self) -> None:
         if self.suspect_after and self.dead_after and self.suspect_after >= self.dead_after:
