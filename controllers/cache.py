@@ -13,6 +13,7 @@ from controllers.api.gpuqueue import GPU_QUEUES
 from controllers.api.gputopology import GPU_TOPOLOGIES
 from controllers.api.healthcheck import CHECK_RUNS, HEALTH_CHECKS
 from controllers.api.installation import Ownership
+from controllers.api.namespace_queues import W, in_namespace
 from controllers.api.noderepair import NODE_REPAIRS, RepairPhase
 from controllers.api.sharedquota import SHARED_QUOTAS
 from controllers.api.signals import ONLY_SIGNALS, SIGNALS
@@ -170,10 +171,18 @@ class ClusterCache:
         return installation.ownership(self.record.store.get(installation.RECORD), self.config.installation_id)
 
     def workload(self, identity: str) -> Workload | None:
-        """The GpuJob or GpuGroup with this id."""
+        """The GpuJob or GpuGroup with this id, in the queue that its namespace has now."""
+        found = self.stored_workload(identity)
+        return found and self.with_namespace_queue(found)
+
+    def stored_workload(self, identity: str) -> Workload | None:
         if ID_PREFIX in identity:
             return self.groups.store.get(identity.replace(ID_PREFIX, ""))
         return self.jobs.store.get(identity)
+
+    def with_namespace_queue(self, workload: W) -> W:
+        namespace = self.namespaces.store.get(workload.metadata.namespace)
+        return in_namespace(workload, namespace) if namespace else workload
 
     def jobs_beside(self, job: GpuJob) -> Callable[[str], GpuJob | None]:
         """A function that finds the jobs of this job's namespace by name."""

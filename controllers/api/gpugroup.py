@@ -10,7 +10,7 @@ from controllers.api import names
 from controllers.api.gpujob import GpuJob, job_key
 from controllers.api.podsets import PodSet, without_labels
 from controllers.api.schema import AGE, MESSAGE, PHASE, Column, Crd, Field
-from controllers.api.workload import DEFAULT_QUEUE, QueuedObject, TopologyRequest, WorkloadStatus
+from controllers.api.workload import UNSET_QUEUE, QueuedObject, TopologyRequest, WorkloadStatus, queue_for
 from controllers.kube.objects import KubeStruct, Pod
 from controllers.kube.quantity import Amounts
 from controllers.kube.resources import Resource
@@ -48,12 +48,12 @@ class GroupSpec(KubeStruct, frozen=True):
     owner: Annotated[OwnerName | None, Field("The object that is suspended to take the gang down.")] = None
     incomplete: Annotated[str, Field("Why it cannot be admitted yet, such as pods that have not been created.")] = ""
     requeueable: Annotated[bool, Field("False for bare pods, which nobody would create again.")] = True
-    queue: Annotated[str, Field("The GpuQueue that it waits in.", unset=f"`{DEFAULT_QUEUE}`")] = ""
+    queue: Annotated[str, Field("The GpuQueue that it waits in.", unset=UNSET_QUEUE)] = ""
     priority: Annotated[int, Field("Higher starts first, and may preempt.")] = 0
     topology: Annotated[TopologyRequest | None, Field("How close together the pods must run.")] = None
     gradient_bytes: Annotated[int, Field("As in a GpuJob. No source sets it.")] = 0
     checkpoint_grace_seconds: Annotated[int, Field("The longest termination grace period of its pods.")] = 30
-    active_deadline_seconds: Annotated[int | None, Field("As in a GpuJob. No source sets it.")] = None
+    active_deadline_seconds: Annotated[int | None, Field("The source's own time limit, for each attempt.")] = None
     max_restarts: Annotated[int, Field("As in a GpuJob. It is 0, since the pods' owner replaces those that fail.")] = 0
     called: Annotated[str, Field("The name of the Job, pod or pod group that `source` speaks of.")] = ""
 
@@ -112,7 +112,7 @@ class GpuGroup(QueuedObject, frozen=True):
 
     @property
     def queue(self) -> str:
-        return self.admitted_queue or self.spec.queue or DEFAULT_QUEUE
+        return self.admitted_queue or queue_for(self.spec.queue, self.status.namespace_queue)
 
     @property
     def first_pods(self) -> int:

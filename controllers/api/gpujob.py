@@ -29,7 +29,7 @@ from controllers.api.pod_inputs import (
     VolumeMount,
 )
 from controllers.api.schema import AGE, MESSAGE, PHASE, Column, Crd, Field, Rule, declared_fields
-from controllers.api.workload import DEFAULT_QUEUE, HELD, SUSPENDED, QueuedObject, TopologyRequest
+from controllers.api.workload import HELD, SUSPENDED, UNSET_QUEUE, QueuedObject, TopologyRequest, queue_for
 from controllers.kube.objects import KubeObject, KubeStruct, Pod
 from controllers.kube.resources import Resource
 from controllers.util.units import parse_seconds, parse_size, size_as_quantity
@@ -113,7 +113,7 @@ class JobSpec(KubeStruct, frozen=True):
     ] = ""
     workers: Annotated[int, Field("The number of pods.", server_default=True, minimum=1, maximum=4096)] = 1
     queue: Annotated[
-        QueueName, Field("The GpuQueue that the job waits in.", unset=f"`{DEFAULT_QUEUE}`", restarts_gang=False)
+        QueueName, Field("The GpuQueue that the job waits in.", unset=UNSET_QUEUE, restarts_gang=False)
     ] = ""
     priority: Annotated[
         Priority, Field("Higher starts first, and may preempt.", server_default=True, restarts_gang=False)
@@ -311,7 +311,7 @@ class GpuJob(QueuedObject, frozen=True):
 
     @property
     def queue(self) -> str:
-        return self.admitted_queue or self.spec.queue or DEFAULT_QUEUE
+        return self.admitted_queue or queue_for(self.spec.queue, self.status.namespace_queue)
 
     @property
     def unmet(self) -> tuple[str, ...]:

@@ -5,11 +5,13 @@ from typing import Annotated, ClassVar
 from controllers.api import names
 from controllers.api.field_types import LABEL_VALUE_LENGTH, DnsLabel, GpuQuota, Priority
 from controllers.api.schema import AGE, Column, Crd, Field, Rule
+from controllers.api.workload import TimeLimits
 from controllers.kube.objects import KubeObject, KubeStruct
 from controllers.kube.resources import Resource
 
 TaintKey = Annotated[str, Field(min_length=1, max_length=317)]
 MAX_IDLE_POLICY_SECONDS = 30 * 86_400
+MAX_TIME_LIMIT_SECONDS = 3650 * 86_400
 
 
 class QueueSpec(KubeStruct, frozen=True):
@@ -50,6 +52,31 @@ class QueueSpec(KubeStruct, frozen=True):
             max_items=64,
         ),
     ] = None
+    default_time_limit_seconds: Annotated[
+        int | None,
+        Field(
+            "The longest that one attempt may run, for work that has no time limit of its own.",
+            unset="the maximum",
+            minimum=1,
+            maximum=MAX_TIME_LIMIT_SECONDS,
+        ),
+    ] = None
+    max_time_limit_seconds: Annotated[
+        int | None,
+        Field(
+            "The longest that any attempt may run. Work that asks for more is refused, or waits and says so.",
+            unset="no limit",
+            minimum=1,
+            maximum=MAX_TIME_LIMIT_SECONDS,
+        ),
+    ] = None
+    count_fractions: Annotated[
+        bool, Field("Shares and MIG slices count against the guarantee and the limit, as their fraction of a card.")
+    ] = False
+    count_foreign_pods: Annotated[
+        bool,
+        Field("Also count the GPUs that pods hold through other schedulers, in namespaces that have this queue."),
+    ] = False
     idle_seconds: Annotated[
         int | None,
         Field(
@@ -77,7 +104,18 @@ class QueueSpec(KubeStruct, frozen=True):
 
     rules: ClassVar = (
         Rule("!has(self.limit) || self.limit >= self.guaranteed", "must not be less than guaranteed", ".limit"),
+        Rule(
+            "!has(self.defaultTimeLimitSeconds) || !has(self.maxTimeLimitSeconds) "
+            "|| self.defaultTimeLimitSeconds <= self.maxTimeLimitSeconds",
+            "must not be more than the maximum time limit",
+            ".defaultTimeLimitSeconds",
+        ),
     )
+
+    @property
+    def time_limits(self) -> TimeLimits | None:
+        limits = self.default_time_limit_seconds, self.max_time_limit_seconds
+        return TimeLimits(*limits) if any(limits) else None
 
 
 class GpuQueue(KubeObject, frozen=True):

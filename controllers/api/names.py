@@ -22,7 +22,7 @@ JOB = f"{GROUP}/job"
 JOB_UID = f"{GROUP}/job-uid"
 RANK = f"{GROUP}/rank"
 EPOCH = f"{GROUP}/epoch"
-QUEUE = f"{GROUP}/queue"
+QUEUE = f"{GROUP}/queue"  # on a Namespace, the queue of its work that names none
 GROUP_UID = f"{GROUP}/group-uid"
 
 # Pod annotations
@@ -40,11 +40,13 @@ POD_GROUP = f"{GROUP}/group"
 POD_GROUP_SIZE = f"{GROUP}/group-size"
 GROUP_BY = f"{GROUP}/group-by"  # "owner" takes the group and its size from the pod's owner
 PRIORITY = f"{GROUP}/priority"
+TIME_LIMIT = f"{GROUP}/time-limit"
 REQUIRED_TOPOLOGY = f"{GROUP}/required-topology"
 PREFERRED_TOPOLOGY = f"{GROUP}/preferred-topology"
 
 # Batch Job annotations
 RESUMED = f"{GROUP}/resumed"  # the Job's UID, from when we resume it until we suspend it
+TIMED_OUT = f"{GROUP}/timed-out"  # which time limit we ended it for
 
 # On a JobSet or another owner of pods
 SUSPENDED_FOR = f"{GROUP}/suspended-for"  # the GpuGroup that has suspended it, and will resume it

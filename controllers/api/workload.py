@@ -14,6 +14,7 @@ from controllers.api.stacks import StackGroup
 from controllers.kube.objects import KubeObject, KubeStruct, Pod
 
 DEFAULT_QUEUE = "default"
+UNSET_QUEUE = f"its namespace's, or else `{DEFAULT_QUEUE}`"  # for the manual
 # Conditions of a GpuJob, which are there only while they are true.
 SUSPENDED = "Suspended"
 HELD = "Held"  # by `spec.after`
@@ -162,6 +163,17 @@ class Cause(KubeStruct, frozen=True):
     excerpt: Annotated[str, Field("The lines of a worker's log that show the error.")] = ""
 
 
+class TimeLimits(KubeStruct, frozen=True):
+    """A queue's time limits. An attempt keeps those under which it was admitted."""
+
+    default_seconds: Annotated[int | None, Field("The limit of work that has none of its own.")] = None
+    max_seconds: Annotated[int | None, Field("The most that any work may run.")] = None
+
+    def allowed(self, own: int | None) -> int | None:
+        """The longest that the queue lets one attempt run, of work that has this limit of its own."""
+        return self.max_seconds if own else self.default_seconds or self.max_seconds
+
+
 class Attempt(KubeStruct, frozen=True):
     """One admission of a workload, from its placement to its end."""
 
@@ -189,6 +201,7 @@ class Attempt(KubeStruct, frozen=True):
     stacks: Annotated[
         tuple[StackGroup, ...], Field("The ranks of a gang that hung, grouped by where their Python stood.")
     ] = ()
+    time_limits: Annotated[TimeLimits | None, Field("Its queue's time limits when it was admitted.")] = None
 
     @property
     def suspect(self) -> HangCulprit | None:
@@ -270,6 +283,9 @@ class WorkloadStatus(KubeStruct, omit_defaults=False, frozen=True):
         int, Field("How long its past suspensions lasted after it first started. They put off its deadline.")
     ] = 0
     array: Annotated[ArrayStatus | None, Field("Where each index of an array stands.")] = None
+    namespace_queue: Annotated[
+        str, Field(f"The label `{names.QUEUE}` of its namespace, as it was when the work last waited.")
+    ] = ""
 
     def condition(self, kind: str) -> WorkloadCondition | None:
         return next((each for each in self.conditions if each.type == kind), None)
@@ -291,6 +307,11 @@ class WorkloadStatus(KubeStruct, omit_defaults=False, frozen=True):
         """The message for those who may not read the job's logs, which the last attempt's message can quote."""
         last = self.attempt
         return self.message.replace(last.message, last.public_message) if last.message else self.message
+
+
+def queue_for(named: str, of_namespace: str) -> str:
+    """The queue of work that names this one. To name `default` is to name none, or a team could evade its queue."""
+    return named if named not in ("", DEFAULT_QUEUE) else of_namespace or DEFAULT_QUEUE
 
 
 class QueuedObject(KubeObject, frozen=True):

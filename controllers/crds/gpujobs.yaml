@@ -915,6 +915,16 @@ spec:
                                       own:
                                         description: It is the job's own code, and not Python's or a library's.
                                         type: boolean
+                    timeLimits:
+                      description: Its queue's time limits when it was admitted.
+                      type: object
+                      properties:
+                        defaultSeconds:
+                          description: The limit of work that has none of its own.
+                          type: integer
+                        maxSeconds:
+                          description: The most that any work may run.
+                          type: integer
               preemption:
                 description: Present from admission until the victims have gone.
                 type: object
@@ -1009,3 +1019,6 @@ spec:
                   lastFailure:
                     description: Which index failed last, and why. It never quotes a log.
                     type: string
+              namespaceQueue:
+                description: The label `gpucloud.dev/queue` of its namespace, as it was when the work last waited.
+                type: string

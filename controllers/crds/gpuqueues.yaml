@@ -50,6 +50,10 @@ spec:
             - rule: '!has(self.limit) || self.limit >= self.guaranteed'
               message: must not be less than guaranteed
               fieldPath: .limit
+            - rule: '!has(self.defaultTimeLimitSeconds) || !has(self.maxTimeLimitSeconds) || self.defaultTimeLimitSeconds
+                <= self.maxTimeLimitSeconds'
+              message: must not be more than the maximum time limit
+              fieldPath: .defaultTimeLimitSeconds
             properties:
               guaranteed:
                 description: GPUs that the queue can always have, taken back from borrowers if need be. What it
@@ -91,6 +95,25 @@ spec:
                   type: string
                   minLength: 1
                   maxLength: 317
+              defaultTimeLimitSeconds:
+                description: The longest that one attempt may run, for work that has no time limit of its own.
+                type: integer
+                minimum: 1
+                maximum: 315360000
+              maxTimeLimitSeconds:
+                description: The longest that any attempt may run. Work that asks for more is refused, or waits
+                  and says so.
+                type: integer
+                minimum: 1
+                maximum: 315360000
+              countFractions:
+                description: Shares and MIG slices count against the guarantee and the limit, as their fraction
+                  of a card.
+                type: boolean
+              countForeignPods:
+                description: Also count the GPUs that pods hold through other schedulers, in namespaces that have
+                  this queue.
+                type: boolean
               idleSeconds:
                 description: Warn the owner of a GpuJob whose GPUs have all been idle for this long, and then suspend
                   the job.

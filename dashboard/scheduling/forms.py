@@ -16,6 +16,20 @@ class QueueForm(ObjectForm):
     allowed_tolerations = NamesField(
         required=False, label="Tolerations", help_text=f"Taint keys. Empty allows any, and {NOBODY} none."
     )
+    default_time_limit_seconds = SecondsField(
+        required=False, label="Default time limit", help_text="For work that gives none, such as 12h."
+    )
+    max_time_limit_seconds = SecondsField(
+        required=False, label="Maximum time limit", help_text="Such as 7d. Empty allows any."
+    )
+    count_fractions = forms.BooleanField(
+        required=False, label="Count shares and slices", help_text="Each as its fraction of a card."
+    )
+    count_foreign_pods = forms.BooleanField(
+        required=False,
+        label="Count other schedulers' GPUs",
+        help_text="Those that its team's pods hold. Such pods are never evicted for it.",
+    )
     idle_seconds = SecondsField(
         required=False,
         label="Warn when idle for",
