@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 from controllers.api import names
 from controllers.api.faultlog import Fault
 from controllers.api.field_types import DnsSubdomain, ObservedGeneration, UtcTimestamp
+from controllers.api.maintenance import MaintenanceAction
 from controllers.api.schema import AGE, IMMUTABLE, MESSAGE, PHASE, Column, Crd, Field, Rule
 from controllers.kube.clock import parse_timestamp
 from controllers.kube.objects import KubeObject, KubeStruct
@@ -36,6 +37,10 @@ class RepairAction(StrEnum):
     REBOOT = "Reboot"
     REIMAGE = "Reimage"
     QUARANTINE = "Quarantine"
+    # Only a maintenance takes these steps.
+    HOLD = "Hold"
+    COMMAND = "Command"
+    WEBHOOK = "Webhook"
 
 
 ACTION_NAMES = {
@@ -43,11 +48,18 @@ ACTION_NAMES = {
     RepairAction.RESET: "reset",
     RepairAction.REBOOT: "reboot",
     RepairAction.REIMAGE: "reimage",
+    RepairAction.HOLD: "hold",
+    RepairAction.COMMAND: "command",
+    RepairAction.WEBHOOK: "webhook",
 }
 # Where a repair may begin, from the gentlest. The three in the middle are the rungs.
-LADDER = tuple(RepairAction)
+LADDER = tuple(RepairAction)[:5]
 RUNGS = LADDER[1:-1]
 BOOTS = (RepairAction.REBOOT, RepairAction.REIMAGE)
+CALLS = (RepairAction.REIMAGE, RepairAction.WEBHOOK)  # the steps that call a webhook, and have no Job
+# Once one of these has been launched, the node must stay out until it has ended.
+IRREVOCABLE = (*RUNGS, RepairAction.COMMAND, RepairAction.WEBHOOK)
+_STEPS = tuple(each for each in RepairAction if each is not RepairAction.QUARANTINE)
 
 
 class StepResult(StrEnum):
@@ -62,6 +74,7 @@ class RepairVerb(StrEnum):
     RETRY = "Retry"
     RELEASE = "Release"
     WITHDRAW = "Withdraw"  # ours: the evidence no longer points at the machine
+    HAND_BACK = "HandBack"  # ends a maintenance's hold, or its wait for a webhook's work
 
 
 class RepairOrder(KubeStruct, frozen=True):
@@ -76,15 +89,39 @@ class RepairOrder(KubeStruct, frozen=True):
     reason: Annotated[str, Field("Why the order was given.", max_length=2000)] = ""
 
 
+class PlannedWork(KubeStruct, frozen=True):
+    """One node's turn in a Maintenance. The fields are copied from that one's spec."""
+
+    name: Annotated[str, Field("The Maintenance.", max_length=63)]
+    action: Annotated[MaintenanceAction, Field("What is done to the node.")]
+    command: Annotated[str, Field("The name of the command.", max_length=63)] = ""
+    then_reboot: Annotated[bool, Field("A reboot follows the command.")] = False
+    webhook: Annotated[str, Field("The name of the webhook.", max_length=63)] = ""
+    skip_burn_in: Annotated[bool, Field("There is no burn-in.")] = False
+
+    @property
+    def actions(self) -> tuple[RepairAction, ...]:
+        """The steps before the node's checks."""
+        return (RepairAction(self.action.value), *[RepairAction.REBOOT] * self.then_reboot)
+
+
 class RepairSpec(KubeStruct, frozen=True):
     node: Annotated[DnsSubdomain, Field("The node to repair.", required=True, rules=(IMMUTABLE,))] = ""
     reason: Annotated[str, Field("The kind of signal, or a person's words.", max_length=500)] = ""
     summary: Annotated[str, Field("The verdict, in words.", max_length=2000)] = ""
     evidence: Annotated[tuple[Fault, ...], Field("The faults that the verdict rests on.", max_items=32)] = ()
-    start_at: Annotated[RepairAction, Field("The lowest step that the repair must take.")] = RepairAction.RESET
+    start_at: Annotated[RepairAction, Field("The lowest step that the repair must take.", enum=LADDER)] = (
+        RepairAction.RESET
+    )
     drain_only: Annotated[
         bool, Field("Only evict the pods of a node that a person has cordoned. No budget, cap or mode applies.")
     ] = False
+    wait_for_jobs: Annotated[bool, Field("With `drainOnly`, evict nothing until the node's jobs have ended.")] = False
+    wait_until: Annotated[UtcTimestamp | None, Field("When that wait ends in any case.", unset="never")] = None
+    maintenance: Annotated[
+        PlannedWork | None,
+        Field("With `drainOnly`, the Maintenance whose work follows the drain. It is no fault.", rules=(IMMUTABLE,)),
+    ] = None
     requested_by: Annotated[str, Field("Who asked for it.", max_length=500)] = ""
     order: Annotated[
         RepairOrder | None, Field("An order, which is obeyed once when its number is above `status.obeyed`.")
@@ -95,17 +132,20 @@ class RepairSpec(KubeStruct, frozen=True):
             "(has(self.drainOnly) && self.drainOnly) == (has(oldSelf.drainOnly) && oldSelf.drainOnly)",
             "drainOnly cannot be changed",
         ),
+        Rule("has(self.maintenance) == has(oldSelf.maintenance)", "cannot be changed", ".maintenance"),
+        Rule("!has(self.maintenance) || (has(self.drainOnly) && self.drainOnly)", "needs drainOnly", ".maintenance"),
     )
 
 
 class RepairStep(KubeStruct, frozen=True):
-    action: Annotated[RepairAction, Field("What the step does.", enum=LADDER[:-1])]
+    action: Annotated[RepairAction, Field("What the step does.", enum=_STEPS)]
     started_at: Annotated[UtcTimestamp, Field("When it began.")]
     deadline: Annotated[UtcTimestamp | None, Field("When it fails. A step that was ruled out beforehand has none.")] = (
         None
     )
-    called: Annotated[bool, Field("A reimage may have been asked for, so it can no longer be called off.")] = False
+    called: Annotated[bool, Field("Its webhook may have been called, so it can no longer be called off.")] = False
     launched: Annotated[bool, Field("Its Job exists, or its webhook has answered.")] = False
+    handed_back: Annotated[bool, Field("A person or the webhook's system has said that the work is done.")] = False
     boot_id: Annotated[str, Field("The node's boot id as the step began.")] = ""
     result: Annotated[StepResult | None, Field("How it ended. It is unset while the step runs.")] = None
     ended_at: Annotated[UtcTimestamp | None, Field("When it ended.")] = None
@@ -123,9 +163,10 @@ class RepairStatus(KubeStruct, frozen=True):
     message: Annotated[str, Field("Why, as a sentence.")] = ""
     observed_generation: ObservedGeneration = 0
     waiting: Annotated[
-        str, Field("What holds it up: Mode, Paused, Cap, Budget, Liveness, Repair, Prerequisite or Software.")
+        str, Field("What holds it up: Mode, Paused, Cap, Budget, Liveness, Repair, Jobs, Prerequisite or Software.")
     ] = ""
     cards: Annotated[int | None, Field("The cards that the node had when it was condemned.")] = None
+    offered: Annotated[int, Field("The GPU resources that the node offered before its maintenance.")] = 0
     drain_began: Annotated[UtcTimestamp | None, Field("When the drain began.")] = None
     steps: Annotated[tuple[RepairStep, ...], Field("The resets, reboots, reimages and burn-ins so far.")] = ()
     round_begins: Annotated[int, Field("The index of the first of `steps` since the last retry.", minimum=0)] = 0
@@ -188,10 +229,31 @@ class NodeRepair(KubeObject, frozen=True):
         return not self.spec.drain_only and self.phase in DISRUPTED and self.status.waiting != SOFTWARE_STOP
 
     @property
+    def in_maintenance(self) -> bool:
+        """Whether it keeps its node out for a maintenance."""
+        return self.spec.maintenance is not None and self.phase in DISRUPTED
+
+    @property
+    def is_plain_drain(self) -> bool:
+        return self.spec.drain_only and self.spec.maintenance is None
+
+    @property
     def awaits_checks(self) -> bool:
-        """Whether its burn-in has passed, so that only the checks that run after a repair keep the node out."""
-        last = [(step.action, step.result) for step in self.status.steps[-1:]]
-        return self.phase is RepairPhase.VALIDATING and last == [(RepairAction.BURN_IN, StepResult.PASSED)]
+        """Whether its burn-in is over, so that only the checks that run after a repair keep the node out."""
+        last = self.status.steps[-1] if self.status.steps else None
+        if self.phase is not RepairPhase.VALIDATING or last is None or last.action is not RepairAction.BURN_IN:
+            return False
+        left_out = self.spec.maintenance is not None and last.deadline is None
+        return last.result is StepResult.PASSED or left_out
+
+    @property
+    def awaits_hand_back(self) -> bool:
+        step = self.status.step
+        return bool(
+            step
+            and not step.handed_back
+            and (step.action is RepairAction.HOLD or (step.action is RepairAction.WEBHOOK and step.called))
+        )
 
     @property
     def doubtful(self) -> bool:
