@@ -32,3 +32,12 @@ Timestamp = Annotated[str, Field(format="date-time")]
 # The format alone also accepts the year 0, which Python cannot read.
 UtcTimestamp = Annotated[Timestamp, Field(pattern=r"^[1-9].*T.*Z$")]
 ObservedGeneration = Annotated[int, Field("The `metadata.generation` that this status was written for.")]
+GpuModel = Annotated[
+    str,
+    Field(
+        "Words of the node's GPU model, in any case, such as H100 or A100 80GB. Separate choices with |.",
+        unset="any",
+        max_length=256,
+        pattern=r"^[A-Za-z0-9][-A-Za-z0-9_. ]*(\| *[A-Za-z0-9][-A-Za-z0-9_. ]*)*$",
+    ),
+]

@@ -186,6 +186,7 @@ class SchedulerCache:
             old = self._state
             self._state = SchedulingState(Fleet(list(self._node_infos.values()), topology))
             self._state.lines = old.lines
+            self._state.planned = old.planned
             for running in old.running.values():
                 self._state.add_running(running)
 

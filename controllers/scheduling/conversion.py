@@ -87,6 +87,8 @@ def workload_info_of(
         interrupted=status.attempt.reason in (EndReason.NODE_LOST, EndReason.WORKER_LOST),
         may_preempt=status.evictions_in_vain < MAX_EVICTIONS_IN_VAIN or not evictions_in_vain(workload),
         deadline=deadline,
+        grace=spec.checkpoint_grace_seconds,
+        expires=ends,
         paused=_paused(workload, pod_sets, classes, now),
     )
 

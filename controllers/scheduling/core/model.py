@@ -138,6 +138,8 @@ class WorkloadInfo:
     array: str = ""  # the id of the array that it is a copy of, and whose place it has
     index: int = 0  # orders the copies of one array
     to_come: int = 0  # copies of that array that are not made yet, and will join the line right behind these
+    grace: float = 0.0  # the most seconds that its pods take to stop
+    expires: float | None = None  # when its time limit ends, once that has begun to run
 
 
 @dataclass(frozen=True)

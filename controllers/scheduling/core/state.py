@@ -10,6 +10,7 @@ from controllers.api.gpuqueue import QueueSpec
 from controllers.api.workload import DEFAULT_QUEUE
 from controllers.scheduling.core.fleet import Fleet, Footprint, add_footprint
 from controllers.scheduling.core.model import RunningWorkload, WorkloadInfo
+from controllers.scheduling.core.planned import NOTHING_PLANNED, PlannedEvents
 
 NO_LIMITS = QueueSpec()
 
@@ -25,15 +26,6 @@ class CarryOver:
 
 def arrival(workload: WorkloadInfo) -> tuple[float, int, str]:
     return workload.created, workload.index, workload.id
-
-
-def equivalence_key(workload: WorkloadInfo) -> Hashable:
-    """Workloads with the same key meet the same fate, so a cycle tries only the oldest that is left.
-
-    The waiting workloads with one key are called a line.
-    """
-    past = workload.restarted, workload.interrupted, workload.may_preempt, workload.paused
-    return workload.queue, workload.namespace, workload.priority, workload.gang, past
 
 
 class SchedulingState:
@@ -53,6 +45,7 @@ class SchedulingState:
         self.parted: Counter[str] = Counter()  # running gangs of shares or slices, by queue
         self.unconfirmed: frozenset[str] = frozenset()  # the nodes of victims that may yet be spared
         self.carry_over = CarryOver()
+        self.planned = NOTHING_PLANNED  # set it with `plan`
 
     def copy(self) -> "SchedulingState":
         other = copy.copy(self)
@@ -66,6 +59,28 @@ class SchedulingState:
         other.stopping = self.stopping.copy()
         other.parted = self.parted.copy()
         return other
+
+    def plan(self, planned: PlannedEvents) -> None:
+        """Replace the planned events. They decide which waiting workloads are equivalent."""
+        old = self.planned
+        self.planned = planned
+        if (bool(old), old.barred) != (bool(planned), planned.barred):
+            waiting = sorted(self.waiting(), key=arrival)
+            self.lines = {}
+            for workload in waiting:
+                self.submit(workload)
+
+    def equivalence_key(self, workload: WorkloadInfo) -> Hashable:
+        """Workloads with the same key meet the same fate, so a cycle tries only the oldest that is left.
+
+        The waiting workloads with one key are called a line. Time limits tell lines apart only if something is planned.
+        """
+        past = workload.restarted, workload.interrupted, workload.may_preempt, workload.paused
+        key = workload.queue, workload.namespace, workload.priority, workload.gang, past
+        if not self.planned:
+            return key
+        limit = workload.deadline if workload.expires is None else None
+        return key, limit, workload.expires, workload.grace, workload.requeueable, self.planned.barred.get(workload.id)
 
     def quota(self, queue: str) -> QueueSpec:
         return self.queues.get(queue, NO_LIMITS)
@@ -83,10 +98,10 @@ class SchedulingState:
         return (workload for line in self.lines.values() for workload in line)
 
     def submit(self, workload: WorkloadInfo) -> None:
-        insort(self.lines.setdefault(equivalence_key(workload), []), workload, key=arrival)
+        insort(self.lines.setdefault(self.equivalence_key(workload), []), workload, key=arrival)
 
     def withdraw(self, workload: WorkloadInfo) -> None:
-        line = self.lines[key := equivalence_key(workload)]
+        line = self.lines[key := self.equivalence_key(workload)]
         del line[bisect_left(line, arrival(workload), key=arrival)]
         if not line:
             del self.lines[key]

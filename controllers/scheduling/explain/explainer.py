@@ -10,7 +10,7 @@ from controllers.scheduling.core.cycle import Awaits, CycleResult, Reservation
 from controllers.scheduling.core.model import WorkloadInfo
 from controllers.scheduling.core.placement import place
 from controllers.scheduling.core.queues import QueueIterator, queue_refusal, sort_key
-from controllers.scheduling.core.state import SchedulingState, equivalence_key
+from controllers.scheduling.core.state import SchedulingState
 from controllers.scheduling.explain.advisor import Advisor, QueueFront
 from controllers.scheduling.explain.remedies import Remedy
 from controllers.scheduling.explain.shortfall import never_fits, shortfall
@@ -48,14 +48,14 @@ class Explainer:
         }
 
     def why(self, workload: WorkloadInfo) -> r.PendingReason:
-        key = (equivalence_key(workload), workload.id in self._reservations and workload.id)
+        key = (self._state.equivalence_key(workload), workload.id in self._reservations and workload.id)
         if key not in self._reasons:
             self._reasons[key] = self._obstacle(workload) or self._why(workload, self._reservations.get(workload.id))
         return self._reasons[key]
 
     def remedies(self, workload: WorkloadInfo) -> tuple[Remedy, ...]:
         key = (
-            equivalence_key(workload),
+            self._state.equivalence_key(workload),
             workload.array,
             (workload.id in self._reservations or workload.id in self._front.works) and workload.id,
         )
@@ -86,7 +86,7 @@ class Explainer:
         return QueueFront(works, stuck[:FRONT], whole=True)
 
     def _obstacle(self, workload: WorkloadInfo) -> r.PendingReason | None:
-        if (key := equivalence_key(workload)) not in self._obstacles:
+        if (key := self._state.equivalence_key(workload)) not in self._obstacles:
             self._obstacles[key] = (
                 queue_refusal(workload, self._state) or workload.paused or never_fits(workload.gang, self._fleet)
             )
