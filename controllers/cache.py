@@ -13,6 +13,7 @@ from controllers.api.gpuqueue import GPU_QUEUES
 from controllers.api.gputopology import GPU_TOPOLOGIES
 from controllers.api.healthcheck import CHECK_RUNS, HEALTH_CHECKS
 from controllers.api.installation import Ownership
+from controllers.api.maintenance import MAINTENANCES
 from controllers.api.namespace_queues import W, in_namespace
 from controllers.api.noderepair import NODE_REPAIRS, RepairPhase
 from controllers.api.sharedquota import SHARED_QUOTAS
@@ -61,6 +62,7 @@ class ClusterCache:
         self.topologies = Informer(client, GPU_TOPOLOGIES, optional=True, watch_seconds=seconds)
         self.quotas = Informer(client, SHARED_QUOTAS, optional=True, ignore_forbidden=True, watch_seconds=seconds)
         self.checks = Informer(client, HEALTH_CHECKS, optional=True, ignore_forbidden=True, watch_seconds=seconds)
+        self.maintenances = Informer(client, MAINTENANCES, optional=True, ignore_forbidden=True, watch_seconds=seconds)
         self.decisive: list[Informer[Any]] = [
             self.nodes,
             self.pods,
@@ -108,6 +110,7 @@ class ClusterCache:
             *self.leases.values(),
             self.record,
             *self.health,
+            self.maintenances,
             self.claims,
             self.check_runs,
             self.check_logs,

@@ -1,10 +1,11 @@
 """The settings of the controllers and of the lab. `controllers.util.settings` loads them."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from zoneinfo import available_timezones
 
-from msgspec import Meta
+from msgspec import Meta, json
 
 from controllers.api import names
 from controllers.api.signal_settings import ConditionMapping, GradeOverrides, parse_conditions, parse_grades
@@ -56,6 +57,15 @@ def _namespace(text: str) -> str:
     if not names.is_namespace_name(text):
         raise ValueError(f"{text!r} is not a valid namespace name")
     return text
+
+
+NamedValues = tuple[tuple[str, str], ...]
+_ValueName = Annotated[str, Meta(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")]
+
+
+def _named(value: Any) -> Callable[[str], NamedValues]:
+    """A parser of a JSON object whose values have this type. msgspec's errors are ValueErrors."""
+    return lambda text: tuple(json.decode(text, type=dict[_ValueName, value]).items())
 
 
 # Two settings that another group reads as well.
@@ -246,6 +256,21 @@ class Config(Settings, frozen=True):
     keep_repairs_days: Annotated[
         float, Meta(ge=1, le=3650), Setting("For how many days a finished NodeRepair is kept.")
     ] = 365.0
+
+    # Maintenance.
+    maintenance_commands: Annotated[
+        NamedValues,
+        Meta(description='a JSON object of names and shell commands, such as {"upgrade": "apt-get -y upgrade"}'),
+        Setting("The commands that a Maintenance may run as root on its nodes.", parse=_named(str), secret=True),
+    ] = ()
+    maintenance_webhooks: Annotated[
+        NamedValues,
+        Meta(description='a JSON object of names and URLs, such as {"firmware": "https://ops.example.com/flash"}'),
+        Setting("The webhooks that a Maintenance may call.", parse=_named(HttpUrl), secret=True),
+    ] = ()
+    maintenance_timeout: Annotated[
+        Seconds, Setting("How long a maintenance's command, or the work of its webhook, may take on one node.")
+    ] = 7200.0
 
     # Sharing GPUs.
     device_plugin_config: Annotated[ConfigMapKey, Setting("The ConfigMap that the device plugin reads.")] = (

@@ -108,6 +108,7 @@ SECTIONS = (
         "repair",
         "These say what [repairs](../operating/repairs.md) may do, and how long each step may take.",
     ),
+    Section("Maintenance", Config, "maintenance_commands", "These say what a maintenance may run on its nodes."),
     Section(
         "Sharing",
         Config,

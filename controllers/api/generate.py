@@ -20,6 +20,7 @@ from controllers.api.gpuqueue import GPU_QUEUES
 from controllers.api.gputopology import GPU_TOPOLOGIES
 from controllers.api.healthcheck import CHECK_RUNS, HEALTH_CHECKS
 from controllers.api.machinepool import MACHINE_POOLS, MACHINES
+from controllers.api.maintenance import MAINTENANCES
 from controllers.api.noderepair import NODE_REPAIRS
 from controllers.api.openapi import definition
 from controllers.api.provider import PROVIDERS
@@ -36,6 +37,7 @@ CUSTOM_RESOURCES: tuple[Resource[Any], ...] = (
     GPU_TOPOLOGIES,
     GPU_CLAIMS,
     NODE_REPAIRS,
+    MAINTENANCES,
     FAULT_LOGS,
     HEALTH_CHECKS,
     CHECK_RUNS,

@@ -138,6 +138,7 @@ class CauseKind(StrEnum):
     CONFIGURATION = "Configuration"
     HARDWARE = "Hardware"
     PREEMPTION = "Preemption"
+    MAINTENANCE = "Maintenance"
     UNKNOWN = "Unknown"
 
 
@@ -157,7 +158,7 @@ class Cause(KubeStruct, frozen=True):
     """Why an attempt ended. Its kind is no enum in the CRD, so that a later release can add one."""
 
     kind: Annotated[
-        str, Field("Code, HostMemory, GpuMemory, Image, Configuration, Hardware, Preemption or Unknown.")
+        str, Field("Code, HostMemory, GpuMemory, Image, Configuration, Hardware, Preemption, Maintenance or Unknown.")
     ] = ""
     evidence: Annotated[tuple[Evidence, ...], Field("What the verdict rests on, besides the message.")] = ()
     excerpt: Annotated[str, Field("The lines of a worker's log that show the error.")] = ""

@@ -848,8 +848,8 @@ spec:
                       type: object
                       properties:
                         kind:
-                          description: Code, HostMemory, GpuMemory, Image, Configuration, Hardware, Preemption or
-                            Unknown.
+                          description: Code, HostMemory, GpuMemory, Image, Configuration, Hardware, Preemption,
+                            Maintenance or Unknown.
                           type: string
                         evidence:
                           description: What the verdict rests on, besides the message.

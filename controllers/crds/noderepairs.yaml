@@ -52,6 +52,12 @@ spec:
             x-kubernetes-validations:
             - rule: (has(self.drainOnly) && self.drainOnly) == (has(oldSelf.drainOnly) && oldSelf.drainOnly)
               message: drainOnly cannot be changed
+            - rule: has(self.maintenance) == has(oldSelf.maintenance)
+              message: cannot be changed
+              fieldPath: .maintenance
+            - rule: '!has(self.maintenance) || (has(self.drainOnly) && self.drainOnly)'
+              message: needs drainOnly
+              fieldPath: .maintenance
             required:
             - node
             properties:
@@ -143,6 +149,50 @@ spec:
               drainOnly:
                 description: Only evict the pods of a node that a person has cordoned. No budget, cap or mode applies.
                 type: boolean
+              waitForJobs:
+                description: With `drainOnly`, evict nothing until the node's jobs have ended.
+                type: boolean
+              waitUntil:
+                description: When that wait ends in any case.
+                type: string
+                format: date-time
+                pattern: ^[1-9].*T.*Z$
+              maintenance:
+                description: With `drainOnly`, the Maintenance whose work follows the drain. It is no fault.
+                type: object
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: cannot be changed
+                required:
+                - name
+                - action
+                properties:
+                  name:
+                    description: The Maintenance.
+                    type: string
+                    maxLength: 63
+                  action:
+                    description: What is done to the node.
+                    type: string
+                    enum:
+                    - Hold
+                    - Reboot
+                    - Command
+                    - Webhook
+                  command:
+                    description: The name of the command.
+                    type: string
+                    maxLength: 63
+                  thenReboot:
+                    description: A reboot follows the command.
+                    type: boolean
+                  webhook:
+                    description: The name of the webhook.
+                    type: string
+                    maxLength: 63
+                  skipBurnIn:
+                    description: There is no burn-in.
+                    type: boolean
               requestedBy:
                 description: Who asked for it.
                 type: string
@@ -162,6 +212,7 @@ spec:
                     - Retry
                     - Release
                     - Withdraw
+                    - HandBack
                   number:
                     description: Raise it to give another order.
                     type: integer
@@ -198,10 +249,14 @@ spec:
                 description: The `metadata.generation` that this status was written for.
                 type: integer
               waiting:
-                description: 'What holds it up: Mode, Paused, Cap, Budget, Liveness, Repair, Prerequisite or Software.'
+                description: 'What holds it up: Mode, Paused, Cap, Budget, Liveness, Repair, Jobs, Prerequisite
+                  or Software.'
                 type: string
               cards:
                 description: The cards that the node had when it was condemned.
+                type: integer
+              offered:
+                description: The GPU resources that the node offered before its maintenance.
                 type: integer
               drainBegan:
                 description: When the drain began.
@@ -225,6 +280,9 @@ spec:
                       - Reset
                       - Reboot
                       - Reimage
+                      - Hold
+                      - Command
+                      - Webhook
                     startedAt:
                       description: When it began.
                       type: string
@@ -236,10 +294,13 @@ spec:
                       format: date-time
                       pattern: ^[1-9].*T.*Z$
                     called:
-                      description: A reimage may have been asked for, so it can no longer be called off.
+                      description: Its webhook may have been called, so it can no longer be called off.
                       type: boolean
                     launched:
                       description: Its Job exists, or its webhook has answered.
+                      type: boolean
+                    handedBack:
+                      description: A person or the webhook's system has said that the work is done.
                       type: boolean
                     bootId:
                       description: The node's boot id as the step began.

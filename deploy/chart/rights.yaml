@@ -10,7 +10,7 @@
     - apiGroups: [gpucloud.dev]
       resources: &ours
         [gpujobs, gpugroups, gpuqueues, gputopologies, noderepairs, faultlogs, gpuclaims, providers, machinepools,
-         machines, sites, sharedquotas, healthchecks, checkruns, checklogs]
+         machines, sites, sharedquotas, healthchecks, checkruns, checklogs, maintenances]
       verbs: [get, list]
     - {apiGroups: [kubevirt.io], resources: &vms [virtualmachineinstances, virtualmachineinstancemigrations], verbs: [get, list]}
     - {apiGroups: [kubevirt.io], resources: [kubevirts], verbs: [list]}
@@ -88,6 +88,7 @@
     - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list]} # the submit form offers them
     - {apiGroups: [gpucloud.dev], resources: [gpujobs], verbs: [create, patch, delete]}
     - {apiGroups: [gpucloud.dev], resources: [noderepairs], verbs: [create, patch]}
+    - {apiGroups: [gpucloud.dev], resources: [maintenances], verbs: [create, patch, delete]}
     - {apiGroups: [gpucloud.dev], resources: [checkruns], verbs: [create]}
     - apiGroups: [gpucloud.dev]
       resources: [gpuqueues, providers, machinepools, sites, sharedquotas]
@@ -118,6 +119,7 @@
     - {apiGroups: [gpucloud.dev], resources: [gpujobs], verbs: [create, patch, delete]} # an array's copies
     - {apiGroups: [gpucloud.dev], resources: [gpugroups, noderepairs, faultlogs], verbs: [create, patch, delete]}
     - {apiGroups: [gpucloud.dev], resources: [checkruns, checklogs], verbs: [create, patch, delete]}
+    - {apiGroups: [gpucloud.dev], resources: [maintenances/status], verbs: [update]}
     - {apiGroups: [gpucloud.dev], resources: [gpuclaims], verbs: [patch, delete]}
     - {apiGroups: [gpucloud.dev], resources: [providers, machinepools], verbs: [patch, delete]}
     - apiGroups: [gpucloud.dev]
