@@ -100,6 +100,11 @@ class SchedulerCache:
                 state.submit(replace(workload, gang=avoiding(workload.gang, refusals, fleet, now)))
             return Snapshot(state, self._workloads.copy())
 
+    @property
+    def device_classes(self) -> DeviceClasses:
+        """As they were last read. The value is replaced whole, so this needs no lock."""
+        return self._classes
+
     def trial(self, workload: Workload, now: float) -> WorkloadInfo | None:
         """Convert a workload that is not in the cluster, so that a preview can add it to the next snapshot."""
         with self._state_lock, self._cluster.pods.store.paused():
