@@ -16,6 +16,8 @@ FEATURES = (
     "sharing",
     "training",
     "telemetry",
+    "idle",
+    "navigation",
     "artifacts",
     "health",
     "doctor",
