@@ -10,6 +10,7 @@ TITLES: dict[str, str] = {
     CauseKind.CONFIGURATION: "The job's configuration stopped it",
     CauseKind.HARDWARE: "A machine failed or needed repair",
     CauseKind.PREEMPTION: "Its place was taken away",
+    CauseKind.MAINTENANCE: "Planned maintenance stopped it",
     CauseKind.UNKNOWN: "The cause is unknown",
 }
 

@@ -21,6 +21,7 @@ from controllers.groups.ranks import (
     start_timeout_end,
 )
 from controllers.jobs import status as transitions
+from controllers.jobs.planned_stops import attributed
 from controllers.jobs.status import AttemptEnd, EndReason, cause_of
 from controllers.kube.objects import Pod
 from controllers.kube.pods import FullPod
@@ -47,6 +48,7 @@ def plan_admitted(group: GpuGroup, observed: ObservedGroup, own: list[Pod], now:
     ending = None
     if not observed.owner_outcome:  # an owner that has ended deletes its pods, and that is no disruption
         ending = disruption(group, ranks, assigned, observed.liveness, observed.in_repair) or late
+        ending = ending and attributed(ending, group.status.nodes, observed.node, observed.liveness)
     without_room = []
     if sized and begun and not change:
         assigned_names = {pod.name for pod in assigned.values()}

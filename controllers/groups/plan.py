@@ -1,6 +1,6 @@
 """The input and the result of a GpuGroup's decision, and what it says of pods that cannot be requeued."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from controllers.jobs import status as transitions
 from controllers.jobs.crashes import FaultBehind, no_fault
 from controllers.jobs.status import AttemptEnd
 from controllers.jobs.worker_pods import InRepair, LivenessOf, never
-from controllers.kube.objects import Pod
+from controllers.kube.objects import Node, Pod
 from controllers.kube.pods import FullPod
 
 BARE = "bare pods cannot be requeued"
@@ -37,6 +37,7 @@ class ObservedGroup:
     top: SuspendableOwner | None = None  # the owner that the group's spec names
     fault: FaultBehind = no_fault
     read_logs: ReadLogs = no_logs
+    node: Callable[[str], Node | None] = lambda _: None
 
     @property
     def owner_outcome(self) -> AttemptEnd | None:

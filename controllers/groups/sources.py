@@ -90,7 +90,15 @@ class GroupSources:
             wanted = derive.of_pods(waiting, released, lookup, family, self.owners.predict_pod)
         top = self.owners.top_of(group, live=live) if group else None
         return ObservedGroup(
-            job, waiting, released, wanted, self._cluster.liveness, self._cluster.in_repair, known, top
+            job,
+            waiting,
+            released,
+            wanted,
+            self._cluster.liveness,
+            self._cluster.in_repair,
+            known,
+            top,
+            node=self._cluster.nodes.store.get,
         )
 
     def _job(self, key: str, live: bool) -> BatchJob | None:

@@ -20,6 +20,7 @@ from controllers.jobs.assignments import assignment_of, is_withdrawn
 from controllers.jobs.crashes import SYMPTOMS, Crash, FaultBehind, crash_of, no_fault, with_late_fault
 from controllers.jobs.dependencies import FindJob, no_jobs
 from controllers.jobs.holds import with_holds
+from controllers.jobs.planned_stops import attributed
 from controllers.jobs.status import AttemptEnd, EndReason
 from controllers.jobs.validation import problems
 from controllers.jobs.worker_pods import (
@@ -146,6 +147,7 @@ def _ended(
     A restart can be refunded when a hardware fault is reported, but a job that has failed stays failed. So the last
     attempt ends alone first, and the job fails only if no fault is reported in time.
     """
+    ending = attributed(ending, job.status.nodes, observed.node, observed.liveness)
     ended = transitions.ended(job, ending, now)
     if ending.reason is EndReason.NODE_LOST and (found := observed.fault(ended.attempt, now)):
         return replace(ended, attempts=(*ended.attempts[:-1], with_fault(ended.attempt, *found)))

@@ -49,6 +49,7 @@ class EndReason(StrEnum):
     PREEMPTED = "Preempted"
     SUSPENDED = "Suspended"
     NODE_LOST = "NodeLost"
+    MAINTENANCE = "Maintenance"
     SPEC_CHANGED = "SpecChanged"
     START_TIMEOUT = "StartTimeout"
     REFUSED = "Refused"
@@ -65,6 +66,7 @@ _BACK_OFF = (*_FAILED_STARTS, EndReason.EVICTED)
 _USUAL_CAUSES = {
     EndReason.PREEMPTED: CauseKind.PREEMPTION,
     EndReason.NODE_LOST: CauseKind.HARDWARE,
+    EndReason.MAINTENANCE: CauseKind.MAINTENANCE,
     EndReason.SPEC_CHANGED: CauseKind.CONFIGURATION,
     EndReason.REFUSED: CauseKind.CONFIGURATION,
     EndReason.INVALID: CauseKind.CONFIGURATION,

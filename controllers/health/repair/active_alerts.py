@@ -19,7 +19,7 @@ from controllers.kube.clock import parse_timestamp
 from controllers.nodes.liveness.heartbeat import Liveness
 
 # Somebody wanted these attempts to end.
-INTENDED_ENDINGS = (EndReason.PREEMPTED, EndReason.SPEC_CHANGED, EndReason.SUSPENDED)
+INTENDED_ENDINGS = (EndReason.PREEMPTED, EndReason.SPEC_CHANGED, EndReason.SUSPENDED, EndReason.MAINTENANCE)
 
 
 class FiringAlerts:

@@ -14,6 +14,7 @@ const KINDS = {
   Configuration: ["Configuration", "bad", "The job's configuration stopped it"],
   Hardware: ["Hardware", "warn", "A machine failed or needed repair"],
   Preemption: ["Preemption", "warn", "Its place was taken away"],
+  Maintenance: ["Maintenance", "info", "Planned maintenance stopped it"],
   Unknown: ["Unknown", "warn", "The cause is unknown"],
 };
 const SOURCES = { Log: "Log", Pod: "Pod", Peers: "Other workers", Node: "Machine" };
