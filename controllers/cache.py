@@ -10,6 +10,7 @@ from controllers.api.gpuclaim import GPU_CLAIMS
 from controllers.api.gpugroup import GPU_GROUPS, ID_PREFIX, Workload, group_id
 from controllers.api.gpujob import GPU_JOBS, GpuJob, belongs_to, job_key
 from controllers.api.gpuqueue import GPU_QUEUES
+from controllers.api.gpureservation import GPU_RESERVATIONS
 from controllers.api.gputopology import GPU_TOPOLOGIES
 from controllers.api.healthcheck import CHECK_RUNS, HEALTH_CHECKS
 from controllers.api.installation import Ownership
@@ -63,6 +64,9 @@ class ClusterCache:
         self.quotas = Informer(client, SHARED_QUOTAS, optional=True, ignore_forbidden=True, watch_seconds=seconds)
         self.checks = Informer(client, HEALTH_CHECKS, optional=True, ignore_forbidden=True, watch_seconds=seconds)
         self.maintenances = Informer(client, MAINTENANCES, optional=True, ignore_forbidden=True, watch_seconds=seconds)
+        self.reservations = Informer(
+            client, GPU_RESERVATIONS, optional=True, ignore_forbidden=True, watch_seconds=seconds
+        )
         self.decisive: list[Informer[Any]] = [
             self.nodes,
             self.pods,
@@ -72,6 +76,8 @@ class ClusterCache:
             self.topologies,
             self.quotas,
             self.checks,
+            self.maintenances,
+            self.reservations,
         ]
         lease_namespaces = {
             LeaseSource.KUBELET: names.NODE_LEASE_NAMESPACE,
@@ -110,7 +116,6 @@ class ClusterCache:
             *self.leases.values(),
             self.record,
             *self.health,
-            self.maintenances,
             self.claims,
             self.check_runs,
             self.check_logs,

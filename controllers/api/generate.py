@@ -17,6 +17,7 @@ from controllers.api.gpuclaim import GPU_CLAIMS
 from controllers.api.gpugroup import GPU_GROUPS
 from controllers.api.gpujob import GPU_JOBS
 from controllers.api.gpuqueue import GPU_QUEUES
+from controllers.api.gpureservation import GPU_RESERVATIONS
 from controllers.api.gputopology import GPU_TOPOLOGIES
 from controllers.api.healthcheck import CHECK_RUNS, HEALTH_CHECKS
 from controllers.api.machinepool import MACHINE_POOLS, MACHINES
@@ -34,6 +35,7 @@ CUSTOM_RESOURCES: tuple[Resource[Any], ...] = (
     GPU_JOBS,
     GPU_GROUPS,
     GPU_QUEUES,
+    GPU_RESERVATIONS,
     GPU_TOPOLOGIES,
     GPU_CLAIMS,
     NODE_REPAIRS,

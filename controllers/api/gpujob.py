@@ -13,6 +13,7 @@ from controllers.api.field_types import (
     INT32_MAX,
     LABEL_VALUE_LENGTH,
     DnsSubdomain,
+    GpuModel,
     Labels,
     ObjectName,
     Priority,
@@ -85,15 +86,7 @@ class JobSpec(KubeStruct, frozen=True):
             maximum=1024,
         ),
     ] = 0
-    gpu_model: Annotated[
-        str,
-        Field(
-            "Words of the node's GPU model, in any case, such as H100 or A100 80GB. Separate choices with |.",
-            unset="any",
-            max_length=256,
-            pattern=r"^[A-Za-z0-9][-A-Za-z0-9_. ]*(\| *[A-Za-z0-9][-A-Za-z0-9_. ]*)*$",
-        ),
-    ] = ""
+    gpu_model: GpuModel = ""
     gpu_memory: Annotated[
         Size | None,
         Field(

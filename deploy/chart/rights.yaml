@@ -10,7 +10,7 @@
     - apiGroups: [gpucloud.dev]
       resources: &ours
         [gpujobs, gpugroups, gpuqueues, gputopologies, noderepairs, faultlogs, gpuclaims, providers, machinepools,
-         machines, sites, sharedquotas, healthchecks, checkruns, checklogs, maintenances]
+         gpureservations, machines, sites, sharedquotas, healthchecks, checkruns, checklogs, maintenances]
       verbs: [get, list]
     - {apiGroups: [kubevirt.io], resources: &vms [virtualmachineinstances, virtualmachineinstancemigrations], verbs: [get, list]}
     - {apiGroups: [kubevirt.io], resources: [kubevirts], verbs: [list]}
@@ -91,7 +91,7 @@
     - {apiGroups: [gpucloud.dev], resources: [maintenances], verbs: [create, patch, delete]}
     - {apiGroups: [gpucloud.dev], resources: [checkruns], verbs: [create]}
     - apiGroups: [gpucloud.dev]
-      resources: [gpuqueues, providers, machinepools, sites, sharedquotas]
+      resources: [gpuqueues, gpureservations, providers, machinepools, sites, sharedquotas]
       verbs: [create, patch, delete]
 - who: [web]
   when: writing
@@ -125,7 +125,7 @@
     - apiGroups: [gpucloud.dev]
       resources:
         [gpujobs/status, gpugroups/status, noderepairs/status, gpuclaims/status, providers/status, machinepools/status,
-         sites/status, sharedquotas/status, healthchecks/status, checkruns/status]
+         gpureservations/status, sites/status, sharedquotas/status, healthchecks/status, checkruns/status]
       verbs: [update]
 - who: [worker]
   when: writing
