@@ -12,6 +12,7 @@ from controllers.actions.manifest import encoded
 from controllers.actions.outcome import ActionOutcome, Refused
 from controllers.actions.plans import ActionPlan, Effect, SubjectSentence, note
 from controllers.api.gpujob import GPU_JOBS, GpuJob
+from controllers.api.idle import notice_of, reprieve_patch
 from controllers.api.workload import DEFAULT_QUEUE, WorkloadPhase
 from controllers.arrays.copies import is_held_back
 from controllers.arrays.progress import Progress, copies, indexes
@@ -27,25 +28,27 @@ Consequences = Callable[[GpuJob], Iterable[Effect]]
 
 def plan_suspension(client: Client, key: str, uid: str = "") -> ActionPlan:
     """Stop the job's workers with their checkpoint grace, and keep it out of line."""
-    job = _unfinished(client, key, uid, "suspended")
+    job = unfinished(client, key, uid, "suspended")
     if job.spec.suspend:
         return _nothing_to_do(key, "Already suspended: ", "is already suspended")
+    return _plan(client, job, {"suspend": True}, lambda _changed: suspension_effects(job), "is suspended")
 
-    def effects(_changed: GpuJob) -> Iterator[Effect]:
-        # One effect whether it waits or runs, or its admission would outrun the confirmation.
-        words = SubjectSentence("Suspends ", ": no GPUs and no place in line until it is resumed.")
-        yield Effect("suspend", key, words, {"uid": job.metadata.uid})
-        if running := _running(job):
-            grace = duration(job.spec.checkpoint_grace_seconds)
-            yield note(f"Stops {running} of {key}, with {grace} to save a checkpoint. No restart is spent.")
 
-    return _plan(client, job, {"suspend": True}, effects, "is suspended")
+def suspension_effects(job: GpuJob) -> Iterator[Effect]:
+    # One effect whether it waits or runs, or its admission would outrun the confirmation.
+    words = SubjectSentence("Suspends ", ": no GPUs and no place in line until it is resumed.")
+    yield Effect("suspend", job.key, words, {"uid": job.metadata.uid})
+    if running := _running(job):
+        grace = duration(job.spec.checkpoint_grace_seconds)
+        yield note(f"Stops {running} of {job.key}, with {grace} to save a checkpoint. No restart is spent.")
 
 
 def plan_resumption(
     client: Client, key: str, uid: str = "", consequences: Consequences = no_consequences
 ) -> ActionPlan:
-    job = _unfinished(client, key, uid, "resumed")
+    job = unfinished(client, key, uid, "resumed")
+    if not job.spec.suspend and (warning := notice_of(job)) and warning.suspend_at:
+        return _plan_early_resumption(client, job)
     if not job.spec.suspend:
         return _nothing_to_do(key, "Not suspended: ", "is not suspended")
     if job.array_key and (array := client.find(GPU_JOBS, job.array_key)) and array.spec.suspend:
@@ -60,6 +63,30 @@ def plan_resumption(
         yield from consequences(changed)
 
     return _plan(client, job, {"suspend": False}, effects, "is resumed")
+
+
+def _plan_early_resumption(client: Client, job: GpuJob) -> ActionPlan:
+    """The idle policy is about to suspend the job. A resumption wins on whichever side of that write it lands."""
+
+    def act(_reason: str, _by: str) -> ActionOutcome:
+        before, after = (_fields(each, ["suspend"]) for each in reprieve(client, job))
+        return ActionOutcome(job.key, f"{job.key} is not suspended, and its idle time starts again", before, after)
+
+    words = SubjectSentence("Ends the idle warning of ", ", which has not been suspended yet.")
+    return ActionPlan(lambda: [Effect("resume", job.key, words, {"uid": job.metadata.uid})], act)
+
+
+def reprieve(client: Client, job: GpuJob, annotations: Mapping[str, str] | None = None) -> tuple[GpuJob, GpuJob]:
+    """End the job's warning or its suspension for idle GPUs, whichever it has by now. Gives it before and after."""
+
+    def change(current: GpuJob) -> dict[str, Any]:
+        if current.metadata.uid != job.metadata.uid:
+            raise Refused(f"{job.key} has been replaced by another job of the same name", 409)
+        patch = reprieve_patch(current)
+        patch["metadata"]["annotations"] |= annotations or {}
+        return patch
+
+    return client.update(GPU_JOBS, job.key, change)
 
 
 def plan_retry(client: Client, key: str, uid: str = "", consequences: Consequences = no_consequences) -> ActionPlan:
@@ -100,7 +127,7 @@ def plan_requeue(
     """Give a waiting job or an array another priority or queue. None leaves that one as it is."""
     if priority is None and queue is None:
         raise Refused("give a priority or a queue")
-    job = _unfinished(client, key, uid, "moved")
+    job = unfinished(client, key, uid, "moved")
     if job.array_key:
         raise Refused(f"{key} has the priority and the queue of its array; change those of {job.array_key}", 409)
     if job.status.admitted:
@@ -131,7 +158,7 @@ def _existing(client: Client, key: str, uid: str) -> GpuJob:
     return job
 
 
-def _unfinished(client: Client, key: str, uid: str, changed: str) -> GpuJob:
+def unfinished(client: Client, key: str, uid: str, changed: str) -> GpuJob:
     job = _existing(client, key, uid)
     if job.status.finished and not job.retry_is_due:
         raise Refused(f"{key} has {job.status.phase.lower()}, so it cannot be {changed}", 409)

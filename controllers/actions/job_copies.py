@@ -10,21 +10,22 @@ import yaml
 from msgspec.structs import replace
 
 from controllers.actions.outcome import Refused
+from controllers.api import idle
 from controllers.api.arrays import ARRAY, ARRAY_INDEX, ARRAY_TEMPLATE
 from controllers.api.field_types import LABEL_VALUE_LENGTH
 from controllers.api.gpugroup import GpuGroup, Workload
 from controllers.api.gpujob import GpuJob
 from controllers.jobs.status import resource_of
 
-# kubectl's own copy of the manifest, which would describe the original.
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+# These describe the original: kubectl's own copy of the manifest, and what was done about its idle GPUs.
+_NOT_COPIED = ("kubectl.kubernetes.io/last-applied-configuration", *idle.ANNOTATIONS)
 
 
 def manifest_of(workload: Workload) -> dict[str, Any]:
     """The object without its status, and without what the API server has added. Defaults are left out."""
     resource = resource_of(workload)
     meta = workload.metadata
-    annotations = {key: value for key, value in meta.annotations.items() if key != _LAST_APPLIED}
+    annotations = {key: value for key, value in meta.annotations.items() if key not in _NOT_COPIED}
     metadata = {"name": meta.name, "namespace": meta.namespace, "labels": meta.labels, "annotations": annotations}
     return {
         "apiVersion": resource.api_version,

@@ -70,6 +70,7 @@ def facts_of(workload: Workload) -> dict[str, Any]:
     stall = stall_of(status)
     ring = status.attempt.ring if status.admitted else None
     preemption = status.preemption
+    summary = summarize(workload)
     return {
         "job": workload.id,
         "source": workload.spec.source if isinstance(workload, GpuGroup) else None,
@@ -95,7 +96,9 @@ def facts_of(workload: Workload) -> dict[str, Any]:
         },
         "ring": ring and {key: getattr(ring, name) for name, key in _RING_FIELDS},
         "failure": _failure(status.attempts),
-        "array": msgspec.to_builtins(summarize(workload).array),
+        "array": msgspec.to_builtins(summary.array),
+        "idle": msgspec.to_builtins(summary.idle),
+        "keptUntil": summary.kept_until,
     }
 
 

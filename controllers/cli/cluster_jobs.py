@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from controllers.actions import groups, job_changes, job_copies, job_reports, logs
+from controllers.actions import groups, idle, job_changes, job_copies, job_reports, logs
 from controllers.actions import jobs as actions
 from controllers.actions.job_states import CUT_SHORT, JobState, state_of
 from controllers.actions.outcome import Refused
@@ -138,6 +138,7 @@ _PLANS: dict[str, Callable[..., ActionPlan]] = {
     "cancel": actions.plan_cancellation,
     "suspend": job_changes.plan_suspension,
     "resume": job_changes.plan_resumption,
+    "keep": idle.plan_keep,
     "retry": job_changes.plan_retry,
     "requeue": job_changes.plan_requeue,
 }

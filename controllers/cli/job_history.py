@@ -1,5 +1,6 @@
 """`gpuctl get`, `wait` and `rerun`. Through the console they also find jobs that have been deleted."""
 
+import time
 from argparse import Namespace
 from typing import Any
 
@@ -10,6 +11,7 @@ from controllers.api.workload import Attempt
 from controllers.cli.console import job_argument, job_key, jobs_for
 from controllers.cli.flags import flag_type
 from controllers.cli.health import AddCommand
+from controllers.cli.idle import idle_note
 from controllers.cli.jobs import act
 from controllers.cli.output import show
 from controllers.client.results import Job
@@ -67,6 +69,7 @@ def _show_summary(job: dict[str, Any]) -> None:
         "UID": job["uid"],
         "State": job["state"],
         "Message": job["message"],
+        "Idle": idle_note(job["key"], job, time.time()),
         "Queue": job["queue"],
         "Submitted by": job["submittedBy"],
         "Created": job["createdAt"],

@@ -6,6 +6,7 @@ from typing import Any
 from controllers.actions.outcome import ActionOutcome
 from controllers.cli import fleet
 from controllers.cli.console import job_key, jobs_for
+from controllers.cli.idle import listed_message
 from controllers.cli.output import say, show, show_preview
 from controllers.client.results import Outcome
 
@@ -17,7 +18,7 @@ def jobs(args: Namespace) -> None:
     others = any(row["kind"] != "GpuJob" for row in found)
     columns = ["namespace", "name", "phase", "workers", "gpus", "restarts", *["source"] * others, "message"]
     rows = [{name: value for name, value in row.items() if name not in _NOT_PRINTED} for row in found]
-    shown = ({**row, "name": row["displayName"]} for row in found)
+    shown = ({**row, "name": row["displayName"], "message": listed_message(row)} for row in found)
     show(args.output, rows, [name.upper() for name in columns], [[row[name] for name in columns] for row in shown])
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from controllers.cli.console import job_key, jobs_for
+from controllers.cli.idle import idle_note
 from controllers.cli.output import show
 from controllers.failures.wording import title_of
 from controllers.jobs.status import STALLED
@@ -31,6 +32,8 @@ def lines(facts: dict[str, Any], now: float) -> Iterator[tuple[str, str]]:
             failure, is_the_outcome=facts["phase"] == "Failed" and facts["reason"] == failure["reason"]
         )
     yield from (("Warning", each) for each in facts["warnings"])
+    if idle := idle_note(facts["job"], facts, now):
+        yield "Idle", idle
     yield "Queue", facts["queue"] + (f", position {facts['position']:,}" if facts["position"] else "")
     if facts["remedy"]:
         yield "Remedy", facts["remedy"]

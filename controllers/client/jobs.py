@@ -140,6 +140,10 @@ class Jobs(ABC):
         """Queue a suspended job again."""
         return self.act("resume", job)
 
+    def keep(self, job: JobRef, duration: str | int | None = None) -> Outcome:
+        """Keep a job from being warned or suspended for idle GPUs, for a time such as `"8h"`, or in seconds."""
+        return self.act("keep", job, duration=duration)
+
     def retry(self, array: JobRef) -> Outcome:
         """Run the failed indexes of an array again."""
         return self.act("retry", array)

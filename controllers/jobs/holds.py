@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from controllers.api.gpujob import GpuJob
+from controllers.api.idle import notice_of
 from controllers.api.workload import (
     HELD,
     SUSPENDED,
@@ -12,6 +13,7 @@ from controllers.api.workload import (
     WorkloadCondition,
     WorkloadStatus,
 )
+from controllers.idle.wording import suspension_cause
 from controllers.jobs import dependencies
 from controllers.jobs import status as transitions
 from controllers.jobs.dependencies import FindJob
@@ -57,7 +59,8 @@ def _with_dependencies(job: GpuJob, find: FindJob, now: float) -> WorkloadStatus
 def _with_suspension(job: GpuJob, now: float) -> WorkloadStatus:
     status = job.status
     if job.spec.suspend:
-        message = "it is suspended" + (", and its workers are stopping" if status.nodes else "")
+        cause = f" {suspension_cause(notice)}" if (notice := notice_of(job)) else ""
+        message = f"it is suspended{cause}" + (", and its workers are stopping" if status.nodes else "")
         explanation = Explanation(0, "resume it", None, "it is out of line until it is resumed", Blocker.WORK)
         status = transitions.waiting(job, HoldReason.SUSPENDED.value, message, now, explanation)
         return transitions.with_condition(status, SUSPENDED, True, HoldReason.SUSPENDED.value, message, now)

@@ -9,8 +9,10 @@ from controllers.api import names
 from controllers.api.arrays import ArraySpec, ArrayStatus
 from controllers.api.gpugroup import GpuGroup, Workload
 from controllers.api.gpujob import GpuJob
+from controllers.api.idle import IdleNotice, kept_until, notice_of
 from controllers.jobs.plausibility import warnings
 from controllers.jobs.status import stall_of
+from controllers.kube.clock import format_timestamp
 from controllers.nvidia.names import GPU_RESOURCE
 
 
@@ -56,12 +58,15 @@ class JobSummary(msgspec.Struct, rename="camel", gc=False):
     array: ArraySummary | None
     array_name: str | None  # of the array that it is a copy of
     array_index: int | None
+    idle: IdleNotice | None  # its warning about idle GPUs, or the reason that it was suspended for them
+    kept_until: str | None
 
 
 def summarize(workload: Workload) -> JobSummary:
     status = workload.status
     job = workload.spec if isinstance(workload, GpuJob) else None
     stall = stall_of(status)
+    kept = kept_until(workload) if isinstance(workload, GpuJob) else 0
     return JobSummary(
         namespace=workload.metadata.namespace,
         name=workload.name,
@@ -92,6 +97,8 @@ def summarize(workload: Workload) -> JobSummary:
         array=_array_summary(job.array, status.array or ArrayStatus()) if job and job.array else None,
         array_name=workload.array_name or None if isinstance(workload, GpuJob) else None,
         array_index=workload.array_index if isinstance(workload, GpuJob) else None,
+        idle=notice_of(workload) if isinstance(workload, GpuJob) else None,
+        kept_until=format_timestamp(kept) if kept else None,
     )
 
 

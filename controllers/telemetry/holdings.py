@@ -1,16 +1,19 @@
 """Works out which GPUs each pod holds, and which of them it leaves idle. It is pure: the time is an argument."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 
+from controllers.kube.objects import Pod
 from controllers.nodes.inventory.usage import GpuHolder, NodeUsage
 from controllers.nvidia.hardware import GpuUnit
 from controllers.nvidia.readings import GpuReading, devices
 
 _UNITS = frozenset(GpuUnit)
+_UNSHARED = (GpuUnit.CARD, GpuUnit.SLICE, GpuUnit.VGPU)
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,31 @@ class IdleAllocation:
     units: int
     since: float
     percent: float  # the mean since then
+
+
+class Pulse(NamedTuple):
+    """A card's sign of life. The power and the heat of a card never stand still for long, unless its exporter hangs."""
+
+    values: object
+    since: float  # from when they have kept changing
+    at: float  # when they last changed
+
+
+Pulses = dict[int, Pulse]  # by card
+
+
+class Span(NamedTuple):
+    since: float
+    until: float
+
+
+@dataclass(frozen=True)
+class GpuActivity:
+    """What is certain about the GPUs of a pod or a job, and so can be acted on. By default, nothing is."""
+
+    held: int = 0
+    used: int = 0  # in the latest reading
+    idle: Span | None = None  # in which each of them was seen idle, in live readings of its own, with no gap
 
 
 def pod_devices(readings: Sequence[GpuReading], usage: NodeUsage) -> list[PodDevices]:
@@ -112,12 +140,13 @@ def idle_periods(
 
 
 def idle_allocations(
-    held: Sequence[PodDevices], running: Mapping[str, IdlePeriod], now: float, seconds: float
+    held: Sequence[PodDevices], running: Mapping[str, IdlePeriod], now: float, seconds_of: Callable[[Pod], float]
 ) -> list[IdleAllocation]:
-    """The allocations that have been idle for at least `seconds`."""
+    """The allocations that have been idle for at least as long as `seconds_of` says for their pods."""
     found = []
     for holding in held if running else ():
         watched = _utilisations(holding)
+        seconds = seconds_of(holding.holder.pod)
         long = {key: period for key in watched if (period := running.get(key)) and now - period.since >= seconds}
         if long and holding.holder.units:
             ids = [key.partition(" ")[2] for key in long] if holding.exact else []
@@ -133,6 +162,59 @@ def idle_share(holding: PodDevices, percent: float) -> float | None:
     """The share of a pod's devices that are idle now, or None if none has a reading."""
     known = [busy for busy in _utilisations(holding).values() if busy is not None]
     return sum(busy < percent for busy in known) / len(known) if known else None
+
+
+def pulses(readings: Sequence[GpuReading], before: Mapping[int, Pulse], now: float, frozen_seconds: float) -> Pulses:
+    """Extend each card's pulse by one round. It starts again once its values have stood still for `frozen_seconds`."""
+    after = {}
+    for card in (each for each in readings if each.instance is None):
+        values = (card.power, card.temperature)
+        last = before.get(card.gpu)
+        if last is None or now - last.at > frozen_seconds:
+            after[card.gpu] = Pulse(values, now, now)
+        else:
+            after[card.gpu] = last if values == last.values else Pulse(values, last.since, now)
+    return after
+
+
+def activity(
+    pod: Pod,
+    usage: NodeUsage,
+    held: Sequence[PodDevices],
+    periods: Mapping[str, IdlePeriod],
+    live: Mapping[int, Pulse],
+    percent: float,
+) -> GpuActivity:
+    """The pod's GPUs as the idle policy sees them. It asks for more proof than the idle list, which only informs."""
+    uid = pod.metadata.uid
+    units = sum(holder.units for holder in usage.holders if holder.pod.metadata.uid == uid)
+    if not (holding := next((each for each in held if each.holder.pod.metadata.uid == uid), None)):
+        return GpuActivity(units)
+    utilisations = _utilisations(holding)
+    busy = sum(each is not None and each >= percent for each in utilisations.values())
+    found = GpuActivity(units, busy if holding.exact else busy * units)
+    if not (_has_own_readings(holding, held) and len(holding.devices) == units and periods.keys() >= set(utilisations)):
+        return found
+    beats = [live[device.gpu] for device in holding.devices if device.gpu in live]
+    if not beats or len(beats) < units:
+        return found
+    since = max(*(periods[key].since for key in utilisations), *(beat.since for beat in beats))
+    return GpuActivity(units, 0, Span(since, min(beat.at for beat in beats)))
+
+
+def combined(pods: Sequence[GpuActivity]) -> GpuActivity:
+    """A gang is idle only while all of its pods are."""
+    spans = [pod.idle for pod in pods if pod.idle]
+    whole = spans and len(spans) == len(pods)
+    idle = Span(max(span.since for span in spans), min(span.until for span in spans)) if whole else None
+    return GpuActivity(sum(pod.held for pod in pods), sum(pod.used for pod in pods), idle)
+
+
+def _has_own_readings(holding: PodDevices, held: Sequence[PodDevices]) -> bool:
+    """Whether the readings describe this pod's devices and nobody else's. A card's reading is not a slice's."""
+    others = {device.id for each in held if each.exact and each is not holding for device in each.devices}
+    own = (_may_be(device, holding.unit) and device.id not in others for device in holding.devices)
+    return holding.exact and holding.unit in _UNSHARED and all(own)
 
 
 def _utilisations(holding: PodDevices) -> dict[str, float | None]:

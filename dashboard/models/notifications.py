@@ -22,6 +22,13 @@ class JobEvent(models.TextChoices):
     CANCELLED = "cancelled", "Is cancelled"
 
 
+class IdleEvent(models.TextChoices):
+    """An owner cannot turn these off, since the job is stopped unless they answer."""
+
+    WARNED = "idle", "Is warned that its GPUs are idle"
+    SUSPENDED = "idle-suspended", "Is suspended because its GPUs are idle"
+
+
 class AlertSeverity(models.TextChoices):
     PAGE = "page", "Pages, which cannot wait"
     TICKET = "ticket", "Tickets, which can wait for the morning"
@@ -48,7 +55,7 @@ class Destination(models.Model):
     sender = models.EmailField(blank=True)
     recipients = models.CharField(max_length=2000, blank=True)
     namespaces = models.CharField(max_length=4000, blank=True)
-    events = models.JSONField(default=list, blank=True)  # of JobEvent, for every job of those namespaces
+    events = models.JSONField(default=list, blank=True)  # JobEvents and IdleEvents, of all those teams' jobs
     tells_owners = models.BooleanField(default=True)  # also the events that each job's owner has chosen
     alerts = models.JSONField(default=list, blank=True)  # of AlertSeverity
     log_text = models.BooleanField(default=False)

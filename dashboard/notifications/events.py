@@ -11,7 +11,7 @@ TEST = "test"
 
 class Event(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     key: str  # from `event_key`
-    kind: str  # a JobEvent, or one of the three above
+    kind: str  # a JobEvent, an IdleEvent, or one of the three above
     source: str  # a job's UID, or an alert's key
     at: float
     title: str = ""

@@ -9,7 +9,7 @@ from django.core.exceptions import ValidationError
 from controllers.api import names
 from dashboard.core.mail_addresses import is_address
 from dashboard.models import Destination
-from dashboard.models.notifications import EVERY_TEAM, AlertSeverity, JobEvent, Service, split_list
+from dashboard.models.notifications import EVERY_TEAM, AlertSeverity, IdleEvent, JobEvent, Service, split_list
 from dashboard.notifications.endpoints import parse_endpoint
 
 MOST_RECIPIENTS = 20
@@ -32,7 +32,11 @@ class DestinationForm(forms.ModelForm):  # type: ignore[type-arg]
         help_text="Slack, Teams or a webhook: the URL to post to. PagerDuty: https://KEY@events.pagerduty.com/v2/enqueue."
         " Email: smtp+starttls://USER:PASSWORD@HOST. It is never shown again; leave it empty to keep it.",
     )
-    events = _checkboxes(JobEvent.choices, label="Whenever a job", help_text="Whatever the job's owner has chosen.")
+    events = _checkboxes(
+        [*JobEvent.choices, *IdleEvent.choices],
+        label="Whenever a job",
+        help_text="Whatever the job's owner has chosen.",
+    )
     alerts = _checkboxes(AlertSeverity.choices, help_text="Alerts are about the whole fleet, whatever the teams.")
 
     class Meta:
@@ -50,7 +54,8 @@ class DestinationForm(forms.ModelForm):  # type: ignore[type-arg]
         help_texts = {
             "name": "Every user can see it, such as vision-slack.",
             "namespaces": f"The namespaces whose jobs are reported here, separated by commas, or {EVERY_TEAM} for all.",
-            "tells_owners": "Failures and stalls, unless they choose otherwise. Email goes to the owner's own address.",
+            "tells_owners": "Failures and stalls, unless they choose otherwise, and warnings of idle GPUs. Email goes "
+            "to the owner's own address.",
             "log_text": "Such as an exception's message. Logs can hold secrets, and all who read there will see them.",
             "console_url": "Links in messages begin with it.",
             "recipients": "They get the events and alerts that are ticked above. Separate addresses with commas.",

@@ -1,4 +1,4 @@
-"""The events that a job's status records. They follow from the status alone, so any worker can find them again."""
+"""The events that a job records. They follow from the object alone, so any worker can find them again."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from controllers.api import names
 from controllers.api.gpugroup import Workload, is_requeueable
 from controllers.api.gpujob import GpuJob
+from controllers.api.idle import IdleState, notice_of
 from controllers.api.workload import HELD, Attempt, CauseKind, HoldReason, WorkloadPhase
 from controllers.failures.wording import describe_cause
+from controllers.idle import wording
 from controllers.jobs.status import EndReason, stall_of
 from controllers.kube.clock import parse_timestamp
 from controllers.util.words import count, job_name
 from dashboard.jobs.rows import array_of
-from dashboard.models.notifications import JobEvent
+from dashboard.models.notifications import IdleEvent, JobEvent
 from dashboard.notifications.events import Event, event_key
 
 STALL_SECONDS = 120.0  # a shorter stall often passes by itself
@@ -23,7 +25,7 @@ MISSING_SECONDS = 60.0  # manifests are applied in any order, so a missing depen
 
 @dataclass(frozen=True)
 class _Change:
-    kind: JobEvent
+    kind: JobEvent | IdleEvent
     identity: tuple[object, ...]  # within the job
     at: float
     attempt: int
@@ -35,11 +37,12 @@ class _Change:
 def events_of(job: Workload, now: float, since: float, *, deleted: bool = False) -> list[Event]:
     """The job's events from `since` on, oldest first. With `deleted`, this is the last that was seen of the job.
 
-    An array speaks for its copies, which have no events of their own.
+    An array speaks for its copies, whose only events of their own are about idle GPUs.
     """
-    if array_of(job):
-        return []
-    changes = (*_broken_dependency(job, now), *_lost_attempts(job), *_stall(job, now), *_ending(job, now, deleted))
+    changes = [] if deleted else list(_idleness(job))
+    if not array_of(job):
+        changes[:0] = *_broken_dependency(job, now), *_lost_attempts(job), *_stall(job, now)
+        changes += _ending(job, now, deleted)
     return [_event(job, change) for change in changes if change.at >= since]
 
 
@@ -66,6 +69,17 @@ def _stall(job: Workload, now: float) -> Iterator[_Change]:
     if (stall := stall_of(job.status)) and (since := _stalled_since(job)) and now >= since + STALL_SECONDS:
         identity = ("stall", stall.last_transition_time)
         yield _Change(JobEvent.STALLED, identity, since, job.status.epoch, "has stalled", stall.message)
+
+
+def _idleness(job: Workload) -> Iterator[_Change]:
+    if not (isinstance(job, GpuJob) and (notice := notice_of(job))):
+        return
+    if notice.state is IdleState.SUSPENDED:
+        kind, words = IdleEvent.SUSPENDED, "was suspended for idle GPUs"
+    else:
+        kind, words = IdleEvent.WARNED, "is idle, and will be suspended" if notice.suspend_at else "leaves GPUs idle"
+    at = parse_timestamp(notice.at)
+    yield _Change(kind, (kind.value, notice.at), at, notice.epoch, words, wording.describe(job.key, notice))
 
 
 def _blocked_report_at(job: Workload) -> float | None:

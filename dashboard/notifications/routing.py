@@ -8,7 +8,7 @@ from django.contrib.auth.models import User
 from dashboard.auth.access import rights_of
 from dashboard.core.mail_addresses import is_address
 from dashboard.models import Destination, Subscription
-from dashboard.models.notifications import Service, split_list
+from dashboard.models.notifications import IdleEvent, Service, split_list
 from dashboard.notifications.events import ALERT, Event
 
 
@@ -77,7 +77,7 @@ def _reports(event: Event, destination: Destination) -> bool:
 
 
 def _tells_owner(event: Event, destination: Destination, owner: User | None) -> bool:
-    return destination.tells_owners and event.kind in Subscription.events_of(owner)
+    return destination.tells_owners and event.kind in (*IdleEvent.values, *Subscription.events_of(owner))
 
 
 def _reads_logs(owner: User, event: Event) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from controllers.api.gpugroup import Workload
+from controllers.api.idle import NOTICE
 from controllers.api.workload import HELD
 from controllers.health.diagnosis.alerts import Alert
 from controllers.health.repair.notifier import DEBOUNCED, AlertChanges
@@ -69,7 +70,8 @@ class JobWatcher:
 def _milestones(job: Workload) -> tuple[object, ...]:
     status = job.status
     ending = job.over, status.completion_time
-    return ending, job.metadata.generation, status.admitted, status.attempts, stall_of(status), status.condition(HELD)
+    troubles = stall_of(status), status.condition(HELD), job.metadata.annotations.get(NOTICE)
+    return ending, job.metadata.generation, status.admitted, status.attempts, troubles
 
 
 class AlertWatcher:

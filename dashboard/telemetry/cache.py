@@ -9,17 +9,23 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from controllers.api.gpugroup import workload_id
+from controllers.api.gpujob import GpuJob, belongs_to, job_key
+from controllers.api.idle import ANNOTATIONS
+from controllers.api.workload import epoch_of
 from controllers.cache import ClusterCache
 from controllers.config import PREFIX
+from controllers.idle.policy import policy_of
 from controllers.kube.clock import Clock
+from controllers.kube.objects import Pod
 from controllers.kube.requests import holds_resources
 from controllers.nvidia.readings import GpuReading, NodeSample
 from controllers.telemetry import holdings
-from controllers.telemetry.holdings import IdleAllocation
+from controllers.telemetry.holdings import GpuActivity, IdleAllocation
 from controllers.telemetry.settings import TelemetrySettings
 from dashboard.feeds.table import Table
 from dashboard.nodes.rows import is_simulated
 from dashboard.telemetry.rows import (
+    IdleJobRow,
     IdleRow,
     NodeTelemetry,
     ReadingsRow,
@@ -28,6 +34,7 @@ from dashboard.telemetry.rows import (
     TelemetryStatusRow,
     format_second,
     idle_holder_row,
+    idle_job_row,
     readings_row,
     utilisation_row,
 )
@@ -36,6 +43,7 @@ FILL_SECONDS = 0.5
 TOTALLED_A_SECOND = 1000  # nodes; the totals walk every card
 IDLE_LISTED = 200
 PROBLEMS_LISTED = 5
+FROZEN_SECONDS = 120  # beyond staleness. By default dcgm-exporter repeats a value for 30 s
 OVERDUE = "no round has read this node lately"
 
 
@@ -52,6 +60,7 @@ class ReadingCache:
         self._last_round: tuple[float | None, float | None, str] = (None, None, "")
         self._totals_due = True
         self._filled_at = self._totalled_at = -math.inf
+        cluster.jobs.store.listen(self._job_changed)
 
     def add(self, sample: NodeSample) -> None:
         if (usage := self._cluster.ledger.get(sample.node)) is None:
@@ -64,11 +73,15 @@ class ReadingCache:
             held = holdings.pod_devices(sample.readings, usage) if pods_known else []
             idle_periods = holdings.idle_periods(held, old.idle_periods, now, self._settings.idle_percent)
             # An idle period reaches only as far as its last reading, however often Prometheus repeats that reading.
-            idle = holdings.idle_allocations(held, idle_periods, read_at, self._settings.idle_seconds)
+            idle = holdings.idle_allocations(held, idle_periods, read_at, self._idle_seconds)
             watched_since = (old.watched_since or now) if pods_known else None
-            new = NodeTelemetry(sample.source, "", read_at, sample.readings, held, idle_periods, idle, watched_since)
+            frozen_seconds = self._settings.stale_seconds + FROZEN_SECONDS
+            pulses = holdings.pulses(sample.readings, old.pulses, read_at, frozen_seconds) if idle_periods else {}
+            new = NodeTelemetry(
+                sample.source, "", read_at, sample.readings, held, idle_periods, idle, watched_since, pulses
+            )
         elif sample.age is None:
-            new = replace(old, source=sample.source, problem=sample.problem)
+            new = replace(old, source=sample.source, problem=sample.problem, pulses={})
         else:
             new = NodeTelemetry(sample.source, sample.problem, read_at)
         new = replace(new, cards=usage.hardware.cards or 0, model=usage.hardware.model, simulated=is_simulated(usage))
@@ -114,6 +127,16 @@ class ReadingCache:
             if (share := holdings.idle_share(held, self._settings.idle_percent)) is not None
         }
 
+    def activity(self, pod: Pod) -> GpuActivity:
+        """What the fresh readings prove about the pod's GPUs."""
+        usage = self._cluster.ledger.get(pod.spec.node_name)
+        with self._lock:
+            node = self._nodes.get(pod.spec.node_name)
+        if usage is None or node is None:
+            return GpuActivity()
+        node = self._expire(node, self._clock())
+        return holdings.activity(pod, usage, node.held, node.idle_periods, node.pulses, self._settings.idle_percent)
+
     def end_round(self, began: float, history_problem: str) -> None:
         self._last_round = (began, round(self._clock() - began, 2), history_problem)
         self._totals_due = True
@@ -146,8 +169,20 @@ class ReadingCache:
         """The same object, or one without the readings if those are stale."""
         if node.readings and node.read_at is not None and now - node.read_at > self._settings.stale_seconds:
             problem = node.problem or OVERDUE
-            return replace(node, problem=problem, readings=(), held=(), idle_periods={}, idle=(), watched_since=None)
+            return replace(
+                node, problem=problem, readings=(), held=(), idle_periods={}, idle=(), watched_since=None, pulses={}
+            )
         return node
+
+    def _job_changed(self, old: GpuJob | None, new: GpuJob | None) -> None:
+        if old and new and any(old.metadata.annotations.get(n) != new.metadata.annotations.get(n) for n in ANNOTATIONS):
+            self._totals_due = True
+
+    def _idle_seconds(self, pod: Pod) -> float:
+        """A queue's policy may have less patience than the list, which should have every job that it warns."""
+        job = self._cluster.jobs.store.get(job_key(pod))
+        policy = job and policy_of(self._cluster.queues.store.get(job.queue))
+        return min(self._settings.idle_seconds, policy.idle_seconds if policy else math.inf)
 
     def _still_held(self, idle: IdleAllocation) -> bool:
         pod = self._cluster.pods.store.get(idle.holder.pod.key)
@@ -170,7 +205,18 @@ class ReadingCache:
                 idle_holder_row(self._cluster, nodes[idle.holder.pod.spec.node_name], idle)
                 for idle in self._listed_idle
             ],
+            jobs=self._idle_job_rows(allocations),
         )
+
+    def _idle_job_rows(self, allocations: Sequence[IdleAllocation]) -> dict[str, IdleJobRow]:
+        listed = {job_key(idle.holder.pod) for idle in self._listed_idle}
+        jobs = {key: job for key in listed if (job := self._cluster.jobs.store.get(key))}
+        by_job: dict[str, list[IdleAllocation]] = {}
+        for idle in allocations:
+            pod = idle.holder.pod
+            if (job := jobs.get(job_key(pod))) and belongs_to(pod, job) and epoch_of(pod) == job.status.epoch:
+                by_job.setdefault(job.key, []).append(idle)
+        return {key: idle_job_row(self._cluster, jobs[key], found) for key, found in sorted(by_job.items())}
 
     def _status_row(self, nodes: Mapping[str, NodeTelemetry]) -> TelemetryStatusRow:
         read = [node for node in nodes.values() if node.readings]

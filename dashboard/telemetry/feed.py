@@ -16,16 +16,16 @@ class TelemetryFeedBuilder(FeedBuilder):
         super().__init__(feeds)
         self._telemetry = feeds.table(TELEMETRY)
         self._readings = feeds.table(READINGS)
-        self._scraper = TelemetryScraper(
+        self.scraper = TelemetryScraper(
             self.manager.client, self.cluster, settings.TELEMETRY, enabled=lambda: feeds.publishing
         )
-        self.cache = self._scraper.cache
+        self.cache = self.scraper.cache
 
     def start(self) -> None:
-        self._scraper.start()
+        self.scraper.start()
 
     def stop(self) -> None:
-        self._scraper.stop()
+        self.scraper.stop()
 
     def refresh(self) -> None:
         self.cache.fill(self._telemetry, self._readings, self.feeds.watched_keys)

@@ -9,9 +9,11 @@ from msgspec import UNSET, UnsetType
 
 from controllers.api import names
 from controllers.api.gpugroup import workload_id
+from controllers.api.gpujob import GpuJob
+from controllers.api.idle import IdleNotice, kept_until, notice_of
 from controllers.cache import ClusterCache
 from controllers.nvidia.readings import GpuReading, devices, throttling
-from controllers.telemetry.holdings import IdleAllocation, IdlePeriods, PodDevices
+from controllers.telemetry.holdings import IdleAllocation, IdlePeriods, PodDevices, Pulses
 from dashboard.feeds.registry import Row
 
 
@@ -25,6 +27,7 @@ class NodeTelemetry:
     idle_periods: IdlePeriods = field(default_factory=dict)
     idle: Sequence[IdleAllocation] = ()
     watched_since: float | None = None  # with no break in the readings, or in knowing the pods
+    pulses: Pulses = field(default_factory=dict)  # since the last read that failed; only while something is idle
     cards: int = 0  # as the node's labels have it
     model: str = ""
     simulated: bool = False
@@ -86,6 +89,18 @@ class IdleHolderRow(Row):
     utilisation: float
 
 
+class IdleJobRow(Row):
+    """A GpuJob in the idle list, with all of its pods, and what has been done about it."""
+
+    uid: str
+    epoch: int
+    since: str | None  # of the GPU that became idle last
+    gpus: int  # that are idle
+    held: int
+    notice: IdleNotice | None
+    kept_until: str | None
+
+
 class IdleRow(Row):
     """The GPUs that are held but have been under `percent` busy for `seconds`."""
 
@@ -94,6 +109,7 @@ class IdleRow(Row):
     units: dict[str, int]
     pods: int
     holders: list[IdleHolderRow]
+    jobs: dict[str, IdleJobRow]  # the GpuJobs of those holders
 
 
 class ScrapeProblem(Row):
@@ -181,6 +197,20 @@ def idle_holder_row(cluster: ClusterCache, node: NodeTelemetry, idle: IdleAlloca
         held=idle.holder.units,
         since=format_second(idle.since),
         utilisation=round(idle.percent, 1),
+    )
+
+
+def idle_job_row(cluster: ClusterCache, job: GpuJob, allocations: Sequence[IdleAllocation]) -> IdleJobRow:
+    """`allocations` are those of the job's pods. Its workers are alike, so one says what each holds."""
+    status = job.status
+    return IdleJobRow(
+        uid=job.metadata.uid,
+        epoch=status.epoch,
+        since=format_second(max(idle.since for idle in allocations)),
+        gpus=sum(idle.units for idle in allocations),
+        held=allocations[0].holder.units * max(len(allocations), len(status.nodes) - len(status.succeeded_ranks)),
+        notice=notice_of(job),
+        kept_until=format_second(kept_until(job, cluster.jobs.store.get(job.array_key)) or None),
     )
 
 

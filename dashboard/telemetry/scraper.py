@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from django.db import DatabaseError, InterfaceError, close_old_connections
 
@@ -22,7 +22,10 @@ log = logging.getLogger(__name__)
 
 
 class TelemetryScraper:
-    """Scrapes only while `enabled` says so, since one worker does it for all."""
+    """Scrapes every node only while `enabled` says so, since one worker does that for all.
+
+    At other times it reads only the nodes that are `also_wanted`, and only into its cache.
+    """
 
     def __init__(
         self,
@@ -33,6 +36,7 @@ class TelemetryScraper:
         enabled: Callable[[], bool] = lambda: True,
     ) -> None:
         self.cache = ReadingCache(cluster, settings, clock)
+        self.also_wanted: Callable[[], Collection[str]] = tuple
         self._cluster = cluster
         self._settings = settings
         self._clock = clock
@@ -40,7 +44,7 @@ class TelemetryScraper:
         self._collector = TelemetryCollector(client, cluster.pods, settings)
         self._counters = CounterWatcher(client, cluster, settings.stale_seconds)
         self._ticker = Ticker("telemetry", 0.1, self._tick)
-        self._due_at = self._began = float("-inf")
+        self._due_at = self._wanted_due_at = self._began = float("-inf")
         self._problem = ""
 
     def start(self) -> None:
@@ -82,11 +86,20 @@ class TelemetryScraper:
             self._problem = "the database does not take the readings"
         self.cache.end_round(began, self._problem)
 
+    def _read_wanted(self) -> None:
+        if nodes := self.also_wanted():
+            with waiting():
+                self._collector.collect(nodes, self.cache.add)
+
     def _tick(self) -> None:
         now = time.monotonic()
         cluster = self._cluster
         listed = cluster.nodes.synced and (cluster.pods.synced or cluster.pods.error)
-        if self._enabled() and listed and now >= self._due_at:
+        if not self._enabled():
+            if now >= self._wanted_due_at:
+                self._wanted_due_at = now + self._settings.telemetry_seconds
+                self._read_wanted()
+        elif listed and now >= self._due_at:
             self._due_at = now + self._settings.telemetry_seconds
             try:
                 self.run()

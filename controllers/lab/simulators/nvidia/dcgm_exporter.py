@@ -28,6 +28,7 @@ EXPORTER_FAULT = "lab.gpucloud.dev/exporter"  # on a node, one of these:
 DOWN = "down"
 SLOW = "slow"
 BLANK = "blank"
+FROZEN = "frozen"  # it goes on serving one page, as when DCGM has stopped collecting
 SLOW_SECONDS = 30
 # What DCGM gives for a value that it lacks. Current exporters drop such a series, and old ones print it.
 INT64_NOT_SUPPORTED = 0x7FFFFFFFFFFFFFF2
@@ -38,6 +39,7 @@ HW_SLOWDOWN = 0x8
 SW_THERMAL = 0x20
 HW_THERMAL = 0x40
 HW_POWER_BRAKE = 0x80
+POWER_RIPPLE = 0.4  # watts; a sensor is read in milliwatts, and wavers even on an idle card
 CAPPED_ABOVE = 97  # percent
 _NVLINK_ERRORS = ("CRC_FLIT", "CRC_DATA", "REPLAY", "RECOVERY")
 _WATTS = {"b200": 1000, "h200": 700, "h100": 700, "a100": 400, "thor": 100, "spark": 120, "t4": 70, "nx": 20}
@@ -54,6 +56,7 @@ class DcgmExporters(ThreadingHTTPServer):
         super().__init__((LOOPBACK, port), _Handler)
         self.kubelets = kubelets
         self._allocated: dict[str, dict[str, list[DeviceReplica]]] = {}  # by node and pod UID
+        self._frozen: dict[str, bytes] = {}  # by node
         self._lock = threading.Lock()
 
     def page(self, node: Node, gpus: NodeGpus, now: float) -> bytes:
@@ -61,7 +64,11 @@ class DcgmExporters(ThreadingHTTPServer):
         with self._lock:
             allocated = allocate_devices(gpus, running, self._allocated.get(node.name, {}))
             self._allocated[node.name] = allocated
-        return render_page(node, gpus, [(pod, allocated[pod.metadata.uid]) for pod in running], now)
+        page = render_page(node, gpus, [(pod, allocated[pod.metadata.uid]) for pod in running], now)
+        if node.metadata.annotations.get(EXPORTER_FAULT) == FROZEN:
+            return self._frozen.setdefault(node.name, page)
+        self._frozen.pop(node.name, None)
+        return page
 
 
 def _load(pod: LabPod, card: int, now: float) -> float:
@@ -85,6 +92,7 @@ def render_page(node: Node, gpus: NodeGpus, pods: list[tuple[LabPod, list[Device
             for pod in users
         ]
         fields = _fields(gpus, card, profile, load, bool(users)) | _symptom_fields(card_symptoms(node, card), now)
+        fields["DCGM_FI_DEV_POWER_USAGE"] += round(POWER_RIPPLE * math.sin(now * (1 + card / 7)), 3)
         for field, value in fields.items():
             if blank:
                 value = FP64_BLANK if isinstance(value, float) else INT64_NOT_SUPPORTED
