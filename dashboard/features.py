@@ -13,6 +13,7 @@ FEATURES = (
     "submit",
     "logs",
     "scheduling",
+    "calendar",
     "sharing",
     "training",
     "telemetry",
