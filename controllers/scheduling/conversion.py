@@ -9,6 +9,7 @@ from controllers.api.constraints import UNCONSTRAINED
 from controllers.api.gpugroup import Workload, is_requeueable, workload_id
 from controllers.api.gpujob import GpuJob
 from controllers.api.healthcheck import HealthCheck
+from controllers.api.maintenance import maintenance_of
 from controllers.api.workload import TopologyRequest
 from controllers.arrays.progress import Progress
 from controllers.health.diagnosis import acceptance
@@ -84,7 +85,7 @@ def workload_info_of(
         spec.gradient_bytes,
         requeueable=is_requeueable(workload),
         restarted=status.epoch > 0,
-        interrupted=status.attempt.reason in (EndReason.NODE_LOST, EndReason.WORKER_LOST),
+        interrupted=status.attempt.reason in (EndReason.NODE_LOST, EndReason.WORKER_LOST, EndReason.MAINTENANCE),
         may_preempt=status.evictions_in_vain < MAX_EVICTIONS_IN_VAIN or not evictions_in_vain(workload),
         deadline=deadline,
         grace=spec.checkpoint_grace_seconds,
@@ -231,6 +232,8 @@ def _closed(usage: NodeUsage, liveness: Liveness, checks: Iterable[HealthCheck])
     """Why a node takes no new pods, or "". A cordon is named only if lifting it would open the node."""
     node = usage.node
     mirrored = {taint.key for taint in node.spec.taints if taint.key in _MIRRORED_TAINTS}
+    if maintenance_of(node):
+        return r.Closed.IN_MAINTENANCE
     if names.REPAIR_TAINT in mirrored:
         return r.Closed.IN_REPAIR
     if liveness is not Liveness.UP:

@@ -1,7 +1,7 @@
 """One scheduling cycle. The live loop, previews, start estimates and trace replay all run this."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import zip_longest
@@ -9,9 +9,12 @@ from itertools import zip_longest
 import numpy as np
 
 from controllers.config import AGEING_SECONDS
-from controllers.scheduling.core.fleet import add_footprint
-from controllers.scheduling.core.model import GPU, Admission, Gang, RunningWorkload, WorkloadInfo
-from controllers.scheduling.core.placement import place
+from controllers.scheduling.core.access import Access, Promise
+from controllers.scheduling.core.claims import claim
+from controllers.scheduling.core.cover import Covers
+from controllers.scheduling.core.fleet import Fleet, add_footprint
+from controllers.scheduling.core.model import GPU, Admission, Gang, Placement, RunningWorkload, WorkloadInfo
+from controllers.scheduling.core.notices import Notice, clear_ahead
 from controllers.scheduling.core.preemption import CandidateCache, preempt
 from controllers.scheduling.core.queues import QueueIterator, is_express, may_start, within_guarantee
 from controllers.scheduling.core.reservations import nodes_to_reserve
@@ -51,6 +54,8 @@ class CycleResult:
 
     admissions: list[Admission] = field(default_factory=list)
     reservations: dict[str, Reservation] = field(default_factory=dict)
+    promises: list[Promise] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)  # the state still has their victims
 
 
 def cycle(
@@ -76,9 +81,14 @@ class _Cycle:
         self._spread_at: dict[str, float] = {}
         self._candidates = known
         self._pools: set[Hashable] = set()  # kinds of node that are being held for somebody
+        self._covers = Covers(state, now)
+        self._clearance = clear_ahead(state, self._covers, now, ageing)
+        self._access = Access(state, now, self._clearance.promises)
 
     def run(self) -> CycleResult:
-        lines = (line for line in self._state.lines.values() if may_start(line[0], self._state))
+        lines = [line for line in self._state.lines.values() if may_start(line[0], self._state)]
+        if self._covers.by_queue:
+            lines = self._claim_booked_gpus(lines)
         entries = QueueIterator(self._state, lines, self._now, self._ageing)
         for entry in entries:
             # Room only shrinks within a cycle, so if a workload has to wait, all equivalent ones do too.
@@ -89,7 +99,59 @@ class _Cycle:
         for identity in self._result.reservations:
             self._fleet.existing.unassume(identity)
         self._state.carry_over = self._carry_over()
+        self._result.promises = self._clearance.promises
+        self._result.notices = self._notices()
         return self._result
+
+    def _claim_booked_gpus(self, lines: Iterable[list[WorkloadInfo]]) -> list[list[WorkloadInfo]]:
+        """Give each queue its booked GPUs before they can be lent. Returns what is left of the lines."""
+        left = {id(line): line for line in lines}
+        booked = [line for line in left.values() if line[0].queue in self._covers.by_queue]
+        passed: set[str] = set()  # queues in which an aged workload has had its turn
+        for entry in (entries := QueueIterator(self._state, booked, self._now, self._ageing)):
+            workload = entry.workload
+            starts = self._claim(workload)
+            if starts is None:
+                # Room is held for the first that has aged, or the queue's smaller workloads could starve it.
+                fits = 0 < workload.gang.gpus <= self._covers.by_queue[workload.queue].booked.sum()
+                if workload.queue in passed or not (fits and self._has_aged(workload)):
+                    continue
+                passed.add(workload.queue)
+                starts = self._decide(workload)
+            left[id(entry.line)] = entry.line[entry.position + 1 :] if starts else []
+            if starts:
+                entries.again(entry)
+        return [line for line in left.values() if line]
+
+    def _claim(self, workload: WorkloadInfo) -> bool | None:
+        """Like `_decide`, on the booked GPUs of the workload's queue. None if those are of no use to it."""
+        excess, stopping = self._excess(workload)
+        if excess > 0:
+            return None
+        found = claim(workload, self._state, self._covers, self._access, self._available, self._now)
+        if found is None:
+            return None
+        admission = found.admission
+        placement = admission.placement
+        if admission.victims:
+            return self._start_preemptor(admission, over_limit=excess + stopping > 0)
+        if found.ready and excess + stopping <= 0:
+            return self._start(admission)
+        self._reserve(Reservation(workload, placement.nodes, Awaits.STOPPING, placement.where, placement.resources))
+        self._covers.by_queue[workload.queue].hold(
+            self._fleet.footprint(workload.gang, placement.nodes, placement.resources)
+        )
+        return True
+
+    def _notices(self) -> list[Notice]:
+        """The notices that this cycle has not made needless. If it has changed their grounds, the next decides."""
+        if not self._clearance.notices:
+            return []
+        claimants = {key for each in self._clearance.promises for key in each.workloads}
+        if any(each.workload.id in claimants or each.victims for each in self._result.admissions):
+            return []
+        served = {key for key, each in self._result.reservations.items() if each.awaits is Awaits.STOPPING}
+        return [each for each in self._clearance.notices if each.claimant not in served]
 
     def _carry_over(self) -> CarryOver:
         """What the next cycle must know.
@@ -116,18 +178,14 @@ class _Cycle:
 
     def _decide(self, workload: WorkloadInfo) -> bool:
         """Decide on one workload. Returns whether it starts, or will as soon as some pods have stopped."""
-        state = self._state
         gang = workload.gang
-        fleet = self._fleet
-        # 1. `excess` is how far the workload would pass its queue's limit, once the stopping pods have stopped.
-        excess = 0
-        stopping = 0
-        if gang.gpus and (limit := state.limit(workload.queue)) is not None:
-            excess = state.usage[workload.queue] + self._reserved_quota[workload.queue] + gang.gpus - limit
-            stopping = state.stopping[workload.queue]
+        access = self._access
+        fleet = access.fleet_for(workload, self._available)
+        # 1. See how far it would pass its queue's limit.
+        excess, stopping = self._excess(workload)
 
         # 2. Admit it on free room, if that lies in one domain.
-        placement = place(gang, fleet, self._available) if excess + stopping <= 0 else None
+        placement = access.place(workload, fleet, self._available) if excess + stopping <= 0 else None
         if placement and not placement.spread:
             return self._start(Admission(workload, placement))
 
@@ -135,7 +193,7 @@ class _Cycle:
         soon = self._available + fleet.releasing
         better = None
         if excess <= 0 and (self._releasing or stopping):
-            better = place(gang, fleet.without() if fleet.is_filtered(gang) else fleet, soon)
+            better = access.place(workload, fleet.without() if fleet.is_filtered(gang) else fleet, soon)
         if better and not (placement and better.spread):
             self._reserve(Reservation(workload, better.nodes, Awaits.STOPPING, better.where, better.resources))
             return True
@@ -147,16 +205,44 @@ class _Cycle:
         # 5. Preempt for it. Never do so for quota that an earlier workload has reserved, nor by counting on the room
         #    of another preemptor's victims before those have been evicted.
         entitled = workload.may_preempt and not (excess > 0 and self._reserved_quota[workload.queue])
-        if entitled and (admission := preempt(workload, state, soon, excess, self._now, self._candidates)):
-            if not state.unconfirmed.isdisjoint(admission.placement.nodes) or self._would_be_reclaimed(admission):
-                return False
-            evict_first = excess + stopping > 0 or self._has_rules_on_victims(admission)
-            return self._start(replace(admission, evict_first=evict_first))
+        if entitled and (admission := self._preempt(workload, fleet, soon, excess)):
+            return not self._would_be_reclaimed(admission) and self._start_preemptor(
+                admission, over_limit=excess + stopping > 0
+            )
 
         # 6. Leave it waiting, and let later workloads backfill. Once it has waited long enough, reserve room for it.
-        if workload.interrupted or self._now - workload.created >= self._ageing:
+        if self._has_aged(workload):
             self._reserve_if_first(workload, over_limit=excess > 0)
         return False
+
+    def _has_aged(self, workload: WorkloadInfo) -> bool:
+        return workload.interrupted or self._now - workload.created >= self._ageing
+
+    def _excess(self, workload: WorkloadInfo) -> tuple[int, int]:
+        """How far a workload would pass its queue's limit once the stopping pods have stopped, and what those hold."""
+        state = self._state
+        gang = workload.gang
+        if gang.gpus and (limit := state.limit(workload.queue)) is not None:
+            excess = state.usage[workload.queue] + self._reserved_quota[workload.queue] + gang.gpus - limit
+            return excess, state.stopping[workload.queue]
+        return 0, 0
+
+    def _preempt(self, workload: WorkloadInfo, fleet: Fleet, soon: Ints, excess: int) -> Admission | None:
+        admission = preempt(workload, self._state, soon, excess, self._now, self._candidates, fleet)
+        # A ceiling takes work that cannot give way to stay, although the workload's own queue may preempt it.
+        if (
+            not admission
+            and fleet.ceiling is not None
+            and (beside := self._access.without_booked(workload, self._available))
+        ):
+            fleet, room = beside
+            return preempt(workload, self._state, room + fleet.releasing, excess, self._now, self._candidates, fleet)
+        return admission
+
+    def _start_preemptor(self, admission: Admission, *, over_limit: bool) -> bool:
+        if not self._state.unconfirmed.isdisjoint(admission.placement.nodes):
+            return False
+        return self._start(replace(admission, evict_first=over_limit or self._has_rules_on_victims(admission)))
 
     def _has_rules_on_victims(self, admission: Admission) -> bool:
         """Whether an inter-pod rule relates the preemptor to a victim, which must then be evicted first.
@@ -176,15 +262,15 @@ class _Cycle:
         state = self._state
         queue = admission.workload.queue
         freed = sum(victim.workload.gang.gpus for victim in admission.victims if victim.workload.queue == queue)
-        after = state.usage[queue] - freed + admission.workload.gang.gpus
-        if not freed or not state.usage[queue] <= state.quota(queue).guaranteed < after:
+        after = state.unbooked(queue) - freed + admission.workload.gang.gpus
+        if not freed or not state.unbooked(queue) <= state.quota(queue).guaranteed < after:
             return False
         nodes = [self._fleet.layout.index[node] for node in admission.placement.nodes]
         heads = (line[0] for line in state.lines.values() if line[-1].id not in state.running)
         owed = (workload for workload in heads if workload.queue != queue and within_guarantee(workload, state))
         return any(
             self._fleet.usable(workload.gang, workload.gang.main)[nodes].any()
-            and nodes_to_reserve(workload.gang, self._fleet, self._fleet.free)
+            and self._nodes_to_reserve(workload, self._fleet.free)
             for workload in owed
             if may_start(workload, state)
         )
@@ -197,7 +283,7 @@ class _Cycle:
         )
         if workload.restarted or waited < self._ageing or self._now >= until:
             return False
-        held = nodes_to_reserve(workload.gang, self._fleet, self._available)
+        held = self._nodes_to_reserve(workload, self._available)
         if held is None or held.spread:
             return False
         self._spread_at[workload.id] = until
@@ -213,7 +299,11 @@ class _Cycle:
         # Nothing is admitted and evicted in one cycle.
         nodes = admission.placement.nodes
         resources = admission.placement.resources
-        self._state.start(RunningWorkload(admission.workload, nodes, self._now, preemptible=False, resources=resources))
+        running = RunningWorkload(admission.workload, nodes, self._now, preemptible=False, resources=resources)
+        self._state.start(running)
+        if self._state.planned:
+            self._covers.started(running, admission.victims)
+            self._access.recount(running, admission.victims)
         add_footprint(self._available, self._state.footprints[admission.workload.id], -1)
         self._candidates = {}
         self._result.admissions.append(admission)
@@ -234,10 +324,13 @@ class _Cycle:
         )
         if pool in self._pools or len(self._pools) >= MAX_RESERVATIONS:
             return
-        if held := nodes_to_reserve(workload.gang, self._fleet, self._available):
+        if held := self._nodes_to_reserve(workload, self._available):
             self._pools.add(pool)
             available = Reservation(workload, held.nodes, Awaits.ROOM, held.where, held.resources)
             self._reserve(Reservation(workload, (), Awaits.LIMIT) if over_limit else available)
+
+    def _nodes_to_reserve(self, workload: WorkloadInfo, available: Ints) -> Placement | None:
+        return nodes_to_reserve(workload.gang, self._access.fleet_some_day(workload, available), available)
 
     def _reach(self, gang: Gang) -> bytes:
         """A key for the nodes to which volumes and the like confine the gang. It is empty if they allow every node."""

@@ -36,6 +36,7 @@ class Fleet:
         self.closed = [node_info.closed for node_info in layout.node_infos]
         self.open = np.array([not why for why in self.closed], np.bool_)
         self.checking = np.array([node_info.checking for node_info in layout.node_infos], np.bool_)
+        self.ceiling: Ints | None = None  # the most that one gang may take, however much is free; see `under`
         self.existing = ExistingPods()
         self.storage = StorageSnapshot()
         self.resource_claims: Mapping[str, ResourceClaim] | None = None
@@ -53,6 +54,15 @@ class Fleet:
         other.existing = self.existing.copy()
         other._rules = {}
         return other
+
+    def under(self, ceiling: Ints | None) -> "Fleet":
+        """The fleet as it is to a gang that may take no more than this of each node. It shares all else."""
+        other = copy.copy(self)
+        other.ceiling = ceiling
+        return other
+
+    def capped(self, available: Ints) -> Ints:
+        return available if self.ceiling is None else np.minimum(available, self.ceiling)
 
     def without(self, identities: Iterable[str] = ()) -> "Fleet":
         """The fleet as the filters will see it without the stopping pods and these workloads.
@@ -78,6 +88,7 @@ class Fleet:
         other.existing = self.existing.none()
         other.free = self.layout.allocatable.copy()
         other.open[:] = True
+        other.ceiling = None
         return other
 
     def is_filtered(self, gang: Gang) -> bool:
@@ -146,7 +157,7 @@ class Fleet:
 
     def slots(self, available: Ints, pod_set: PodSetInfo, nodes: Mask) -> Ints:
         """How many of the pod set's workers each of these nodes has room for, ignoring the filters."""
-        return fits(self.layout.seen(available, pod_set), self.layout.vector(pod_set.request)) * nodes
+        return fits(self.layout.seen(self.capped(available), pod_set), self.layout.vector(pod_set.request)) * nodes
 
     def footprint(self, gang: Gang, nodes: Sequence[str], resources: Sequence[str] = ()) -> Footprint:
         """What a gang takes up on these nodes. Nodes that have left the cluster and empty names are skipped."""

@@ -22,7 +22,7 @@ def place(gang: Gang, fleet: Fleet, available: Ints | None = None, within: Mask 
     This best fit leaves large domains for large gangs. `available` replaces the fleet's free resources, to ask
     "what if".
     """
-    available = fleet.free if available is None else available
+    available = fleet.capped(fleet.free if available is None else available)
     layout = fleet.layout
     if not gang.main.requirements.kind:
         return _place(gang, fleet, available, within)

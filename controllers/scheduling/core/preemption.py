@@ -3,7 +3,7 @@
 Nobody is evicted unless the whole gang can then be placed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -39,24 +39,19 @@ def preempt(
     excess: int,
     now: float,
     known: CandidateCache | None = None,
+    fleet: Fleet | None = None,
 ) -> Admission | None:
     """An admission of the workload with its victims, or None if no allowed set of victims makes room.
 
     `available` includes what stopping pods will free. `excess` is how far it would pass its queue's limit.
     `known` caches the candidates between calls, and is valid for as long as nothing starts or ends.
+    `fleet` is the state's own, under the workload's ceiling.
     """
-    layout = state.fleet.layout
     known = {} if known is None else known
-    if workload.gang.main.requirements.kind:
-        if forms := layout.forms(workload.gang):
-            admissions = (preempt(replace(workload, gang=form), state, available, excess, now, known) for form in forms)
-            return next((replace(admission, workload=workload) for admission in admissions if admission), None)
-        if not layout.is_certain(workload.gang.main.requirements):
-            return None
     reclaiming = within_guarantee(workload, state)
-    borrowed = {queue: max(0, used - state.quota(queue).guaranteed) for queue, used in state.usage.items()}
+    borrowed = {queue: state.borrowed(queue) for queue in state.usage}
     if (key := (workload.queue, workload.priority, reclaiming)) not in known:
-        allowed = list(_allowed(workload, state, reclaiming))
+        allowed = list(allowed_victims(workload, state, reclaiming))
         known[key] = (
             (Candidates(allowed, state.footprints, now), _gentlest_first(allowed, workload, reclaiming, borrowed))
             if allowed
@@ -64,9 +59,28 @@ def preempt(
         )
     if (found := known[key]) is None:
         return None
-    candidates, tiers = found
     budget = PreemptionBudget(borrowed, reclaiming, workload.queue, at_least=excess)
-    fleet = state.fleet.without() if state.fleet.is_filtered(workload.gang) else state.fleet
+    return cheapest_admission(workload, fleet or state.fleet, available, *found, budget)
+
+
+def cheapest_admission(
+    workload: WorkloadInfo,
+    fleet: Fleet,
+    available: Ints,
+    candidates: Candidates,
+    tiers: Sequence[Mask],
+    budget: PreemptionBudget,
+) -> Admission | None:
+    """An admission with the cheapest victims of the first tier that has enough."""
+    if workload.gang.main.requirements.kind:
+        if forms := fleet.layout.forms(workload.gang):
+            tried = (replace(workload, gang=form) for form in forms)
+            admissions = (cheapest_admission(each, fleet, available, candidates, tiers, budget) for each in tried)
+            return next((replace(admission, workload=workload) for admission in admissions if admission), None)
+        if not fleet.layout.is_certain(workload.gang.main.requirements):
+            return None
+    if fleet.is_filtered(workload.gang):
+        fleet = fleet.without()
 
     def plan(tier: int) -> _Plan | None:
         search = _cheapest_filtered if fleet.is_filtered(workload.gang) else _cheapest
@@ -84,18 +98,31 @@ def preempt(
     return Admission(workload, placement, candidates.among(best.chosen)) if placement else None
 
 
-def _allowed(workload: WorkloadInfo, state: SchedulingState, reclaiming: bool) -> Iterator[RunningWorkload]:
+def allowed_victims(workload: WorkloadInfo, state: SchedulingState, reclaiming: bool) -> Iterator[RunningWorkload]:
     """The candidates: lower priorities in the workload's own queue and in queues that borrow.
 
-    A workload that is reclaiming its queue's guarantee may take any priority from queues that borrow.
+    A workload that is reclaiming its queue's guarantee may take any priority from queues that borrow. Work that its
+    queue's bookings wholly cover has borrowed nothing.
     """
+    allowed = _by_queue(workload, state, reclaiming)
+    if not state.covered:
+        return allowed
+    return (
+        each
+        for each in allowed
+        if each.workload.queue == workload.queue
+        or not 0 < state.covered.get(each.workload.id, 0) >= each.workload.gang.gpus
+    )
+
+
+def _by_queue(workload: WorkloadInfo, state: SchedulingState, reclaiming: bool) -> Iterator[RunningWorkload]:
     for (queue, priority), tier in state.tiers.items():
         lower = priority < workload.priority
         if queue == workload.queue and lower:
             yield from (each for each in tier.values() if each.preemptible)
         elif queue != workload.queue and (lower or reclaiming):
             # Work that holds no GPU has borrowed nothing. No guarantee covers shares and slices.
-            if state.usage[queue] > state.quota(queue).guaranteed:
+            if state.borrowed(queue):
                 yield from (each for each in tier.values() if each.preemptible and each.workload.gang.main.gpus)
             elif state.parted[queue]:
                 yield from (each for each in tier.values() if each.preemptible and each.workload.gang.main.parts)
@@ -116,7 +143,11 @@ def _gentlest_first(
         straddles = not own and victim.gang.gpus > borrowed[victim.queue]
         return not victim.requeueable, reclaiming and own, straddles, victim.priority
 
-    ranks = [rank(each.workload) for each in allowed]
+    return nested_sets([rank(each.workload) for each in allowed])
+
+
+def nested_sets(ranks: Sequence[tuple[int, ...]]) -> list[Mask]:
+    """For each distinct rank in ascending order, the candidates that have it or a lower one."""
     order = {rank: number for number, rank in enumerate(sorted(set(ranks)))}
     numbers = np.array([order[rank] for rank in ranks])
     return [numbers <= number for number in order.values()]
@@ -172,8 +203,8 @@ def _cheapest_for(
     slots = fleet.capacity(gang, pod_set, most, usable)
     if slots.sum() < pod_set.workers:
         return None
-    if fleet.is_filtered(gang):
-        # What the filters allow on each node is searched as one more resource, in the row that no node has.
+    if fleet.is_filtered(gang) or fleet.ceiling is not None:
+        # What the filters and the ceiling allow is searched as one more resource, in the row that no node has.
         available = available.copy()
         need = need.copy()
         available[-1] = slots

@@ -47,7 +47,7 @@ def may_start(workload: WorkloadInfo, state: SchedulingState) -> bool:
 def within_guarantee(workload: WorkloadInfo, state: SchedulingState) -> bool:
     return (
         workload.gang.gpus > 0
-        and state.usage[workload.queue] + workload.gang.gpus <= state.quota(workload.queue).guaranteed
+        and state.unbooked(workload.queue) + workload.gang.gpus <= state.quota(workload.queue).guaranteed
     )
 
 
@@ -127,8 +127,8 @@ class QueueIterator:
         entry = self._heaps[queue][0]
         quota = self._state.quota(queue)
         priority, unheld, *age = entry.key
-        borrowed = max(0, self._state.usage[queue] - quota.guaranteed) / max(1, quota.weight)
+        borrowed = self._state.borrowed(queue) / max(1, quota.weight)
         # A head that is too large for the guarantee must not cost the work behind it its turn.
-        unused = quota.guaranteed - self._state.usage[queue]
+        unused = quota.guaranteed - self._state.unbooked(queue)
         owed = unused > 0 and any(left and 0 < size <= unused for size, left in self._sizes[queue].items())
         return not within_guarantee(entry.workload, self._state), not owed, priority, unheld, borrowed, *age

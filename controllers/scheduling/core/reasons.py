@@ -19,6 +19,7 @@ class Closed(StrEnum):
 
     CORDONED = "cordoned"
     IN_REPAIR = "in repair"
+    IN_MAINTENANCE = "in maintenance"
     RECONFIGURING = "being reconfigured"
     NOT_READY = "not ready"
     UNCHECKED = "awaiting health checks"

@@ -1,6 +1,7 @@
 """Runs the scheduler forward in time, for start estimates and trace replay. The cycle never sees a run time."""
 
 import heapq
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
@@ -24,7 +25,8 @@ def simulate(
 ) -> Iterator[SimulatedCycle]:
     """Yield each moment at which a workload arrives or ends, until none will. Pods stop at once.
 
-    `arrivals` are in the order of their creation. A victim is queued again and runs from the beginning.
+    While any workload waits, the planned events' moments are among them. `arrivals` are in the order of their creation.
+    A victim is queued again and runs from the beginning.
     """
     endings: list[tuple[float, int, RunningWorkload]] = []
     numbers = count()
@@ -57,6 +59,8 @@ def simulate(
         yield SimulatedCycle(now, ended, admissions)
         if not any(admission.victims for admission in admissions):
             times = [end for end, _, _ in endings[:1]] + [at for at in state.carry_over.spread_at.values() if at > now]
+            if state.lines and (planned := state.planned.next_moment(now)) < math.inf:
+                times.append(planned)
             if not times and not arrival:
                 return
             now = min([*times, arrival.created] if arrival else times)

@@ -46,6 +46,9 @@ class SchedulingState:
         self.unconfirmed: frozenset[str] = frozenset()  # the nodes of victims that may yet be spared
         self.carry_over = CarryOver()
         self.planned = NOTHING_PLANNED  # set it with `plan`
+        # The GPUs that active bookings cover, by running workload and by queue. `cover.Covers` replaces both.
+        self.covered: Mapping[str, int] = {}
+        self.covered_in: Mapping[str, int] = {}
 
     def copy(self) -> "SchedulingState":
         other = copy.copy(self)
@@ -90,6 +93,13 @@ class SchedulingState:
         own = self.quota(queue).limit
         share = self.shares.get(queue)
         return own if share is None else share if own is None else min(own, share)
+
+    def unbooked(self, queue: str) -> int:
+        """The GPUs of the queue that count against its guarantee: those that no booking covers."""
+        return self.usage[queue] - self.covered_in.get(queue, 0)
+
+    def borrowed(self, queue: str) -> int:
+        return max(0, self.unbooked(queue) - self.quota(queue).guaranteed)
 
     def has_queue(self, queue: str) -> bool:
         return queue in self.queues or queue == DEFAULT_QUEUE

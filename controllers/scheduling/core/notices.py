@@ -1,0 +1,98 @@
+"""Clears booked GPUs for the work that waits for them, so that it can start when the booking does.
+
+The start is rehearsed on a copy of the state. Each victim of that rehearsal is told to stop one grace period of its own
+before the start. Nothing is remembered between cycles, so a victim is spared if the work stops waiting in time.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from controllers.scheduling.core.access import SHORTEST_LOAN_SECONDS, Access, Promise
+from controllers.scheduling.core.claims import claim
+from controllers.scheduling.core.cover import Covers
+from controllers.scheduling.core.fleet import add_footprint
+from controllers.scheduling.core.model import Admission, RunningWorkload
+from controllers.scheduling.core.planned import Booking, ends_by
+from controllers.scheduling.core.queues import QueueIterator, may_start
+from controllers.scheduling.core.state import SchedulingState
+from controllers.scheduling.core.tenancy import booked_gpus, running_on
+
+LEAD_SECONDS = 2.0  # for the cycle's interval, and for the pods' deletion to begin
+
+
+class Notice(NamedTuple):
+    """A victim that must be told to stop now."""
+
+    victim: RunningWorkload
+    booking: Booking
+    claimant: str  # the id of the workload that waits for its GPUs
+
+
+@dataclass
+class Clearance:
+    promises: list[Promise] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+
+
+def clear_ahead(state: SchedulingState, covers: Covers, now: float, ageing: float) -> Clearance:
+    """What must be done now for the bookings that are about to start."""
+    clearance = Clearance()
+    coming = {(each.queue, each.start): each for each in state.planned.bookings if each.start > now}
+    heads = [line[0] for line in state.lines.values()] if coming else []
+    waiting = {each.queue for each in heads}
+    wanted = [each for each in coming.values() if each.queue in waiting]
+    if not wanted:
+        return clearance
+    longest = max(each.grace for each in (*heads, *(running.workload for running in state.running.values())))
+    told: set[str] = set()
+    for booking in (each for each in wanted if each.start < now + longest + SHORTEST_LOAN_SECONDS):
+        room = np.zeros_like(state.fleet.free)
+        admissions = list(_rehearse(state, booking, ageing))
+        for admission in admissions:
+            placement = admission.placement
+            add_footprint(room, state.fleet.footprint(admission.workload.gang, placement.nodes, placement.resources), 1)
+            for victim in (state.running[each.workload.id] for each in admission.victims):
+                due = now >= booking.start - victim.workload.grace - LEAD_SECONDS
+                # Work within a booking of its own is left alone until that has ended.
+                if due and victim.preemptible and not covers.is_inside(victim) and victim.workload.id not in told:
+                    told.add(victim.workload.id)
+                    clearance.notices.append(Notice(victim, booking, admission.workload.id))
+        if admissions:
+            clearance.promises.append(Promise(booking, frozenset(each.workload.id for each in admissions), room))
+    return clearance
+
+
+def _rehearse(present: SchedulingState, booking: Booking, ageing: float) -> Iterator[Admission]:
+    """The admissions that the booking would bring about at its start."""
+    state = present.copy()
+    fleet = state.fleet
+    at = booking.start
+    own = [each for each in state.planned.bookings if each.queue == booking.queue and each.is_active(at)]
+    booked = booked_gpus(fleet.layout, own) > 0
+    before = fleet.free + fleet.releasing
+    for running in [each for each in state.running.values() if ends_by(each, at)]:
+        state.finish(running.workload.id)
+    state.release()
+    # Room that comes free on other nodes meanwhile goes to whoever is next.
+    fleet.free = np.where(booked, fleet.free, before)
+    for running in [each for each in running_on(state, booked) if not each.preemptible]:
+        state.settle(running.workload.id)
+    covers = Covers(state, at)
+    lines = (line for line in state.lines.values() if line[0].queue == booking.queue and may_start(line[0], state))
+    limit = state.limit(booking.queue)
+    for entry in (entries := QueueIterator(state, lines, at, ageing)):
+        workload = entry.workload
+        if limit is not None and state.usage[workload.queue] + workload.gang.gpus > limit:
+            continue
+        if found := claim(workload, state, covers, Access(state, at), fleet.free, at):
+            admission = found.admission
+            for victim in admission.victims:
+                state.finish(victim.workload.id)
+            running = RunningWorkload(workload, admission.placement.nodes, at, False, admission.placement.resources)
+            state.start(running)
+            covers.started(running, admission.victims)
+            entries.again(entry)
+            yield admission
