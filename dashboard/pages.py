@@ -27,6 +27,7 @@ class Part(StrEnum):
 
     KUBEVIRT = "kubevirt"
     CAPACITY = "capacity"  # providers, pools or machines
+    SITES = "sites"  # other sites, or quotas that are shared with them
     ARTIFACTS = "artifacts"
 
 
@@ -38,8 +39,9 @@ class Page(URLPattern):
     """An entry of a feature's `urlpatterns` that renders a template for every user who is logged in.
 
     It either has a link in the bar, whose label is `tab`, or is `under` the link of the page of that name. With a
-    `group`, the link is in the More menu. It is hidden while the cluster lacks the part that the page `needs`. A route
-    with parameters needs a `view`, which is called with the request, the parameters and `template`.
+    `group`, the link is in the More menu, above its `hint`. It is hidden while the cluster lacks the part that the page
+    `needs`. A route with parameters needs a `view`, which is called with the request, the parameters and
+    `template`.
     """
 
     name: str
@@ -53,6 +55,7 @@ class Page(URLPattern):
         tab: str = "",
         under: str = "",
         group: Group | None = None,
+        hint: str = "",
         needs: Part | None = None,
         view: Callable[..., HttpResponse] = render_page,
     ) -> None:
@@ -61,6 +64,7 @@ class Page(URLPattern):
         self.tab = tab
         self.under = under
         self.group = group
+        self.hint = hint
         self.needs = needs
         self.template = template
         pattern = RoutePattern(route, name=name, is_endpoint=True)

@@ -1,3 +1,13 @@
-from dashboard.pages import Page
+from dashboard.pages import Group, Page, Part
 
-urlpatterns = [Page("capacity/", "capacity", "capacity/capacity.html", tab="Capacity")]
+urlpatterns = [
+    Page(
+        "capacity/",
+        "capacity",
+        "capacity/capacity.html",
+        tab="Capacity",
+        group=Group.MACHINES,
+        hint="Providers, pools and overflow",
+        needs=Part.CAPACITY,
+    )
+]

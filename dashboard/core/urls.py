@@ -1,3 +1,12 @@
-from dashboard.pages import Page
+from dashboard.pages import Group, Page
 
-urlpatterns = [Page("controllers/", "controllers", "core/controllers.html", tab="Controllers")]
+urlpatterns = [
+    Page(
+        "controllers/",
+        "controllers",
+        "core/controllers.html",
+        tab="Controllers",
+        group=Group.CONSOLE,
+        hint="The workers and their caches",
+    )
+]

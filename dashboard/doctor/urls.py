@@ -1,3 +1,12 @@
-from dashboard.pages import Page
+from dashboard.pages import Group, Page
 
-urlpatterns = [Page("doctor/", "doctor", "doctor/doctor.html", under="health")]
+urlpatterns = [
+    Page(
+        "doctor/",
+        "doctor",
+        "doctor/doctor.html",
+        tab="Doctor",
+        group=Group.CONSOLE,
+        hint="What this installation lacks",
+    )
+]

@@ -14,6 +14,7 @@ from dashboard.feeds.builders import FeedBuilder, FeedSet
 from dashboard.feeds.registry import Feed
 from dashboard.health.rows import repair_record
 from dashboard.jobs.rows import job_totals
+from dashboard.navigation import parts
 from dashboard.nodes.changes import FleetChanges
 from dashboard.nodes.rows import (
     ClusterRow,
@@ -87,6 +88,7 @@ class SummaryFeedBuilder(FeedBuilder):
         self._topology = feeds.builder(QueueFeedBuilder)
         self._changes = feeds.builder(FleetChanges)
         self._nodes = feeds.builder(NodeFeedBuilder)
+        self._absent = feeds.builder(parts.AbsentParts)
         self._totals_due = True
         self._totals_at = -math.inf
 
@@ -103,6 +105,7 @@ class SummaryFeedBuilder(FeedBuilder):
             self._table.put("nodes", self._nodes.totals.nodes)
             self._table.put("jobs", job_totals(workloads))
         self._table.put("cluster", self._cluster_row())
+        self._table.put(parts.ROW, self._absent.found)
 
     def _cluster_row(self) -> ClusterRow:
         cluster = self.cluster

@@ -1,6 +1,7 @@
 """The rows of the `nodes`, `map`, `heartbeats` and `summary` feeds."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from msgspec import UNSET, UnsetType
 
@@ -138,8 +139,8 @@ class ClusterRow(Row):
     claim_informers: list[str]
 
 
-# Under the keys `gpus` (by unit), `nodes` (`total`, `cordoned` and each liveness), `jobs` and `cluster`.
-SummaryRow = dict[str, GpuTotals] | dict[str, int] | JobTotals | ClusterRow
+# Under the keys `gpus` (by unit), `nodes` (`total`, `cordoned` and each liveness), `jobs`, `cluster` and `absent`.
+SummaryRow = dict[str, GpuTotals] | dict[str, int] | JobTotals | ClusterRow | Sequence[str]
 
 
 def map_row(

@@ -1,25 +1,24 @@
-"""`{% page_tabs request as tabs %}`: the tabs of the bar, from the pages that the features declare."""
+"""The tags that give templates their navigation: `page_bar`, `admin_groups` and `absent_parts`."""
 
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from django import template
 from django.http import HttpRequest
-from django.urls import reverse
 
-from dashboard.pages import all_pages
+from dashboard.navigation import links
+from dashboard.navigation.admin_sections import admin_sections
+from dashboard.navigation.parts import known_absent
 
 register = template.Library()
-
-
-class Tab(NamedTuple):
-    label: str
-    url: str
-    current: bool
+register.simple_tag(known_absent, name="absent_parts")
 
 
 @register.simple_tag
-def page_tabs(request: HttpRequest) -> list[Tab]:
-    pages = all_pages()
-    shown = pages.get(request.resolver_match.view_name) if request.resolver_match else None
-    current = (shown.under or shown.name) if shown else ""
-    return [Tab(page.tab, reverse(name), name == current) for name, page in pages.items() if page.tab]
+def page_bar(request: HttpRequest) -> links.Bar:
+    return links.bar(request, known_absent())
+
+
+@register.simple_tag
+def admin_groups(request: HttpRequest, apps: Iterable[Mapping[str, Any]]) -> list[links.LinkGroup]:
+    return admin_sections(apps, request.path, known_absent())

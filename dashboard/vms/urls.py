@@ -1,3 +1,13 @@
-from dashboard.pages import Page
+from dashboard.pages import Group, Page, Part
 
-urlpatterns = [Page("migrations/", "migrations", "vms/migrations.html", tab="Migrations")]
+urlpatterns = [
+    Page(
+        "migrations/",
+        "migrations",
+        "vms/migrations.html",
+        tab="Migrations",
+        group=Group.MACHINES,
+        hint="Virtual machines on the move",
+        needs=Part.KUBEVIRT,
+    )
+]

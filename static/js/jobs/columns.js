@@ -1,4 +1,5 @@
 // The columns and the search of the tables of jobs, in the pages and in the admin.
+import { idleWarningPill } from "../idle/labels.js";
 import { jobLink, pill } from "../lib/components.js";
 import { h } from "../lib/dom.js";
 import { searchMatcher } from "../lib/filters.js";
@@ -8,7 +9,7 @@ import { jobSize, jobState } from "./labels.js";
 
 export const JOB_COLUMNS = [
   ["Job", (_, key) => jobLink(key)],
-  ["State", (job) => h("div.pills", pill(jobState(job)), job.array && smallGrid(job))],
+  ["State", (job) => h("div.pills", pill(jobState(job)), idleWarningPill(job), job.array && smallGrid(job))],
   ["Size", jobSize],
   ["Queue", (job) => job.queue],
   ["Restarts", (job) => job.restarts, "numeric"],

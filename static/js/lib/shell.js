@@ -6,6 +6,7 @@ import { dismissLater, pill, provenance } from "./components.js";
 import { byId, coalesced, h, patch } from "./dom.js";
 import { feed, feeds } from "./feed.js";
 import { capitalise, formatDuration } from "./format.js";
+import { mountMenus, showParts } from "./navigation.js";
 
 const NO_LEADER_WARNING_MS = 10_000; // longer than a failover takes
 const RESEND_MS = 3000;
@@ -53,6 +54,7 @@ function draw() {
   const stale = [...feeds.values()].find((each) => each.problem && each.name !== "heartbeats");
   const age = stale?.ageSeconds == null ? null : formatDuration(stale.ageSeconds);
   const cluster = summary.rows.get("cluster");
+  showParts(summary.rows.get("absent"));
   document.body.toggleAttribute("data-stale", Boolean(stale));
   const connected = [...feeds.values()].every((each) => each.connected);
   const gap = isRewound() && connected && stale && !stale.known;
@@ -102,6 +104,7 @@ for (const form of document.querySelectorAll("form:has([name=once])")) {
   });
 }
 for (const message of document.querySelectorAll(".toast.success")) dismissLater(message);
+mountMenus();
 setInterval(refresh, 1000);
 onClockChange(refresh);
 refresh();

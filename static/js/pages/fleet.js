@@ -1,6 +1,7 @@
 // The Fleet page: the map of all GPUs, their holders, and the table of nodes.
 
 import { mountAlerts } from "../health/alerts.js";
+import { mountIdleActions } from "../idle/list.js";
 import { holderStyle } from "../lib/colours.js";
 import { emptyState, jobUrl, meter, noDataState, pill, provenance } from "../lib/components.js";
 import { byId, coalesced, h, patch } from "../lib/dom.js";
@@ -39,7 +40,8 @@ const nodes = feed("map")
 const summary = feed("summary").on(refresh);
 const status = feed("telemetry", "status").on(refresh);
 const idle = feed("telemetry", "idle").on(refresh);
-const idleTable = new PagedTable(byId("idle-table"), IDLE_COLUMNS, refresh);
+const idleActions = mountIdleActions(byId("idle-table"), (key) => idle.rows.get("idle")?.jobs?.[key]);
+const idleTable = new PagedTable(byId("idle-table"), [...IDLE_COLUMNS, ...idleActions], refresh);
 const map = new FleetMap(byId("map"));
 const COLUMNS = [
   NODE_NAME_COLUMN,
@@ -242,6 +244,7 @@ function draw() {
 
 mountAlerts(byId("attention"));
 map.highlightOnHover(byId("holders"), "a.holder");
+setInterval(() => idle.rows.get("idle")?.pods && drawIdle(), 1000); // for its countdowns
 onFilterChange(() => {
   recolour();
   refresh();

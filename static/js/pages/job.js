@@ -2,6 +2,8 @@
 // a job that has been deleted. An array has its copies in place of all that only a gang has.
 
 import { causePanel, lastFailedAttempt } from "../failures/cause.js";
+import { idlePanel, mountKeep } from "../idle/job.js";
+import { isKept, localTime } from "../idle/labels.js";
 import { ArrayPanel } from "../jobs/array-panel.js";
 import { attemptsTimeline } from "../jobs/attempts.js";
 import { mountControls } from "../jobs/controls.js";
@@ -42,6 +44,7 @@ const map = new FleetMap(byId("map"));
 const showTelemetry = mountJobTelemetry(byId("telemetry"), key);
 const showCopies = mountCopies(key);
 const showControls = mountControls(key);
+const showKeep = mountKeep(key);
 const showLog = byId("log") && mountLogViewer(byId("logs"), key);
 const ranks = new PagedTable(
   byId("ranks"),
@@ -156,6 +159,7 @@ function drawDetails(job, run) {
       ["Shell", shellHint(job)],
       ["If preempted", !job.requeueable && "It ends: bare pods cannot be requeued"],
       ["Queue", `${job.queue}, priority ${job.priority}`],
+      ["Kept", !endOf(job) && isKept(job.keptUntil) && `Until ${localTime(job.keptUntil)}, even if its GPUs are idle`],
       ["Placement", describeTopology(job)],
       [
         "Restarts",
@@ -206,6 +210,7 @@ function draw() {
   byId("found").hidden = !job;
   showCopies(job);
   showControls(job);
+  showKeep(job);
   byId("array").hidden = byId("copy-list").hidden = !job?.array;
   if (!job) {
     for (const id of ["lead", "state"]) patch(byId(id));
@@ -215,11 +220,13 @@ function draw() {
   const run = live && runs.rows.get(key);
   const scheduling = schedulingPanel(job);
   const blocked = blockedPanel(job);
+  const idle = idlePanel(job);
   const message =
-    !(job.array || blocked || (scheduling && job.explanation)) && h("span.muted", capitalise(job.message));
+    !(job.array || blocked || (idle && job.suspended) || (scheduling && job.explanation)) &&
+    h("span.muted", capitalise(job.message));
   patch(byId("state"), pill(jobState(job)), job.arrayName && arrayLink(job), message);
   fill("dependencies", dependenciesPanel(job));
-  patch(byId("lead"), blocked, cause(job), stacks(job, live));
+  patch(byId("lead"), idle, blocked, cause(job), stacks(job, live));
   fill("scheduling", scheduling);
   fill("goodput", goodputPanel(job.goodput));
   drawDetails(job, run);

@@ -1,6 +1,7 @@
 // The Jobs page: the reader's own jobs and then everybody else's, of the present and the past.
 
 import { causePill, lastFailedAttempt } from "../failures/cause.js";
+import { idleWarningPill } from "../idle/labels.js";
 import { smallGrid } from "../jobs/array-states.js";
 import { goodputCell } from "../jobs/goodput.js";
 import { endOf, poll, runUrl, trackSpan, withLiveRow } from "../jobs/history.js";
@@ -61,7 +62,13 @@ function lifeline(job, from, to) {
 
 function outcome(job) {
   const failed = job.phase === "Failed" && lastFailedAttempt(job.attempts);
-  return h("div.pills", pill(jobState(job)), failed && causePill(failed), job.array && smallGrid(job));
+  return h(
+    "div.pills",
+    pill(jobState(job)),
+    idleWarningPill(job),
+    failed && causePill(failed),
+    job.array && smallGrid(job),
+  );
 }
 
 const between = (from, to) => formatShortDuration(((to ? Date.parse(to) : Date.now()) - Date.parse(from)) / 1000);

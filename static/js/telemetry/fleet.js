@@ -42,7 +42,7 @@ export const IDLE_COLUMNS = [
 /** The notes above the idle list: what counts as idle, and which nodes could not be read. */
 export function idleNotes(idle, status) {
   if (!idle || !status) return [];
-  const rule = `Under ${idle.percent}% in every reading for ${formatShortDuration(idle.seconds)}.`;
+  const rule = `Under ${idle.percent}% in every reading for ${formatShortDuration(idle.seconds)}, or for its queue's idle time.`;
   const listed =
     idle.pods > idle.holders.length && ` These are the largest ${idle.holders.length} of ${formatNumber(idle.pods)}.`;
   const unread = ({ problem, nodes, example }) =>
