@@ -44,6 +44,7 @@ from controllers.nodes.liveness.controller import LivenessController
 from controllers.scheduling.cache import SchedulerCache
 from controllers.scheduling.controller import Scheduler
 from controllers.scheduling.eviction import EvictionController
+from controllers.scheduling.namespace_queues import NamespaceQueueController
 from controllers.sharing.controller import ClaimController
 
 
@@ -91,6 +92,7 @@ class Manager:
             EvictionController(writer, cluster, self._events, self._leading, jobs.lacks_token),
             scheduler,
             scheduler.dry_runs,
+            NamespaceQueueController(writer, cluster, self._leading),
             jobs,
             jobs.failures,
             jobs.idle_logs,

@@ -99,6 +99,8 @@ def facts_of(workload: Workload) -> dict[str, Any]:
         "array": msgspec.to_builtins(summary.array),
         "idle": msgspec.to_builtins(summary.idle),
         "keptUntil": summary.kept_until,
+        "timeLimitSeconds": summary.time_limit_seconds,
+        "endsBy": summary.ends_by,
     }
 
 

@@ -11,6 +11,7 @@ from controllers.cli.output import show
 from controllers.failures.wording import title_of
 from controllers.jobs.status import STALLED
 from controllers.kube.clock import parse_timestamp
+from controllers.util.units import seconds_as_text
 from controllers.util.words import count, duration, job_name, some
 
 
@@ -35,6 +36,8 @@ def lines(facts: dict[str, Any], now: float) -> Iterator[tuple[str, str]]:
     if idle := idle_note(facts["job"], facts, now):
         yield "Idle", idle
     yield "Queue", facts["queue"] + (f", position {facts['position']:,}" if facts["position"] else "")
+    if seconds := facts.get("timeLimitSeconds"):  # an earlier release's console does not say
+        yield "Time limit", seconds_as_text(seconds) + (f", until {facts['endsBy']}" if facts["endsBy"] else "")
     if facts["remedy"]:
         yield "Remedy", facts["remedy"]
     if at := facts["startsAt"]:

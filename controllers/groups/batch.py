@@ -1,4 +1,4 @@
-"""Reads a batch Job's fields, and builds the three patches that we make to one: adopt, resume and suspend."""
+"""Reads a batch Job's fields, and builds the patches that we make to one: adopt, resume, suspend and time out."""
 
 from typing import Any
 
@@ -19,6 +19,10 @@ def is_adopted(job: BatchJob) -> bool:
 def is_resumed(job: BatchJob) -> bool:
     """Whether our last patch resumed the Job. If it is suspended all the same, somebody else suspended it."""
     return job.metadata.annotations.get(names.RESUMED) == job.metadata.uid
+
+
+def has_timed_out(job: BatchJob) -> bool:
+    return names.TIMED_OUT in job.metadata.annotations and job.spec.active_deadline_seconds == 1
 
 
 def refusal(job: BatchJob) -> str:
@@ -44,6 +48,8 @@ def outcome(job: BatchJob) -> AttemptEnd | None:
     ):
         for kind in kinds:
             if (found := condition(job.status.conditions, kind)).status == "True":
+                if found.reason == EndReason.DEADLINE and has_timed_out(job):
+                    return AttemptEnd(EndReason.DEADLINE, job.metadata.annotations[names.TIMED_OUT])
                 return AttemptEnd(reason, found.message or f"the Job is {kinds[0]}")
     return None
 
@@ -79,6 +85,12 @@ def resume(job: BatchJob) -> Patch:
 
 def suspend(job: BatchJob) -> Patch:
     return _suspension_patch(job, True, None)
+
+
+def time_out(job: BatchJob, why: str) -> Patch:
+    """With a deadline in the past, the Job controller fails the Job and deletes its pods."""
+    metadata = {"resourceVersion": job.metadata.resource_version, "annotations": {names.TIMED_OUT: why}}
+    return {"metadata": metadata, "spec": {"activeDeadlineSeconds": 1}}
 
 
 def _suspension_patch(job: BatchJob, suspended: bool, resumed: str | None) -> Patch:

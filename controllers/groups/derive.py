@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from controllers.api import names
 from controllers.api.gpugroup import GroupSpec, PodSetRole
+from controllers.api.gpuqueue import MAX_TIME_LIMIT_SECONDS
 from controllers.api.podsets import PodSet, pod_set, pod_sets_of
 from controllers.api.workload import TopologyRequest
 from controllers.groups import batch
@@ -18,8 +19,10 @@ from controllers.groups.conventions import GATE, is_grouped_by_owner, is_surplus
 from controllers.groups.kinds import GroupKind, owner_key, role_of
 from controllers.groups.objects import BatchJob, Definition, PodGroupSpec
 from controllers.groups.owners.model import Owner, OwnerChain, RawTemplate
+from controllers.jobs.time_limits import tighter
 from controllers.kube.objects import ObjectMeta, Pod
 from controllers.kube.pods import FullPod, FullPodSpec, PodTemplateSpec
+from controllers.util.units import parse_seconds
 from controllers.util.words import count, some
 
 # The object of this kind and key, or a sentence that says why there is none to be had.
@@ -53,6 +56,7 @@ def of_job(job: BatchJob, lookup: Lookup) -> DesiredGroup:
         batch.declared_size(job),
         (pod_set(template, pods),),
         checkpoint_grace_seconds=template.spec.termination_grace_period_seconds,
+        active_deadline_seconds=job.spec.active_deadline_seconds,
         called=job.name,
     )
     if job.spec.suspend and batch.is_resumed(job):
@@ -243,7 +247,7 @@ def _size(pods: Sequence[FullPod], found: Definition | str | None) -> tuple[int,
 def _with_scheduling_fields(
     spec: GroupSpec, metas: list[ObjectMeta], pods: list[FullPodSpec], group: PodGroupSpec, lookup: Lookup
 ) -> GroupSpec:
-    """The spec with its queue, priority and topology."""
+    """The spec with its queue, priority, topology and time limit."""
     queue = _common_value("queue", conventions.QUEUES, metas) or group.queue
     if queue and (len(queue) > 63 or not names.is_object_name(queue)):
         raise UnclearSource(f"{queue[:80]!r} cannot be the name of a queue")
@@ -252,7 +256,19 @@ def _with_scheduling_fields(
     )
     preferred = "" if required else label_or_annotation(conventions.PREFERRED, *metas)
     topology = TopologyRequest(required, preferred) if required or preferred else None
+    spec = replace(spec, active_deadline_seconds=tighter(spec.active_deadline_seconds, _time_limit(metas)))
     return replace(spec, queue=queue, priority=_priority(metas, pods, group, lookup), topology=topology)
+
+
+def _time_limit(metas: list[ObjectMeta]) -> int | None:
+    text = _common_value("time limit", (names.TIME_LIMIT,), metas)
+    try:
+        seconds = parse_seconds(text) if text else None
+    except ValueError as error:
+        raise UnclearSource(f"{names.TIME_LIMIT}: {error}") from None
+    if seconds is not None and not 0 < seconds <= MAX_TIME_LIMIT_SECONDS:
+        raise UnclearSource(f"{names.TIME_LIMIT}: {text[:80]!r} is not from one second to ten years")
+    return seconds
 
 
 def _priority(metas: list[ObjectMeta], pods: list[FullPodSpec], group: PodGroupSpec, lookup: Lookup) -> int:

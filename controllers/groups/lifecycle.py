@@ -3,6 +3,7 @@
 Each step is one kind of write. The steps of an admitted group are in `admitted`.
 """
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -20,16 +21,19 @@ from controllers.groups.derive import lacking
 from controllers.groups.kinds import is_leader, owner_key
 from controllers.groups.owners.model import SuspendableOwner
 from controllers.groups.plan import BARE, GroupPlan, ObservedGroup, with_requeueable_condition
+from controllers.groups.time_limits import plan_time_limit
 from controllers.jobs import lifecycle as jobs
 from controllers.jobs import status as transitions
 from controllers.jobs.crashes import with_late_fault
 from controllers.jobs.status import AttemptEnd, EndReason
+from controllers.jobs.time_limits import deadline_of
 from controllers.kube.clock import parse_timestamp
 from controllers.kube.objects import Pod
 from controllers.util.words import some
 
 # The pods that a suspended owner waits for may be another group's, and then their going does not wake this one.
 SUSPENDED_OWNER_RECHECK_SECONDS = 2.0
+_DELETE_BARE_PODS = (EndReason.PREEMPTED, EndReason.START_TIMEOUT, EndReason.REFUSED, EndReason.TIME_LIMIT)
 
 
 def decide(group: GpuGroup | None, observed: ObservedGroup, now: float, config: Config) -> GroupPlan:
@@ -49,7 +53,9 @@ def decide(group: GpuGroup | None, observed: ObservedGroup, now: float, config: 
     elif outcome := _source_outcome(observed, own):
         plan = plan_end(group, outcome, observed, own, now, config)
     elif status.admitted:
-        plan = plan_admitted(group, observed, own, now, config)
+        plan = plan_time_limit(group, observed, now) or plan_admitted(group, observed, own, now, config)
+        if ends := deadline_of(group):
+            plan = dataclasses.replace(plan, wake_at=[*plan.wake_at, ends])
     elif now >= until and group.spec.requeueable and all(pod.finished for pod in own):
         ending = AttemptEnd(EndReason.UNKNOWN, "it was taken down, and no new pods came")
         plan = GroupPlan(status=transitions.ended(group, ending, now))
@@ -85,7 +91,7 @@ def _kept_until(group: GpuGroup, now: float, config: Config) -> float:
     if spec.requeueable:
         kept = not spec.source_uid and not status.finished
     else:
-        kept = status.attempt.reason in (EndReason.PREEMPTED, EndReason.START_TIMEOUT, EndReason.REFUSED)
+        kept = status.attempt.reason in _DELETE_BARE_PODS
     if not kept or not status.epoch:
         return now
     ended = parse_timestamp(status.attempt.ended_at) if status.attempt.ended_at else now

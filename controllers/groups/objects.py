@@ -9,6 +9,7 @@ class BatchSpec(KubeStruct, frozen=True):
     suspend: bool = False
     parallelism: int = 1
     completions: int | None = None
+    active_deadline_seconds: int | None = None
     template: PodTemplateSpec = PodTemplateSpec()
 
 

@@ -22,6 +22,7 @@ from controllers.jobs.dependencies import FindJob, no_jobs
 from controllers.jobs.holds import with_holds
 from controllers.jobs.planned_stops import attributed
 from controllers.jobs.status import AttemptEnd, EndReason
+from controllers.jobs.time_limits import deadline_of, overrun
 from controllers.jobs.validation import problems
 from controllers.jobs.worker_pods import (
     ORDINARY_WAITS,
@@ -101,7 +102,7 @@ def decide(job: GpuJob, observed: ObservedJob, now: float, config: Config) -> Jo
             ending = _end_by_hang(job, crash, observed) or crash.ending
         ended = _ended(job, ending, workers, observed, now, config)
         return JobPlan(ended, rests_on_absence=status.pods_created and bool(workers.missing))
-    wake_at = [deadline] if (deadline := transitions.deadline_of(job)) else []
+    wake_at = [deadline] if (deadline := deadline_of(job)) else []
     if not status.admitted:
         if (held := with_holds(job, observed.find, now)) != job.status:
             return JobPlan(held)
@@ -236,8 +237,8 @@ def _attempt_end(
         return ending
     if found := problems(job.spec):
         return AttemptEnd(EndReason.INVALID, "; ".join(map(str, found)))
-    if (deadline := transitions.deadline_of(job)) and now >= deadline:
-        return AttemptEnd(EndReason.DEADLINE, f"its deadline of {job.spec.active_deadline_seconds} s has passed")
+    if passed := overrun(job, now):
+        return AttemptEnd(EndReason.DEADLINE, passed)
     if not admitted:
         return None
     if job.spec.suspend:

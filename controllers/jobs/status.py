@@ -11,7 +11,6 @@ from controllers.api.gpugroup import GPU_GROUPS, Workload
 from controllers.api.gpujob import GPU_JOBS, GpuJob
 from controllers.api.stacks import StackGroup
 from controllers.api.workload import (
-    SUSPENDED,
     Attempt,
     Cause,
     CauseKind,
@@ -20,6 +19,7 @@ from controllers.api.workload import (
     Preemption,
     ResourceAssignment,
     RingEstimate,
+    TimeLimits,
     WorkloadCondition,
     WorkloadPhase,
     WorkloadStatus,
@@ -55,6 +55,7 @@ class EndReason(StrEnum):
     REFUSED = "Refused"
     INVALID = "InvalidSpec"
     DEADLINE = "DeadlineExceeded"
+    TIME_LIMIT = "TimeLimit"  # of gated pods, whose owner may create others
     UNKNOWN = "OutcomeUnknown"
 
 
@@ -71,6 +72,7 @@ _USUAL_CAUSES = {
     EndReason.REFUSED: CauseKind.CONFIGURATION,
     EndReason.INVALID: CauseKind.CONFIGURATION,
     EndReason.DEADLINE: CauseKind.CONFIGURATION,
+    EndReason.TIME_LIMIT: CauseKind.CONFIGURATION,
 }
 
 
@@ -109,8 +111,10 @@ def admitted(
     ring: RingEstimate | None = None,
     preemption: Preemption | None = None,
     grants: tuple[ResourceAssignment, ...] = (),
+    time_limits: TimeLimits | None = None,
 ) -> WorkloadStatus:
     old = job.status
+    attempt = Attempt(old.epoch + 1, where, ring, format_timestamp(now), job.queue, time_limits=time_limits)
     message = f"starting {count(len(nodes), 'worker')} on {where}"
     if preemption:
         message = f"preempting {some([job_name(victim.id) for victim in preemption.victims])} to start on {where}"
@@ -127,9 +131,7 @@ def admitted(
         start_time=old.start_time or format_timestamp(now),
         retry_at=None,
         avoid_nodes=nodes_to_avoid(job),
-        attempts=(*old.attempts, Attempt(old.epoch + 1, where, ring, format_timestamp(now), job.queue))[
-            -ATTEMPTS_KEPT:
-        ],
+        attempts=(*old.attempts, attempt)[-ATTEMPTS_KEPT:],
         preemption=preemption,
         explanation=None,
         evictions_in_vain=evictions_in_vain(job),
@@ -253,15 +255,6 @@ def _back_off_seconds(status: WorkloadStatus) -> float:
             break
         seconds *= 2
     return min(seconds, LONGEST_PAUSE)
-
-
-def deadline_of(job: Workload) -> float | None:
-    """When the job fails for having run too long. The clock stands still while it is suspended."""
-    seconds = job.spec.active_deadline_seconds
-    status = job.status
-    if not (seconds and status.start_time) or status.condition(SUSPENDED):
-        return None
-    return parse_timestamp(status.start_time) + status.suspended_seconds + seconds
 
 
 def expires_at(job: GpuJob) -> float | None:

@@ -12,6 +12,7 @@ from controllers.api.gpujob import GpuJob
 from controllers.api.idle import IdleNotice, kept_until, notice_of
 from controllers.jobs.plausibility import warnings
 from controllers.jobs.status import stall_of
+from controllers.jobs.time_limits import deadline_of, limit_in_force
 from controllers.kube.clock import format_timestamp
 from controllers.nvidia.names import GPU_RESOURCE
 
@@ -60,6 +61,8 @@ class JobSummary(msgspec.Struct, rename="camel", gc=False):
     array_index: int | None
     idle: IdleNotice | None  # its warning about idle GPUs, or the reason that it was suspended for them
     kept_until: str | None
+    time_limit_seconds: int | None  # its own, or once it is admitted its queue's if that is tighter
+    ends_by: str | None  # when that limit ends it
 
 
 def summarize(workload: Workload) -> JobSummary:
@@ -99,6 +102,8 @@ def summarize(workload: Workload) -> JobSummary:
         array_index=workload.array_index if isinstance(workload, GpuJob) else None,
         idle=notice_of(workload) if isinstance(workload, GpuJob) else None,
         kept_until=format_timestamp(kept) if kept else None,
+        time_limit_seconds=limit_in_force(workload),
+        ends_by=format_timestamp(ends) if not workload.over and (ends := deadline_of(workload)) else None,
     )
 
 

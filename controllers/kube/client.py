@@ -106,10 +106,13 @@ class Client:
         body = {"apiVersion": resource.api_version, "kind": resource.kind, **body}
         return decode_object(self.write("POST", path, body, query), resource.shape)
 
-    def replace(self, resource: Resource[T], key: str, body: Body, subresource: str = "") -> T:
+    def replace(
+        self, resource: Resource[T], key: str, body: Body, subresource: str = "", *, dry_run: bool = False
+    ) -> T:
         """Update an object with PUT, on condition of the `metadata.resourceVersion` in the body."""
         body = {"apiVersion": resource.api_version, "kind": resource.kind, **body}
-        return decode_object(self.write("PUT", _below(resource.path(key), subresource), body), resource.shape)
+        query = {"dryRun": "All"} if dry_run else None
+        return decode_object(self.write("PUT", _below(resource.path(key), subresource), body, query), resource.shape)
 
     def patch(self, resource: Resource[T], key: str, patch: Body, subresource: str = "", media: str = MERGE) -> T:
         """Apply a JSON merge patch. It replaces whole lists, so use `update` for a change that depends on a read."""
@@ -133,11 +136,11 @@ class Client:
         """Replace the whole spec. A merge patch would keep the fields that have gone back to their defaults."""
         return self.edit(resource, target, [{"op": "add", "path": "/spec", "value": spec}])
 
-    def write_status(self, resource: Resource[T], target: KubeObject, status: object) -> T:
+    def write_status(self, resource: Resource[T], target: KubeObject, status: object, *, dry_run: bool = False) -> T:
         """Replace the status. Raises Conflict if the object has changed since it was read."""
         meta = target.metadata
         metadata = {"namespace": meta.namespace, "name": meta.name, "resourceVersion": meta.resource_version}
-        return self.replace(resource, target.key, {"metadata": metadata, "status": status}, "status")
+        return self.replace(resource, target.key, {"metadata": metadata, "status": status}, "status", dry_run=dry_run)
 
     def finalize(self, resource: Resource[T], target: T, finalizer: str, wanted: bool) -> T:
         """Add or remove a finalizer. Raises Conflict if the object has changed since it was read."""

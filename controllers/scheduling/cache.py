@@ -27,6 +27,7 @@ from controllers.scheduling.core.topology import chosen_topology
 from controllers.scheduling.device_classes import NO_CLASSES, DeviceClasses
 from controllers.scheduling.podsets import claims_devices, constraints_in
 from controllers.scheduling.releasing import count_nominated, count_releasing, is_foreign_nominee
+from controllers.scheduling.teams import Teams
 from controllers.usage.shares import share
 
 R = TypeVar("R")
@@ -61,6 +62,7 @@ class SchedulerCache:
         self._leaving_pods: dict[str, list[Pod]] = {}  # the pods of work that is over or has been preempted
         self._preemptors: dict[str, Workload] = {}
         self._classes = NO_CLASSES
+        self._teams = Teams()
         self._checks: Mapping[str, HealthCheck] = {}
         self._run_times: dict[str, tuple[str, float]] = {}
         self._nth: dict[str, int] = {}  # orders the workloads created in one second, by when we saw them
@@ -82,6 +84,7 @@ class SchedulerCache:
             fleet.existing = self._bound.snapshot()
             fleet.storage = self._cluster.storage.current()
             fleet.resource_claims = self._cluster.devices.claims()
+            state.count_foreign(self._teams.foreign(fleet.foreign_pods))
             victims = self._victims()
             state.unconfirmed = frozenset(node for identity in victims for node in state.running[identity].nodes)
             for identity in victims:
@@ -111,7 +114,8 @@ class SchedulerCache:
             self._bound.expect(constraints_in(workload))
             self._read_changes(now)
             nth = self._nth.get(workload.id, 0)
-            return workload_info_of(workload, now, nth, self._classes, self._label_keys)
+            workload = self._cluster.with_namespace_queue(workload)
+            return workload_info_of(workload, now, nth, self._classes, self._label_keys, self._state.queues)
 
     def jobs_beside(self, job: GpuJob) -> FindJob:
         return self._cluster.jobs_beside(job)
@@ -147,8 +151,8 @@ class SchedulerCache:
             self._changed_nodes = set()
             self._changed_work = set()
         queues = {queue.name: queue.spec for queue in self._cluster.queues.store.values()}
-        if queues != self._state.queues:
-            workload |= self._state.running.keys()
+        if self._teams.update(self._cluster.namespaces.store.frozen()) or queues != self._state.queues:
+            workload |= self._workloads.keys()
         self._read_nodes(nodes)
         self._state.queues = queues
         self._state.shares = {each.name: share(each) for each in self._cluster.quotas.store.values()}
@@ -189,7 +193,7 @@ class SchedulerCache:
                 same_layout = False
         if not same_layout:
             old = self._state
-            self._state = SchedulingState(Fleet(list(self._node_infos.values()), topology))
+            self._state = SchedulingState(Fleet(list(self._node_infos.values()), topology), old.queues)
             self._state.lines = old.lines
             self._state.planned = old.planned
             for running in old.running.values():
@@ -224,7 +228,9 @@ class SchedulerCache:
                 parse_timestamp(status.completion_time) - admitted_at(workload),
             )
         nth = self._nth.get(identity, 0)
-        if workload.over or not (info := workload_info_of(workload, now, nth, self._classes, self._label_keys)):
+        if workload.over:
+            return
+        if not (info := workload_info_of(workload, now, nth, self._classes, self._label_keys, state.queues)):
             return
         array = None
         if isinstance(workload, GpuJob) and (array := self._array_of(workload)):

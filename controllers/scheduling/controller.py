@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from controllers.api.gpujob import GpuJob
-from controllers.api.workload import Preemption, ResourceAssignment, Victim
+from controllers.api.gpugroup import Workload
+from controllers.api.gpujob import GPU_JOBS, GpuJob
+from controllers.api.workload import Preemption, ResourceAssignment, Victim, WorkloadStatus
 from controllers.cache import ClusterCache
 from controllers.jobs import status as steps
 from controllers.jobs import status_writer
@@ -35,6 +36,7 @@ CYCLE = "cycle"
 IDLE_SECONDS = 1.0
 REST_SECONDS = 0.02
 REFUSED_SECONDS = 10.0
+OLD_CRD = "its queue has a time limit, which the cluster's CRD of GpuJob is too old to record; renew the CRDs"
 
 
 class Scheduler:
@@ -54,6 +56,7 @@ class Scheduler:
         self._events = events
         self._carry_over = CarryOver()
         self._refused: dict[str, float] = {}
+        self._crd_is_current = False
         self._quota_shares = QuotaShareWriter(client, cluster)
         self._pending_status = PendingStatusWriter(client, cluster, scheduler_cache)
         self.dry_runs = DryRunController(client, cluster, enabled)
@@ -101,6 +104,8 @@ class Scheduler:
         If the workload has changed meanwhile, its room stays unused until the next cycle, so that it keeps its place.
         """
         workload = snapshot.workloads[admission.workload.id]
+        if not self._is_in_its_queue(workload):
+            return False
         placement = admission.placement
         victims = [snapshot.workloads[victim.workload.id] for victim in admission.victims]
         preemption = None
@@ -116,10 +121,15 @@ class Scheduler:
         if placement.resources and admission.workload.gang.main.requirements.kind != DEVICE:
             labels = [layout.node_infos[layout.index[node]].labels for node in nodes]
             grants = resource_assignments([from_core(each) for each in placement.resources], labels)
-        status = steps.admitted(workload, nodes, placement.where, time.time(), modelled, preemption, grants)
+        limits = snapshot.state.quota(workload.queue).time_limits
+        status = steps.admitted(workload, nodes, placement.where, time.time(), modelled, preemption, grants, limits)
         record = partial(self._events.record, steps.resource_of(workload), workload)
         try:
             if not self.dry_runs.confirms(workload):
+                return False
+            if limits and not self._keeps_time_limits(workload, status):
+                self._refused[workload.id] = time.time() + REFUSED_SECONDS
+                record("NotAdmitted", OLD_CRD, warning=True)
                 return False
             self._cluster.assume(status_writer.write_status(self._client, workload, status))
         except (Conflict, NotFound):
@@ -135,4 +145,18 @@ class Scheduler:
         record("Admitted", f"epoch {status.epoch} placed on {placement.where}")
         if status.epoch == 1 and isinstance(workload, GpuJob) and (found := warnings(workload.spec)):
             record("DoubtfulSpec", "; ".join(found), warning=True)  # the only warning that kubectl shows
+        return True
+
+    def _is_in_its_queue(self, workload: Workload) -> bool:
+        """A job can reach the cache before its Namespace does, and would then evade that namespace's queue."""
+        namespaces = self._cluster.namespaces
+        known = namespaces.absent or namespaces.store.get(workload.metadata.namespace)
+        return bool(known) and self._cluster.with_namespace_queue(workload) is workload
+
+    def _keeps_time_limits(self, workload: Workload, status: WorkloadStatus) -> bool:
+        """An older CRD of GpuJob would drop an attempt's time limits, and the job would run without them."""
+        if isinstance(workload, GpuJob) and not self._crd_is_current:
+            trial = self._client.write_status(GPU_JOBS, workload, status, dry_run=True)
+            self._crd_is_current = trial.status.attempt.time_limits is not None
+            return self._crd_is_current
         return True

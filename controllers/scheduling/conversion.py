@@ -1,6 +1,6 @@
 """Converts Kubernetes's objects into the scheduler's terms: workloads into WorkloadInfo, and nodes into NodeInfo."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from itertools import compress
 
@@ -8,16 +8,19 @@ from controllers.api import names
 from controllers.api.constraints import UNCONSTRAINED
 from controllers.api.gpugroup import Workload, is_requeueable, workload_id
 from controllers.api.gpujob import GpuJob
+from controllers.api.gpuqueue import QueueSpec
 from controllers.api.healthcheck import HealthCheck
 from controllers.api.maintenance import maintenance_of
 from controllers.api.workload import TopologyRequest
 from controllers.arrays.progress import Progress
 from controllers.health.diagnosis import acceptance
 from controllers.jobs.assignments import resources_by_rank
-from controllers.jobs.status import EndReason, avoided, deadline_of, evictions_in_vain
+from controllers.jobs.status import EndReason, avoided, evictions_in_vain
+from controllers.jobs.time_limits import attempt_seconds, deadline_of, tighter
 from controllers.kube.clock import parse_timestamp
 from controllers.kube.quantity import add, amount
 from controllers.nodes.inventory.devices import DRA_RESOURCE_PREFIX
+from controllers.nodes.inventory.fractions import cards_held
 from controllers.nodes.inventory.usage import NodeUsage, vm_of
 from controllers.nodes.liveness.heartbeat import Liveness
 from controllers.nvidia.hardware import GpuUnit
@@ -38,7 +41,14 @@ from controllers.scheduling.core.model import (
 from controllers.scheduling.device_classes import NO_CLASSES, DeviceClasses
 from controllers.scheduling.explain.resource_quotas import quota_refusal
 from controllers.scheduling.gpu_unit import core_amounts, new_pod_set, to_core
-from controllers.scheduling.offers import device_counts, device_groups, divided_cards, held_by, offers_of
+from controllers.scheduling.offers import (
+    card_fractions,
+    device_counts,
+    device_groups,
+    divided_cards,
+    held_by,
+    offers_of,
+)
 from controllers.scheduling.podsets import declared_pod_sets, effective_pod_sets
 
 # A workload that has evicted others this often without starting may preempt no more. Once may be bad luck, but a job
@@ -57,7 +67,12 @@ _MIRRORED_TAINTS = (
 
 
 def workload_info_of(
-    workload: Workload, now: float, nth: int = 0, classes: DeviceClasses = NO_CLASSES, label_keys: Container[str] = ()
+    workload: Workload,
+    now: float,
+    nth: int = 0,
+    classes: DeviceClasses = NO_CLASSES,
+    label_keys: Container[str] = (),
+    queues: Mapping[str, QueueSpec] | None = None,
 ) -> WorkloadInfo | None:
     """A workload as the scheduler sees it, or None for an invalid job or a group with no pods.
 
@@ -70,9 +85,11 @@ def workload_info_of(
     if not pod_sets:
         return None
     topology = spec.topology or TopologyRequest()
-    deadline: float | None = spec.active_deadline_seconds
+    own = spec.active_deadline_seconds
+    limits = queue.time_limits if queues and (queue := queues.get(workload.queue)) else None
+    deadline: float | None = attempt_seconds(workload, status.attempt.time_limits if status.nodes else limits)
     if ends := deadline_of(workload):
-        deadline = ends - (admitted_at(workload) if status.admitted else now)
+        deadline = tighter(deadline, ends - (admitted_at(workload) if status.admitted else now))
     return WorkloadInfo(
         workload.id,
         Gang(
@@ -90,6 +107,8 @@ def workload_info_of(
         deadline=deadline,
         grace=spec.checkpoint_grace_seconds,
         expires=ends,
+        time_limit=own,
+        overlong=bool(own and limits and own > (limits.max_seconds or own)),
         paused=_paused(workload, pod_sets, classes, now),
     )
 
@@ -224,6 +243,7 @@ def node_info_of(
         gpu_memory=usage.hardware.memory,
         foreign_pods=_foreign_pods(usage),
         checking=usage.checking,
+        fractions={to_core(resource): part for resource, part in card_fractions(usage, groups).items()},
         source=None if devices else usage.allocatable,
     )
 
@@ -251,6 +271,6 @@ def _foreign_pods(usage: NodeUsage) -> tuple[ForeignPod, ...]:
     """The node's bound GPU pods that are not ours. A ResourceClaim whose pod is not bound yet does not count."""
     pods = {each.pod.key: each.pod for each in usage.holders if each.pod.spec.node_name and not workload_id(each.pod)}
     return tuple(
-        ForeignPod(key, vm_of(pod) or key, usage.node.name, core_amounts(held_by(usage, pod)))
+        ForeignPod(key, vm_of(pod) or key, usage.node.name, core_amounts(held_by(usage, pod)), *cards_held(usage, pod))
         for key, pod in pods.items()
     )

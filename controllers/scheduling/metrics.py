@@ -1,6 +1,6 @@
 """Prometheus metrics of admission and preemption, named as Kueue's are."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily
@@ -9,6 +9,7 @@ from controllers.api.workload import DEFAULT_QUEUE
 from controllers.kube.metrics import REGISTRY, SECONDS_BUCKETS
 from controllers.scheduling.core.model import WorkloadInfo
 from controllers.scheduling.core.state import SchedulingState
+from controllers.util.cards import GpuCount
 
 UNKNOWN_QUEUE = "<unknown>"
 WAIT_BUCKETS = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86400, 7 * 86400)
@@ -65,11 +66,11 @@ def queue_label(queue: str, existing: Container[str]) -> str:
 def queue_gauges(state: SchedulingState) -> list[GaugeMetricFamily]:
     """The waiting and admitted workloads of each queue, and their GPUs. A queue with none has zeros."""
     labels = [*sorted({DEFAULT_QUEUE, *state.queues}), UNKNOWN_QUEUE]
-    pending, pending_gpus, admitted, held_gpus = (dict.fromkeys(labels, 0) for _ in range(4))
+    pending, pending_gpus, admitted, held_gpus = (dict[str, GpuCount](dict.fromkeys(labels, 0)) for _ in range(4))
     for line in state.lines.values():
         label = queue_label(line[0].queue, state.queues)
         pending[label] += len(line)
-        pending_gpus[label] += len(line) * line[0].gang.gpus
+        pending_gpus[label] += len(line) * state.charge(line[0])
     for (queue, _priority), running in state.tiers.items():
         admitted[queue_label(queue, state.queues)] += len(running)
     for queue, gpus in state.usage.items():
@@ -82,8 +83,8 @@ def queue_gauges(state: SchedulingState) -> list[GaugeMetricFamily]:
     ]
 
 
-def _by_queue(name: str, description: str, values: dict[str, int]) -> GaugeMetricFamily:
+def _by_queue(name: str, description: str, values: Mapping[str, GpuCount]) -> GaugeMetricFamily:
     family = GaugeMetricFamily(name, description, labels=["queue"])
     for queue, value in values.items():
-        family.add_metric([queue], value)
+        family.add_metric([queue], float(value))
     return family

@@ -9,12 +9,14 @@ from controllers.kube.objects import Pod
 from controllers.kube.quantity import Amounts
 from controllers.kube.requests import pod_request
 from controllers.nodes.inventory.devices import DRA_RESOURCE_PREFIX, DraGpu, NodeDevices
+from controllers.nodes.inventory.fractions import exact_card_fraction
 from controllers.nodes.inventory.selectors import selects
 from controllers.nodes.inventory.usage import NodeUsage
 from controllers.nvidia.hardware import GpuUnit, profile_on
 from controllers.nvidia.mig_profiles import FAMILIES, MIB, family_of
 from controllers.nvidia.names import GPU_RESOURCE, MIG_PREFIX, SHARED_SUFFIX
 from controllers.scheduling.core.model import DEVICE, GpuOffer
+from controllers.util.cards import GpuCount
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,16 @@ def held_by(usage: NodeUsage, pod: Pod) -> Amounts:
 
 def offers_of(usage: NodeUsage, groups: list[DeviceGroup]) -> tuple[GpuOffer, ...]:
     return (*_of_plugin(usage), *_of_device_groups(groups))
+
+
+def card_fractions(usage: NodeUsage, groups: list[DeviceGroup]) -> dict[str, GpuCount]:
+    """The part of a card in one unit of each GPU resource. Of a group of devices, the largest counts."""
+    fractions = {name: exact_card_fraction(usage, name) for name in usage.hardware.units}
+    for group in groups:
+        fractions[group.resource] = max(
+            exact_card_fraction(usage, name) for name in {gpu.resource for gpu in group.gpus}
+        )
+    return fractions
 
 
 def _of_plugin(usage: NodeUsage) -> Iterator[GpuOffer]:

@@ -48,6 +48,8 @@ class JobPreview(KubeStruct, omit_defaults=False, frozen=True):
     basis: str = ""
     resources: list[str] = []  # that the workers would ask for, where that depends on their nodes
     copies: int = 0  # of an array, how many would start at once; the rest describes the first
+    queue: str = ""
+    time_limit_seconds: float | None = None  # its own, or its queue's
 
 
 class QueuePreview(KubeStruct, omit_defaults=False, frozen=True):
@@ -55,13 +57,19 @@ class QueuePreview(KubeStruct, omit_defaults=False, frozen=True):
     victims: list[PreviewVictim]
     refused: dict[str, str]  # waiting work that the queue would no longer take, with why
     admitted: list[str]
-    used: int
+    used: float
     guaranteed_in_all: int
     gpus_in_all: int
 
 
 def preview(job: GpuJob, scheduler_cache: SchedulerCache, now: float, ageing: float) -> JobPreview:
     """What would become of a new job, or of one that exists if it had this spec."""
+    workload = scheduler_cache.trial(replace(job, status=replace(job.status, nodes=())), now)
+    outcome = _outcome(job, scheduler_cache, now, ageing)
+    return replace(outcome, queue=workload.queue, time_limit_seconds=workload.deadline) if workload else outcome
+
+
+def _outcome(job: GpuJob, scheduler_cache: SchedulerCache, now: float, ageing: float) -> JobPreview:
     find = scheduler_cache.jobs_beside(job)
     if (known := find(job.name)) and known.metadata.uid == job.metadata.uid:
         job = replace(job, metadata=known.metadata)  # for its place in line
@@ -142,13 +150,17 @@ def preview_queue(
     before = scheduler_cache.snapshot(now).state
     after = before.copy()
     after.queues = {key: each for key, each in {**before.queues, name: spec}.items() if each is not None}
+    for running in [each for each in after.running.values() if each.workload.queue == name]:  # it may count otherwise
+        after.remove_running(running.workload.id)
+        after.add_running(running)
+    after.count_foreign(after.foreign)
     refused = {
         workload.id: reason_message(why)
         for workload in before.waiting()
         if workload.queue == name and (why := queue_refusal(workload, after)) and not queue_refusal(workload, before)
     }
     admitted = sorted(key for key, running in before.running.items() if running.workload.queue == name)
-    used = before.usage[name]
+    used = float(after.usage[name])
     anyway = {admission.workload.id for admission in cycle(before, now, ageing).admissions}
     starts = [admission for admission in cycle(after, now, ageing).admissions if admission.workload.id not in anyway]
     return QueuePreview(

@@ -5,6 +5,7 @@ This runs on the scheduler's thread, so no GPU is both admitted here and given a
 
 import time
 from contextlib import suppress
+from math import ceil
 
 from controllers.api.sharedquota import SHARED_QUOTAS, QuotaRequest
 from controllers.cache import ClusterCache
@@ -48,7 +49,7 @@ class QuotaShareWriter:
         """Give away or ask for shares. Call this once all the cycle's admissions are stored."""
         for quota in self._cluster.quotas.store.values() if time.monotonic() >= self._doubt_until else ():
             name = quota.name
-            heads = (line[0] for line in state.lines.values() if line[0].queue == name and line[0].gang.gpus)
+            heads = (line[0] for line in state.lines.values() if line[0].queue == name and state.charge(line[0]))
             hopeful = (
                 workload
                 for workload in heads
@@ -56,10 +57,12 @@ class QuotaShareWriter:
             )
             # Work that needs more than all sites have would draw every share here, and never start.
             total = quota.spec.contribution + sum(peer.contribution for peer in quota.status.peers.values())
-            first = min((workload for workload in hopeful if workload.gang.gpus <= total), key=arrival, default=None)
-            waiting = QuotaRequest(first.gang.gpus, first.created) if first else QuotaRequest()
+            first = min(
+                (workload for workload in hopeful if state.charge(workload) <= total), key=arrival, default=None
+            )
+            waiting = QuotaRequest(ceil(state.charge(first)), first.created) if first else QuotaRequest()
             status = shares.rebalance(
-                quota, self._cluster.config.site, state.usage[name] + state.stopping[name], waiting, now
+                quota, self._cluster.config.site, ceil(state.usage[name] + state.stopping[name]), waiting, now
             )
             if status != quota.status:
                 with suppress(Conflict, NotFound):

@@ -10,6 +10,7 @@ from controllers.kube.clock import parse_timestamp
 from controllers.kube.objects import Pod
 from controllers.kube.quantity import Amounts
 from controllers.kube.requests import holds_resources, pod_request
+from controllers.nodes.inventory.fractions import cards_held
 from controllers.nodes.inventory.usage_cache import NodeUsageCache
 from controllers.nvidia.names import GPU_RESOURCE
 from controllers.scheduling.core.fleet import Fleet
@@ -35,7 +36,9 @@ def count_releasing(
         return
     request, gpus = _given_back(usage_cache, pod)
     if workload_id(pod):
-        state.stopping[pod.metadata.labels.get(names.QUEUE, "")] += gpus
+        queue = pod.metadata.labels.get(names.QUEUE, "")
+        usage = usage_cache.get(pod.spec.node_name) if state.quota(queue).count_fractions else None
+        state.stopping[queue] += cards_held(usage, pod)[0] if usage else gpus
     if not hurried or is_expected_to_stop(pod, now):
         fleet.releasing[:, node] += fleet.layout.column(core_amounts({**request, "pods": 1}))
         fleet.existing.leaving.add(pod.key)

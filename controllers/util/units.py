@@ -89,6 +89,15 @@ def parse_seconds(text: str) -> int:
     return int(seconds)
 
 
+def seconds_as_text(seconds: int) -> str:
+    """Whole seconds as people type them, with nothing rounded, such as `1d12h`."""
+    text = ""
+    for unit in "dhms":
+        number, seconds = divmod(seconds, int(_TIMES[unit]))
+        text += f"{number}{unit}" * bool(number)
+    return text or "0s"
+
+
 def parse_datetime(text: str) -> datetime:
     """A date and time in ISO 8601, with or without its zone."""
     try:

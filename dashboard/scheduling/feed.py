@@ -33,7 +33,7 @@ class QueueFeedBuilder(FeedBuilder):
         self._carry_over = CarryOver()
         self._throttle = Throttle(self._build, MIN_SECONDS, AGEING_SECONDS)
         cluster = self.cluster
-        workloads = (cluster.jobs, cluster.groups, cluster.queues, cluster.pods)
+        workloads = (cluster.jobs, cluster.groups, cluster.queues, cluster.pods, cluster.namespaces)
         machines = (cluster.nodes, cluster.topologies, cluster.repairs, cluster.fault_logs, cluster.claims)
         feeds.on_change((*workloads, *machines), self._throttle.request)
         cluster.monitor.listen(lambda _change: self._throttle.request())

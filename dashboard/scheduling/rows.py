@@ -1,12 +1,13 @@
 """The rows of the `queues` and `headroom` feeds."""
 
 from collections.abc import Callable, Iterable, Mapping
+from math import ceil
 
 from msgspec.structs import asdict
 
 from controllers.api.gpuqueue import GpuQueue, QueueSpec
 from controllers.api.workload import DEFAULT_QUEUE
-from controllers.scheduling.core.state import SchedulingState, arrival
+from controllers.scheduling.core.state import ForeignHolding, SchedulingState, arrival
 from dashboard.feeds.registry import Row
 
 
@@ -15,7 +16,9 @@ class QueueRow(QueueSpec, frozen=True, kw_only=True, omit_defaults=False):
 
     exists: bool
     version: str  # its GpuQueue's resource version; empty if it has none
-    used: int  # GPUs
+    used: int  # `counted`, rounded up
+    counted: float  # the GPUs that count against its quota
+    foreign: float  # the GPUs that its namespaces hold through other schedulers
     waiting: list[str]  # in the scheduler's order
     positions: list[int]  # of those; it is empty unless an array stands for several
     blocked: list[str]  # cannot run as things are
@@ -43,7 +46,9 @@ def queue_rows(
             **asdict(objects[name].spec if name in objects else state.quota(name)),
             exists=state.has_queue(name),
             version=objects[name].metadata.resource_version if name in objects else "",
-            used=state.usage[name],
+            used=ceil(state.usage[name]),
+            counted=float(state.usage[name]),
+            foreign=float(state.foreign.get(name, ForeignHolding()).cards),
             waiting=[],
             positions=[],
             blocked=[],

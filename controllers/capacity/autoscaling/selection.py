@@ -1,6 +1,5 @@
 """Decides which waiting workloads request nodes. It is pure."""
 
-from collections import Counter
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -15,6 +14,7 @@ from controllers.scheduling.core.layout import Mask
 from controllers.scheduling.core.model import WorkloadInfo
 from controllers.scheduling.core.queues import queue_refusal
 from controllers.scheduling.core.state import SchedulingState
+from controllers.util.cards import Tally
 
 LACKS_NODES = ("NoRoom", "NoSuchNode", "TooLarge")
 # A workload has these reasons while its nodes arrive, and the nodes must not be scaled away meanwhile.
@@ -64,24 +64,26 @@ def select_requests(
             wanted.append(request)
 
     wanted.sort(key=lambda each: (each.name not in existing, -each.workload.priority, each.workload.created))
-    by_queue = Counter[str]()
-    pods = 0
+    by_queue = Tally[str]()
+    requested = pods = 0
     checked = state.fleet.checking.copy()
     most = f"the {config.autoscale_gpus:,} GPUs of {PREFIX}AUTOSCALE_GPUS, or {MAX_PODS} pods"
     for request in wanted:
         workload = request.workload
         limit = state.limit(request.workload.queue)
         gpus = workload.gang.gpus
+        charge = state.charge(workload)
         workers = sum(pod_set.workers for pod_set in workload.gang.pod_sets)
         if gpus > config.autoscale_gpus or workers > MAX_PODS:
             selection.skipped[workload.id] = f"it is larger than {most}"
-        elif gpus and limit is not None and state.usage[workload.queue] + by_queue[workload.queue] + gpus > limit:
+        elif charge and limit is not None and state.usage[workload.queue] + by_queue[workload.queue] + charge > limit:
             selection.skipped[workload.id] = f"the limit of the queue {workload.queue} would not let it use them yet"
-        elif by_queue.total() + gpus > config.autoscale_gpus or pods + workers > MAX_PODS:
+        elif requested + gpus > config.autoscale_gpus or pods + workers > MAX_PODS:
             selection.skipped[workload.id] = f"it waits its turn, since all requests together may not pass {most}"
         else:
             selection.requests[request.name] = _counting_on(checked, request, state.fleet)
-            by_queue[workload.queue] += gpus
+            by_queue[workload.queue] += charge
+            requested += gpus
             pods += workers
     return selection
 

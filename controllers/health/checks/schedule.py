@@ -25,8 +25,8 @@ def wanted_nodes(state: SchedulingState) -> set[str]:
     for workload in (line[0] for line in state.lines.values() if may_start(line[0], state)):
         gang = workload.gang
         limit = state.limit(workload.queue)
-        staying = state.usage[workload.queue] + gang.gpus
-        if gang.gpus and limit is not None and staying > limit:
+        charge = state.charge(workload)
+        if charge and limit is not None and state.usage[workload.queue] + charge > limit:
             continue
         slots = [fleet.slots(layout.allocatable, each, layout.allows(gang, each)) for each in gang.pod_sets]
         if all(room.sum() >= each.workers for room, each in zip(slots, gang.pod_sets, strict=True)):

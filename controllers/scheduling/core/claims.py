@@ -1,6 +1,5 @@
 """How a queue's workload gets the GPUs of its active bookings, and takes them back from those who borrowed them."""
 
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,8 @@ from controllers.scheduling.core.preemption import allowed_victims, cheapest_adm
 from controllers.scheduling.core.state import SchedulingState
 from controllers.scheduling.core.tenancy import cards_of, giving_way, running_on
 from controllers.scheduling.core.topology import Ints
-from controllers.scheduling.core.victims import Candidates, PreemptionBudget
+from controllers.scheduling.core.victims import Candidates
+from controllers.util.cards import Tally
 
 
 class Claim(NamedTuple):
@@ -156,19 +156,20 @@ class _Claimant:
         state = self._state
         workload = self._workload
         yielding = giving_way(state, self._now)
-        lent: Counter[str] = Counter()
+        lent = Tally[str]()
         for each in allowed if borrowers is None else borrowers:
-            lent[each.workload.queue] += each.workload.gang.gpus
+            lent[each.workload.queue] += state.charges[each.workload.id]
         losses = {queue: max(state.borrowed(queue), lent[queue]) for queue in state.usage}
         ranks = [
             (not each.requeueable, each.queue == workload.queue, each.id not in yielding, each.priority)
             for each in (running.workload for running in allowed)
         ]
+        candidates = Candidates(allowed, state.footprints, state.charges, self._now)
         return cheapest_admission(
             workload,
             self._fleet.under(ceiling),
             self._soon,
-            Candidates(allowed, state.footprints, self._now),
+            candidates,
             nested_sets(ranks),
-            PreemptionBudget(losses, True, workload.queue, at_least=0),
+            candidates.budget(losses, True, workload.queue, at_least=0),
         )

@@ -1,10 +1,10 @@
 """One scheduling cycle. The live loop, previews, start estimates and trace replay all run this."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import zip_longest
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from controllers.scheduling.core.queues import QueueIterator, is_express, may_st
 from controllers.scheduling.core.reservations import nodes_to_reserve
 from controllers.scheduling.core.state import CarryOver, SchedulingState
 from controllers.scheduling.core.topology import Ints
+from controllers.util.cards import GpuCount, Tally
+
+R = TypeVar("R")
 
 MAX_RESERVATIONS = 8
 MAX_PASSING_SECONDS = 3600.0  # seconds for which express work may take room that is held
@@ -77,7 +80,7 @@ class _Cycle:
         self._result = CycleResult()
         self._available: Ints = state.fleet.free.copy()  # what is free and not held
         self._releasing = bool(state.fleet.releasing.any())
-        self._reserved_quota: Counter[str] = Counter()
+        self._reserved_quota = Tally[str]()
         self._spread_at: dict[str, float] = {}
         self._candidates = known
         self._pools: set[Hashable] = set()  # kinds of node that are being held for somebody
@@ -92,7 +95,7 @@ class _Cycle:
         entries = QueueIterator(self._state, lines, self._now, self._ageing)
         for entry in entries:
             # Room only shrinks within a cycle, so if a workload has to wait, all equivalent ones do too.
-            if self._decide(entry.workload):
+            if self._within_limit(self._decide, entry.workload):
                 entries.again(entry)
         for admission in self._result.admissions:
             self._state.withdraw(admission.workload)
@@ -110,14 +113,14 @@ class _Cycle:
         passed: set[str] = set()  # queues in which an aged workload has had its turn
         for entry in (entries := QueueIterator(self._state, booked, self._now, self._ageing)):
             workload = entry.workload
-            starts = self._claim(workload)
+            starts = self._within_limit(self._claim, workload)
             if starts is None:
                 # Room is held for the first that has aged, or the queue's smaller workloads could starve it.
                 fits = 0 < workload.gang.gpus <= self._covers.by_queue[workload.queue].booked.sum()
                 if workload.queue in passed or not (fits and self._has_aged(workload)):
                     continue
                 passed.add(workload.queue)
-                starts = self._decide(workload)
+                starts = self._within_limit(self._decide, workload)
             left[id(entry.line)] = entry.line[entry.position + 1 :] if starts else []
             if starts:
                 entries.again(entry)
@@ -176,6 +179,17 @@ class _Cycle:
         held = set(zip_longest(reservation.nodes, reservation.resources, fillvalue=GPU))
         return any(self._fleet.free[layout.rows[resource], layout.index[node]] > 0 for node, resource in held)
 
+    def _within_limit(self, decide: Callable[[WorkloadInfo], R], workload: WorkloadInfo) -> R:
+        """Decide on a workload that is kept to the shares or slices that the rest of its queue's limit covers."""
+        state, queue = self._state, workload.queue
+        if not state.quota(queue).count_fractions or (limit := state.limit(queue)) is None:
+            return decide(workload)
+        kept = state.within(workload, limit - state.usage[queue] - state.stopping[queue] - self._reserved_quota[queue])
+        decided = decide(kept)
+        if (admissions := self._result.admissions) and admissions[-1].workload is kept:
+            admissions[-1] = replace(admissions[-1], workload=workload)
+        return decided
+
     def _decide(self, workload: WorkloadInfo) -> bool:
         """Decide on one workload. Returns whether it starts, or will as soon as some pods have stopped."""
         gang = workload.gang
@@ -218,16 +232,15 @@ class _Cycle:
     def _has_aged(self, workload: WorkloadInfo) -> bool:
         return workload.interrupted or self._now - workload.created >= self._ageing
 
-    def _excess(self, workload: WorkloadInfo) -> tuple[int, int]:
+    def _excess(self, workload: WorkloadInfo) -> tuple[GpuCount, GpuCount]:
         """How far a workload would pass its queue's limit once the stopping pods have stopped, and what those hold."""
         state = self._state
-        gang = workload.gang
-        if gang.gpus and (limit := state.limit(workload.queue)) is not None:
-            excess = state.usage[workload.queue] + self._reserved_quota[workload.queue] + gang.gpus - limit
+        if (limit := state.limit(workload.queue)) is not None and (charge := state.charge(workload)):
+            excess = state.usage[workload.queue] + self._reserved_quota[workload.queue] + charge - limit
             return excess, state.stopping[workload.queue]
         return 0, 0
 
-    def _preempt(self, workload: WorkloadInfo, fleet: Fleet, soon: Ints, excess: int) -> Admission | None:
+    def _preempt(self, workload: WorkloadInfo, fleet: Fleet, soon: Ints, excess: GpuCount) -> Admission | None:
         admission = preempt(workload, self._state, soon, excess, self._now, self._candidates, fleet)
         # A ceiling takes work that cannot give way to stay, although the workload's own queue may preempt it.
         if (
@@ -261,8 +274,8 @@ class _Cycle:
         """
         state = self._state
         queue = admission.workload.queue
-        freed = sum(victim.workload.gang.gpus for victim in admission.victims if victim.workload.queue == queue)
-        after = state.unbooked(queue) - freed + admission.workload.gang.gpus
+        freed = sum(state.charges[each.workload.id] for each in admission.victims if each.workload.queue == queue)
+        after = state.unbooked(queue) - freed + state.charge(admission.workload)
         if not freed or not state.unbooked(queue) <= state.quota(queue).guaranteed < after:
             return False
         nodes = [self._fleet.layout.index[node] for node in admission.placement.nodes]
@@ -343,6 +356,6 @@ class _Cycle:
         add_footprint(
             self._available, self._fleet.footprint(workload.gang, reservation.nodes, reservation.resources), -1
         )
-        self._reserved_quota[workload.queue] += workload.gang.gpus
+        self._reserved_quota[workload.queue] += self._state.charge(workload)
         self._fleet.existing.assume(workload.id, workload.gang, reservation.nodes, held=True)
         self._result.reservations[workload.id] = reservation

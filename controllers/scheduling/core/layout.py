@@ -1,7 +1,7 @@
 """The properties of a set of nodes that stay the same while pods come and go, as arrays with a column for each node."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -161,7 +161,12 @@ def has_gpus_for(node_info: NodeInfo, requirements: NodeRequirements) -> bool:
 
 
 def offer_for(node_info: NodeInfo, requirements: NodeRequirements) -> GpuOffer | None:
-    return min((each for each in node_info.offers if each.meets(requirements)), key=_size, default=None)
+    return min(offers_for(node_info, requirements), key=_size, default=None)
+
+
+def offers_for(node_info: NodeInfo, requirements: NodeRequirements) -> Iterator[GpuOffer]:
+    fitting = (each for each in node_info.offers if each.meets(requirements))
+    return (each for each in fitting if node_info.fraction(each.resource) <= requirements.largest)
 
 
 def _size(offer: GpuOffer) -> tuple[int, str]:

@@ -12,6 +12,7 @@ from controllers.api.workload import DEFAULT_QUEUE
 from controllers.kube.objects import NodeSelectorTerm, Taint, Toleration
 from controllers.kube.quantity import Amounts
 from controllers.scheduling.core.reasons import GpuRequest, Paused
+from controllers.util.cards import GpuCount
 
 GPU = "<gpu>"  # the resource in which GPUs are counted, whoever makes them; see `scheduling.gpu_unit`
 DEVICE = "device"  # a kind of demand, beside those of `GpuSharing`
@@ -27,6 +28,7 @@ class NodeRequirements(NamedTuple):
     # A `GpuSharing` or DEVICE. If set, the request for GPU means the resource under which a node offers this kind.
     kind: str = ""
     name: str = ""  # of the device class, or of the MIG profile once one is being tried
+    largest: GpuCount = 1  # the largest part of a card that it may be given, for the sake of its queue's quota
 
 
 class GpuOffer(NamedTuple):
@@ -71,7 +73,7 @@ class PodSetInfo:
     request: tuple[tuple[str, int], ...]  # for each worker, its pod slot included, and none of them zero
     requirements: NodeRequirements = ANY_NODE
     tolerations: tuple[Toleration, ...] = ()
-    parts: bool = False  # its GPUs are shares or slices, which are never added to a queue's GPUs
+    parts: bool = False  # its GPUs are shares or slices, which count only in a queue that counts fractions
     pod: PodInfo = PLAIN_POD
     implied: tuple[Toleration, ...] = ()  # those of its tolerations that its author did not ask for
 
@@ -99,7 +101,7 @@ class Gang:
 
     @cached_property
     def gpus(self) -> int:
-        """The GPUs that the gang counts for in its queue."""
+        """Its GPUs without shares and slices. What it counts for in its queue is `SchedulingState.charge`."""
         return sum(each.workers * each.gpus for each in self.pod_sets if not each.parts)
 
     @cached_property
@@ -138,6 +140,8 @@ class WorkloadInfo:
     array: str = ""  # the id of the array that it is a copy of, and whose place it has
     index: int = 0  # orders the copies of one array
     to_come: int = 0  # copies of that array that are not made yet, and will join the line right behind these
+    time_limit: int | None = None  # the seconds that it asks for, where `deadline` is what it gets
+    overlong: bool = False  # its queue allows less than that
     grace: float = 0.0  # the most seconds that its pods take to stop
     expires: float | None = None  # when its time limit ends, once that has begun to run
 
@@ -160,6 +164,8 @@ class ForeignPod(NamedTuple):
     name: str  # what people call it
     node: str
     held: Amounts  # of every resource
+    cards: GpuCount = 0  # with its parts of cards
+    whole: int = 0  # without them
 
 
 @dataclass(frozen=True)
@@ -181,7 +187,11 @@ class NodeInfo:
     gpu_memory: int = 0  # bytes on each GPU, or 0 if unknown
     foreign_pods: tuple[ForeignPod, ...] = ()
     checking: bool = False  # a health check has its GPUs, which count as free since it gives way
+    fractions: Mapping[str, GpuCount] = field(default_factory=dict)  # of a card, in one unit of each GPU resource
     source: object = field(default=None, compare=False, repr=False)  # what it was read from, for reuse
+
+    def fraction(self, resource: str) -> GpuCount:
+        return self.fractions.get(resource, int(resource == GPU))
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ def _rehearse(present: SchedulingState, booking: Booking, ageing: float) -> Iter
     limit = state.limit(booking.queue)
     for entry in (entries := QueueIterator(state, lines, at, ageing)):
         workload = entry.workload
-        if limit is not None and state.usage[workload.queue] + workload.gang.gpus > limit:
+        if limit is not None and state.usage[workload.queue] + state.charge(workload) > limit:
             continue
         if found := claim(workload, state, covers, Access(state, at), fleet.free, at):
             admission = found.admission

@@ -3,7 +3,7 @@
 Nobody is evicted unless the whole gang can then be placed.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +17,7 @@ from controllers.scheduling.core.reprieve import place_without, victims_for
 from controllers.scheduling.core.state import SchedulingState
 from controllers.scheduling.core.topology import Ints
 from controllers.scheduling.core.victims import Candidates, PreemptionBudget
+from controllers.util.cards import GpuCount
 
 DOMAINS_SEARCHED = 8
 
@@ -36,7 +37,7 @@ def preempt(
     workload: WorkloadInfo,
     state: SchedulingState,
     available: Ints,
-    excess: int,
+    excess: GpuCount,
     now: float,
     known: CandidateCache | None = None,
     fleet: Fleet | None = None,
@@ -53,14 +54,21 @@ def preempt(
     if (key := (workload.queue, workload.priority, reclaiming)) not in known:
         allowed = list(allowed_victims(workload, state, reclaiming))
         known[key] = (
-            (Candidates(allowed, state.footprints, now), _gentlest_first(allowed, workload, reclaiming, borrowed))
+            (
+                Candidates(allowed, state.footprints, state.charges, now),
+                _gentlest_first(allowed, workload, reclaiming, borrowed, state.charges),
+            )
             if allowed
             else None
         )
     if (found := known[key]) is None:
         return None
-    budget = PreemptionBudget(borrowed, reclaiming, workload.queue, at_least=excess)
-    return cheapest_admission(workload, fleet or state.fleet, available, *found, budget)
+    candidates, tiers = found
+    budget = candidates.budget(borrowed, reclaiming, workload.queue, at_least=excess)
+    unused = state.quota(workload.queue).guaranteed - state.unbooked(workload.queue)
+    kept = state.within(workload, unused) if reclaiming else workload  # it reclaims no larger part than it is owed
+    admission = cheapest_admission(kept, fleet or state.fleet, available, candidates, tiers, budget)
+    return admission and replace(admission, workload=workload)
 
 
 def cheapest_admission(
@@ -121,15 +129,23 @@ def _by_queue(workload: WorkloadInfo, state: SchedulingState, reclaiming: bool) 
         if queue == workload.queue and lower:
             yield from (each for each in tier.values() if each.preemptible)
         elif queue != workload.queue and (lower or reclaiming):
-            # Work that holds no GPU has borrowed nothing. No guarantee covers shares and slices.
+            # Work that holds no GPU has borrowed nothing. No guarantee covers shares and slices that do not count.
             if state.borrowed(queue):
-                yield from (each for each in tier.values() if each.preemptible and each.workload.gang.main.gpus)
+                yield from (
+                    each
+                    for key, each in tier.items()
+                    if each.preemptible and (each.workload.gang.main.gpus or state.charges[key])
+                )
             elif state.parted[queue]:
                 yield from (each for each in tier.values() if each.preemptible and each.workload.gang.main.parts)
 
 
 def _gentlest_first(
-    allowed: list[RunningWorkload], workload: WorkloadInfo, reclaiming: bool, borrowed: dict[str, int]
+    allowed: list[RunningWorkload],
+    workload: WorkloadInfo,
+    reclaiming: bool,
+    borrowed: Mapping[str, GpuCount],
+    charges: Mapping[str, GpuCount],
 ) -> list[Mask]:
     """Ever larger sets of candidates, so that a higher priority is touched only if lower ones will not do.
 
@@ -140,7 +156,7 @@ def _gentlest_first(
 
     def rank(victim: WorkloadInfo) -> tuple[bool, bool, bool, int]:
         own = victim.queue == workload.queue
-        straddles = not own and victim.gang.gpus > borrowed[victim.queue]
+        straddles = not own and charges[victim.id] > borrowed[victim.queue]
         return not victim.requeueable, reclaiming and own, straddles, victim.priority
 
     return nested_sets([rank(each.workload) for each in allowed])

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 
 from controllers.scheduling.core import reasons as r
 from controllers.scheduling.core.model import WorkloadInfo
+from controllers.scheduling.core.placement import place
 from controllers.scheduling.core.state import SchedulingState, arrival
+from controllers.util.cards import GpuCount
 
 EXPRESS_SHARE = 0.2
 # Kubernetes itself puts these tolerations on pods whose authors never asked for them.
@@ -33,22 +35,35 @@ def queue_refusal(workload: WorkloadInfo, state: SchedulingState) -> r.QueueRefu
         ):
             if each.key not in (*quota.allowed_tolerations, *_IMPLIED):
                 return r.TolerationNotAllowed(name, each.key)
-    if quota.limit is not None and workload.gang.gpus > quota.limit:
-        return r.QueueTooSmall(name, workload.gang.gpus, quota.limit)
+    if (longest := quota.max_time_limit_seconds) and workload.time_limit and workload.time_limit > longest:
+        return r.TimeLimitNotAllowed(name, workload.time_limit, longest)
+    if quota.limit is not None and (gpus := state.charge(workload)) > quota.limit:
+        return r.QueueTooSmall(name, gpus, quota.limit)
     return None
 
 
 def may_start(workload: WorkloadInfo, state: SchedulingState) -> bool:
     """Whether the workload would be admitted if its queue were empty. Others get no turn and no reservation."""
+    return not (workload.paused or _never_within_limit(workload, state) or queue_refusal(workload, state))
+
+
+def _never_within_limit(workload: WorkloadInfo, state: SchedulingState) -> bool:
+    """Other schedulers' pods may never end."""
     limit = state.limit(workload.queue)
-    return not workload.paused and (limit is None or workload.gang.gpus <= limit) and not queue_refusal(workload, state)
+    return limit is not None and state.charge(workload) > max(0, limit - state.counted_foreign[workload.queue])
+
+
+def charge_now(workload: WorkloadInfo, state: SchedulingState, left: GpuCount) -> GpuCount:
+    """Like `state.charge`. But if only parts of cards that `left` does not cover are free, it is what those count."""
+    fleet, gang = state.fleet, workload.gang
+    kept = state.within(workload, left)
+    if kept is not workload and not place(kept.gang, fleet) and (larger := place(gang, fleet)):
+        return state.fractions.of_placed(fleet.footprint(gang, larger.nodes, larger.resources))
+    return state.charge(workload)
 
 
 def within_guarantee(workload: WorkloadInfo, state: SchedulingState) -> bool:
-    return (
-        workload.gang.gpus > 0
-        and state.unbooked(workload.queue) + workload.gang.gpus <= state.quota(workload.queue).guaranteed
-    )
+    return 0 < state.charge(workload) <= state.quota(workload.queue).guaranteed - state.unbooked(workload.queue)
 
 
 SortKey = tuple[int, bool, bool, float, int, str]
@@ -63,7 +78,8 @@ def is_express(workload: WorkloadInfo, state: SchedulingState, now: float, agein
     """
     if now - workload.created < ageing:
         return False
-    small = sum(gpus for size, gpus in state.sizes.get(workload.queue, {}).items() if size <= workload.gang.gpus)
+    charge = state.charge(workload)
+    small = sum(gpus for size, gpus in state.sizes.get(workload.queue, {}).items() if size <= charge)
     return workload.restarted or small < EXPRESS_SHARE * state.usage[workload.queue]
 
 
@@ -97,7 +113,7 @@ class QueueIterator:
         self._now = now
         self._ageing = ageing
         self._heaps: dict[str, list[QueueEntry]] = {}
-        self._sizes: dict[str, Counter[int]] = {}  # of the work in each heap
+        self._sizes: dict[str, Counter[GpuCount]] = {}  # of the work in each heap
         for line in lines:
             self._push(line, 0)
 
@@ -105,7 +121,7 @@ class QueueIterator:
         while self._heaps:
             queue = min(self._heaps, key=self._rank) if len(self._heaps) > 1 else next(iter(self._heaps))
             entry = heapq.heappop(self._heaps[queue])
-            self._sizes[queue][entry.workload.gang.gpus] -= 1
+            self._sizes[queue][self._state.charge(entry.workload)] -= 1
             if not self._heaps[queue]:
                 del self._heaps[queue]
             yield entry
@@ -116,7 +132,7 @@ class QueueIterator:
 
     def _push(self, line: list[WorkloadInfo], position: int) -> None:
         workload = line[position]
-        self._sizes.setdefault(workload.queue, Counter())[workload.gang.gpus] += 1
+        self._sizes.setdefault(workload.queue, Counter())[self._state.charge(workload)] += 1
         heapq.heappush(
             self._heaps.setdefault(workload.queue, []),
             QueueEntry(sort_key(workload, self._state, self._now, self._ageing), line, position),

@@ -10,6 +10,7 @@ from enum import Enum, StrEnum, auto
 from typing import ClassVar, NamedTuple
 
 from controllers.api.workload import Blocker
+from controllers.util.cards import GpuCount
 
 Nodes = tuple[str, ...]
 
@@ -299,24 +300,35 @@ class TolerationNotAllowed(_OfQueue):
 
 
 @dataclass(frozen=True)
+class TimeLimitNotAllowed(_OfQueue):
+    reason: ClassVar[str] = "NotAllowed"
+    queue: str
+    seconds: int
+    longest: int
+
+
+@dataclass(frozen=True)
 class QueueTooSmall(_OfQueue):
     reason: ClassVar[str] = "TooLarge"
     queue: str
-    gpus: int
+    gpus: GpuCount
     limit: int
 
 
-QueueRefusal = NoSuchQueue | NamespaceNotAllowed | PriorityNotAllowed | TolerationNotAllowed | QueueTooSmall
+QueueRefusal = (
+    NoSuchQueue | NamespaceNotAllowed | PriorityNotAllowed | TolerationNotAllowed | TimeLimitNotAllowed | QueueTooSmall
+)
 
 
 @dataclass(frozen=True)
 class OverLimit(_OfQueue):
     reason: ClassVar[str] = "OverLimit"
     queue: str
-    gpus: int
-    used: int
+    gpus: GpuCount
+    used: GpuCount
     limit: int
     shared: bool  # the limit is this site's share of a quota across sites
+    foreign: GpuCount = 0  # of `used`, what pods hold through other schedulers
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,15 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from controllers.api.gpuqueue import QueueSpec
 from controllers.api.workload import DEFAULT_QUEUE
+from controllers.scheduling.core.charges import Charges
 from controllers.scheduling.core.fleet import Fleet, Footprint, add_footprint
 from controllers.scheduling.core.model import RunningWorkload, WorkloadInfo
 from controllers.scheduling.core.planned import NOTHING_PLANNED, PlannedEvents
+from controllers.util.cards import GpuCount, Tally
 
 NO_LIMITS = QueueSpec()
 
@@ -22,6 +25,13 @@ class CarryOver:
     holders: frozenset[str] = frozenset()  # workloads whose reservations even express ones may not take
     held_since: Mapping[str, float] = field(default_factory=dict)
     spread_at: Mapping[str, float] = field(default_factory=dict)  # when each gang stops waiting for one domain
+
+
+class ForeignHolding(NamedTuple):
+    """The GPUs that a queue's namespaces hold through other schedulers."""
+
+    cards: GpuCount = 0  # with parts of cards
+    whole: int = 0  # without them
 
 
 def arrival(workload: WorkloadInfo) -> tuple[float, int, str]:
@@ -39,10 +49,14 @@ class SchedulingState:
         self.running: dict[str, RunningWorkload] = {}
         self.footprints: dict[str, Footprint] = {}
         self.tiers: dict[tuple[str, int], dict[str, RunningWorkload]] = {}  # the running work by queue and priority
-        self.usage: Counter[str] = Counter()  # GPUs by queue
-        self.sizes: dict[str, Counter[int]] = {}  # the same, by the GPUs of the gangs that hold them
-        self.stopping: Counter[str] = Counter()  # GPUs by queue, of pods that are about to go
-        self.parted: Counter[str] = Counter()  # running gangs of shares or slices, by queue
+        self.fractions = Charges(fleet.layout)
+        self.charges: dict[str, GpuCount] = {}  # the GPUs that each running workload counts for in its queue
+        self.usage = Tally[str]()  # their sums by queue, with `counted_foreign`
+        self.sizes: dict[str, Tally[GpuCount]] = {}  # the same, by the GPUs of the gangs that hold them
+        self.stopping = Tally[str]()  # GPUs by queue, of pods that are about to go
+        self.parted: Counter[str] = Counter()  # running gangs of shares or slices that count for nothing, by queue
+        self.foreign: Mapping[str, ForeignHolding] = {}  # by queue
+        self.counted_foreign = Tally[str]()  # of those, what the queues count
         self.unconfirmed: frozenset[str] = frozenset()  # the nodes of victims that may yet be spared
         self.carry_over = CarryOver()
         self.planned = NOTHING_PLANNED  # set it with `plan`
@@ -58,6 +72,7 @@ class SchedulingState:
         other.sizes = {queue: sizes.copy() for queue, sizes in self.sizes.items()}
         other.running = self.running.copy()
         other.footprints = self.footprints.copy()
+        other.charges = self.charges.copy()
         other.usage = self.usage.copy()
         other.stopping = self.stopping.copy()
         other.parted = self.parted.copy()
@@ -79,7 +94,8 @@ class SchedulingState:
         The waiting workloads with one key are called a line. Time limits tell lines apart only if something is planned.
         """
         past = workload.restarted, workload.interrupted, workload.may_preempt, workload.paused
-        key = workload.queue, workload.namespace, workload.priority, workload.gang, past
+        refused = workload.overlong and workload.time_limit
+        key = workload.queue, workload.namespace, workload.priority, workload.gang, past, refused
         if not self.planned:
             return key
         limit = workload.deadline if workload.expires is None else None
@@ -94,12 +110,34 @@ class SchedulingState:
         share = self.shares.get(queue)
         return own if share is None else share if own is None else min(own, share)
 
-    def unbooked(self, queue: str) -> int:
+    def unbooked(self, queue: str) -> GpuCount:
         """The GPUs of the queue that count against its guarantee: those that no booking covers."""
         return self.usage[queue] - self.covered_in.get(queue, 0)
 
-    def borrowed(self, queue: str) -> int:
+    def borrowed(self, queue: str) -> GpuCount:
         return max(0, self.unbooked(queue) - self.quota(queue).guaranteed)
+
+    def charge(self, workload: WorkloadInfo) -> GpuCount:
+        """The GPUs that a waiting workload would count for in its queue."""
+        gang = workload.gang
+        return self.fractions.of_waiting(gang) if self.quota(workload.queue).count_fractions else gang.gpus
+
+    def within(self, workload: WorkloadInfo, left: GpuCount) -> WorkloadInfo:
+        """The workload, kept to the shares or slices that this much of its queue's quota covers."""
+        if not self.quota(workload.queue).count_fractions:
+            return workload
+        gang = self.fractions.narrowed(workload.gang, left)
+        return workload if gang is workload.gang else replace(workload, gang=gang)
+
+    def count_foreign(self, foreign: Mapping[str, ForeignHolding]) -> None:
+        """Take these in place of `foreign`, and count them in the queues that ask for that."""
+        counted = Tally[str]()
+        for queue, held in foreign.items():
+            if (quota := self.quota(queue)).count_foreign_pods:
+                counted[queue] = held.cards if quota.count_fractions else held.whole
+        for queue in {*counted, *self.counted_foreign}:
+            self.usage[queue] += counted[queue] - self.counted_foreign[queue]
+        self.foreign, self.counted_foreign = foreign, counted
 
     def has_queue(self, queue: str) -> bool:
         return queue in self.queues or queue == DEFAULT_QUEUE
@@ -123,6 +161,8 @@ class SchedulingState:
         self.running[workload.id] = self.tiers.setdefault((workload.queue, workload.priority), {})[workload.id] = (
             running
         )
+        exact = self.quota(workload.queue).count_fractions
+        self.charges[workload.id] = self.fractions.of_placed(footprint) if exact else workload.gang.gpus
         self._count(workload, 1)
         add_footprint(self.fleet.admitted, footprint, 1)
         return footprint
@@ -136,6 +176,7 @@ class SchedulingState:
         if not tier:
             del self.tiers[workload.queue, workload.priority]
         self._count(workload, -1)
+        del self.charges[identity]
         add_footprint(self.fleet.admitted, footprint, -1)
         return footprint
 
@@ -155,8 +196,8 @@ class SchedulingState:
 
     def evict(self, victim: RunningWorkload) -> None:
         """Remove a victim. Its room counts as releasing until its pods have stopped."""
+        self.stopping[victim.workload.queue] += self.charges[victim.workload.id]
         add_footprint(self.fleet.releasing, self.remove_running(victim.workload.id), 1)
-        self.stopping[victim.workload.queue] += victim.workload.gang.gpus
         self.fleet.existing.leaving.add(victim.workload.id)
 
     def release(self) -> None:
@@ -168,8 +209,8 @@ class SchedulingState:
         self.unconfirmed = frozenset()
 
     def _count(self, workload: WorkloadInfo, sign: int) -> None:
-        gpus = sign * workload.gang.gpus
-        if workload.gang.main.parts:
+        charge = self.charges[workload.id]
+        if workload.gang.main.parts and not charge:
             self.parted[workload.queue] += sign
-        self.usage[workload.queue] += gpus
-        self.sizes.setdefault(workload.queue, Counter())[workload.gang.gpus] += gpus
+        self.usage[workload.queue] += sign * charge
+        self.sizes.setdefault(workload.queue, Tally())[charge] += sign * charge

@@ -86,13 +86,13 @@ def giving_way(state: SchedulingState, at: float, wanted: Mask | None = None) ->
     layout = state.fleet.layout
     found = {key for key, each in state.running.items() if ends_by(each, at)}
     in_force = {each.queue for each in state.planned.bookings if each.end > at}
-    borrowed = {queue: -state.quota(queue).guaranteed for queue in state.usage}
+    borrowed = {queue: state.counted_foreign[queue] - state.quota(queue).guaranteed for queue in state.usage}
     lasting = []
     for key, each in state.running.items():
         workload = each.workload
         covered = state.covered.get(key, 0) if workload.queue in in_force else 0
         if key not in found and not 0 < covered >= workload.gang.gpus:
-            borrowed[workload.queue] += workload.gang.gpus - covered
+            borrowed[workload.queue] += state.charges[key] - covered
             lasting += [each] * (workload.requeueable and workload.gang.main.gpus > 0)
     booked = {node for each in state.planned.bookings for node in each.nodes}
     load = cards_of(layout).of(state.fleet.admitted)
@@ -106,6 +106,6 @@ def giving_way(state: SchedulingState, at: float, wanted: Mask | None = None) ->
     found.update(each.workload.id for each in unguaranteed)
     for running in sorted((each for each in lasting if each.workload.id not in found), key=order):
         if borrowed[running.workload.queue] > 0:
-            borrowed[running.workload.queue] -= running.workload.gang.gpus
+            borrowed[running.workload.queue] -= state.charges[running.workload.id]
             found.add(running.workload.id)
     return found

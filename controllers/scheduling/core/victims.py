@@ -5,6 +5,7 @@ every set is tried. With many, the choice is greedy, and is then thinned until n
 """
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from controllers.scheduling.core.fleet import Footprint, fits
 from controllers.scheduling.core.layout import GPU_ROW, Mask
 from controllers.scheduling.core.model import RunningWorkload
 from controllers.scheduling.core.topology import Ints, TopologyLevel
+from controllers.util.cards import GpuCount
 
 Floats = NDArray[np.float64]
 
@@ -25,7 +27,7 @@ GANG_COST = 1e-3  # in GPUs; how long a gang has run adds less than a thousandth
 
 @dataclass(frozen=True)
 class PreemptionBudget:
-    """The bounds that the queues' guarantees and limits put on a set of victims."""
+    """The bounds that the queues' guarantees and limits put on a set of victims, in the unit of `Candidates.gpus`."""
 
     borrowed: Mapping[str, int]  # GPUs that each other queue has borrowed; it loses no more than these
     reclaiming: bool  # if so, the last gang taken from a queue may reach into that queue's guarantee
@@ -36,11 +38,19 @@ class PreemptionBudget:
 class Candidates:
     """The gangs that may be evicted, as arrays with one entry for each gang and node. A set of gangs is a mask."""
 
-    def __init__(self, running: Sequence[RunningWorkload], footprints: Mapping[str, Footprint], now: float) -> None:
+    def __init__(
+        self,
+        running: Sequence[RunningWorkload],
+        footprints: Mapping[str, Footprint],
+        charges: Mapping[str, GpuCount],
+        now: float,
+    ) -> None:
         self.running = running
-        self.gpus = np.array([each.workload.gang.gpus for each in running], np.int64)
+        held = [charges[each.workload.id] for each in running]
+        self._scale = math.lcm(*{each.denominator for each in held})  # 1, unless some queue counts fractions
+        self.gpus = np.array([int(each * self._scale) for each in held], np.int64)
         age = np.maximum(0, now - np.array([each.since for each in running]))
-        self.cost: Floats = self.gpus + GANG_COST * (1 + 1e-3 * age / (age.max() + 1))
+        self.cost: Floats = self.gpus / self._scale + GANG_COST * (1 + 1e-3 * age / (age.max() + 1))
         self._queues = list({each.workload.queue: None for each in running})
         numbers = {queue: number for number, queue in enumerate(self._queues)}
         self._queue_of = np.array([numbers[each.workload.queue] for each in running])
@@ -53,6 +63,14 @@ class Candidates:
         self._amounts = np.repeat(np.array(needs), lengths, axis=0) * np.concatenate(workers)[:, None]
         self._first = np.searchsorted(self._gang, np.arange(len(running) + 1))
 
+    def budget(
+        self, borrowed: Mapping[str, GpuCount], reclaiming: bool, queue: str, at_least: GpuCount
+    ) -> PreemptionBudget:
+        """These bounds in whole units. Each is rounded to the side on which it allows the very same sets."""
+        rounded = math.ceil if reclaiming else math.floor
+        units = {name: rounded(cards * self._scale) for name, cards in borrowed.items()}
+        return PreemptionBudget(units, reclaiming, queue, math.ceil(at_least * self._scale))
+
     def seen(self, rows: Ints) -> "Candidates":
         """Like `NodeLayout.seen`. `rows` has each node's row for the kind of GPU that is wanted."""
         other = copy.copy(self)
@@ -62,7 +80,7 @@ class Candidates:
 
     def size(self, chosen: Mask) -> float:
         """The cost of a set, leaving out how long its gangs have run."""
-        return float(self.gpus[chosen].sum() + GANG_COST * chosen.sum())
+        return float(self.gpus[chosen].sum() / self._scale + GANG_COST * chosen.sum())
 
     def freed(self, chosen: Mask, shape: tuple[int, ...]) -> Ints:
         entries = chosen[self._gang]

@@ -7,8 +7,10 @@ own spec are offered.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from fractions import Fraction
 from functools import cached_property
 from itertools import chain, islice
+from math import ceil
 from typing import NamedTuple
 
 from controllers.api.gpujob import GpuSharing
@@ -18,12 +20,13 @@ from controllers.scheduling.core.fleet import Fleet, add_footprint
 from controllers.scheduling.core.model import DEVICE, WorkloadInfo
 from controllers.scheduling.core.placement import place
 from controllers.scheduling.core.preemption import CandidateCache
-from controllers.scheduling.core.queues import may_start, queue_refusal, within_guarantee
+from controllers.scheduling.core.queues import charge_now, may_start, queue_refusal, within_guarantee
 from controllers.scheduling.core.reservations import nodes_to_reserve
 from controllers.scheduling.core.state import SchedulingState
 from controllers.scheduling.core.topology import Ints
 from controllers.scheduling.explain import remedies as m
 from controllers.scheduling.explain.edits import fewer_workers, reshapings
+from controllers.util.cards import GpuCount
 
 PRIORITIES_TRIED = 3
 REFUSED_TRIED = 10
@@ -32,6 +35,7 @@ _ADVICE: dict[type, m.UntriedRemedy] = {
     r.NamespaceNotAllowed: m.UntriedRemedy.SUIT_QUEUE,
     r.PriorityNotAllowed: m.UntriedRemedy.SUIT_QUEUE,
     r.TolerationNotAllowed: m.UntriedRemedy.SUIT_QUEUE,
+    r.TimeLimitNotAllowed: m.UntriedRemedy.SUIT_QUEUE,
     r.NoVolume: m.UntriedRemedy.MEND_VOLUME,
     r.NoResourceClaim: m.UntriedRemedy.CREATE_CLAIM,
     r.NoSuchClass: m.UntriedRemedy.OTHER_CLASS,
@@ -95,6 +99,8 @@ class Advisor:
             yield from self._by_enlarging(workload)
         elif isinstance(why, r.OverLimit | r.LimitHeld):
             yield from self._by_waiting(workload)
+            if isinstance(why, r.OverLimit) and why.used - why.foreign + why.gpus <= why.limit:
+                yield m.UntriedRemedy.STOP_FOREIGN
             yield from self._by_quota(workload)
         elif isinstance(why, r.NoRoom | r.RoomHeld):
             yield from self._for_room(workload, why.divided if isinstance(why, r.NoRoom) else None)
@@ -134,7 +140,7 @@ class Advisor:
         state.lines = {}
         rivals = [*self._front.values(), *self._stuck]
         if isinstance(change, m.RaiseLimit):  # it also lets in work that the queue refuses now
-            refused = (each for each in self._too_large.get(change.queue, ()) if each.gang.gpus <= change.limit)
+            refused = (each for each in self._too_large.get(change.queue, ()) if state.charge(each) <= change.limit)
             rivals += islice(refused, REFUSED_TRIED)
         for each in {each.id: each for each in (*rivals, workload)}.values():
             state.submit(each)
@@ -165,7 +171,7 @@ class Advisor:
                 yield from self._tried(workload, m.Reopen(tuple(closed), frozenset(closed.values())))
 
     def _by_joining(self, workload: WorkloadInfo, idle: r.DividedGpus | None) -> Iterator[m.Remedy]:
-        if idle and self._left(workload) >= workload.gang.gpus:
+        if idle and self._left(workload) >= self._state.charge(workload):
             yield m.MakeWhole(idle.nodes)
 
     def _by_waiting(self, workload: WorkloadInfo) -> Iterator[m.Remedy]:
@@ -191,16 +197,15 @@ class Advisor:
         )
         ending = {key for node in set(held.nodes if held else ()) for key in self._running_on.get(node, ())}
         where = held.where if held and ending else ""
-        lacking = workload.gang.gpus - self._left(workload)
+        charges = self._state.charges
+        lacking = self._state.charge(workload) - self._left(workload)
         if lacking > 0:
-            own = (
-                each for each in running.values() if each.workload.queue == workload.queue and each.workload.gang.gpus
-            )
+            own = (each for key, each in running.items() if each.workload.queue == workload.queue and charges[key])
             for each in sorted(own, key=lambda each: (each.workload.id not in ending, each.since, each.workload.id)):
                 if lacking > 0:
                     where = where if each.workload.id in ending else ""
                     ending.add(each.workload.id)
-                    lacking -= each.workload.gang.gpus
+                    lacking -= charges[each.workload.id]
         return m.AwaitEnd(tuple(sorted(ending)), where) if ending else None
 
     def _by_moving(self, workload: WorkloadInfo, fleet: Fleet) -> Iterator[m.Remedy]:
@@ -214,7 +219,7 @@ class Advisor:
         state = self._state
         queue = workload.queue
         if workload.id in self._front and place(workload.gang, self._unreserved(workload)):
-            enough = self._taken(workload) + workload.gang.gpus
+            enough = ceil(self._taken(workload) + charge_now(workload, state, self._left(workload)))
             if (limit := state.quota(queue).limit) is not None and limit < enough:
                 yield from self._tried(workload, m.RaiseLimit(queue, enough))
             elif state.shares.get(queue, enough) < enough:
@@ -223,7 +228,8 @@ class Advisor:
     def _by_enlarging(self, workload: WorkloadInfo) -> Iterator[m.Remedy]:
         if not place(workload.gang, self._some_day):
             return
-        enough = m.RaiseLimit(workload.queue, self._taken(workload) + workload.gang.gpus)
+        charge = self._state.charge(workload)
+        enough = m.RaiseLimit(workload.queue, ceil(self._taken(workload) + charge))
         # It has no place in line yet, so all that waits could be ahead of it.
         if (
             self._all_in_front
@@ -232,21 +238,22 @@ class Advisor:
         ):
             yield enough
         elif workload.queue not in self._state.shares:
-            yield m.ThenWait(m.RaiseLimit(workload.queue, workload.gang.gpus))
+            yield m.ThenWait(m.RaiseLimit(workload.queue, ceil(charge)))
 
     def _by_shrinking(self, workload: WorkloadInfo) -> Iterator[m.Remedy]:
         """For a workload that can never run as it is: edits that would start it now, or else some day."""
         limit = self._state.limit(workload.queue)
         left = self._left(workload)
+        charge = self._state.charge(workload)
 
-        def edits(fleet: Fleet, gpus: int) -> list[m.SpecEdit]:
-            kept = reshapings(workload, fleet) if workload.gang.gpus <= gpus else ()
-            return [*kept, *filter(None, [fewer_workers(workload, fleet, gpus)])]
+        def edits(fleet: Fleet, gpus: GpuCount) -> list[m.SpecEdit]:
+            kept = reshapings(workload, fleet) if charge <= gpus else ()
+            return [*kept, *filter(None, [fewer_workers(workload, fleet, Fraction(gpus, charge) if charge else 1)])]
 
         if now := edits(self._unreserved(workload), left):
             yield from now
         else:
-            yield from map(m.ThenWait, edits(self._some_day, workload.gang.gpus if limit is None else limit))
+            yield from map(m.ThenWait, edits(self._some_day, charge if limit is None else limit))
 
     def _priorities(self, workload: WorkloadInfo, fleet: Fleet) -> Iterator[int]:
         """The allowed priorities at which preempting within the workload's queue makes room, lowest first."""
@@ -310,20 +317,20 @@ class Advisor:
         fleet.free = fleet.free + fleet.releasing + fleet.admitted
         return fleet
 
-    def _taken(self, workload: WorkloadInfo) -> int:
+    def _taken(self, workload: WorkloadInfo) -> GpuCount:
         """The GPUs of the workload's queue that are in use, or reserved for other workloads."""
         reservations = (
             reservation.workload
             for reservation in self._reservations.values()
             if reservation.workload.id != workload.id
         )
-        held = sum(other.gang.gpus for other in reservations if other.queue == workload.queue)
+        held = sum(self._state.charge(other) for other in reservations if other.queue == workload.queue)
         return self._state.usage[workload.queue] + self._state.stopping[workload.queue] + held
 
-    def _left(self, workload: WorkloadInfo) -> int:
+    def _left(self, workload: WorkloadInfo) -> GpuCount:
         """How many GPUs the queue's limit would let the workload have now."""
         limit = self._state.limit(workload.queue)
-        return workload.gang.gpus if limit is None else max(0, limit - self._taken(workload))
+        return self._state.charge(workload) if limit is None else max(0, limit - self._taken(workload))
 
     @cached_property
     def _owed(self) -> set[str]:

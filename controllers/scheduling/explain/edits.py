@@ -11,6 +11,7 @@ from controllers.scheduling.core.placement import place
 from controllers.scheduling.explain.fragmentation import scattered
 from controllers.scheduling.explain.remedies import AllowSpread, AskLess, FewerWorkers, SmallerWorkers, asking
 from controllers.scheduling.explain.shortfall import most_workers, shortages
+from controllers.util.cards import GpuCount
 
 MIB = 2**20
 GIB = 2**30
@@ -34,14 +35,12 @@ def reshapings(workload: WorkloadInfo, fleet: Fleet) -> Iterator[AllowSpread | A
                 return
 
 
-def fewer_workers(workload: WorkloadInfo, fleet: Fleet, gpus: int | None = None) -> FewerWorkers | None:
-    """The edit to the most workers that could be placed, and that hold at most `gpus` GPUs together."""
+def fewer_workers(workload: WorkloadInfo, fleet: Fleet, part: GpuCount = 1) -> FewerWorkers | None:
+    """The edit to the most workers that could be placed, and that are at most this part of the gang."""
     gang = workload.gang
     if len(gang.pod_sets) > 1:
         return None
-    most = gang.workers - 1
-    if gpus is not None and gang.gpus:
-        most = min(most, gpus // gang.main.gpus)
+    most = min(gang.workers - 1, int(part * gang.workers))
     most = max(_most_placed(form, fleet, most) for form in fleet.layout.forms(gang) or [gang]) if most > 0 else 0
     return FewerWorkers(most) if most else None
 

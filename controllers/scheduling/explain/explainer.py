@@ -9,7 +9,7 @@ from controllers.scheduling.core import reasons as r
 from controllers.scheduling.core.cycle import Awaits, CycleResult, Reservation
 from controllers.scheduling.core.model import WorkloadInfo
 from controllers.scheduling.core.placement import place
-from controllers.scheduling.core.queues import QueueIterator, queue_refusal, sort_key
+from controllers.scheduling.core.queues import QueueIterator, charge_now, queue_refusal, sort_key
 from controllers.scheduling.core.state import SchedulingState
 from controllers.scheduling.explain.advisor import Advisor, QueueFront
 from controllers.scheduling.explain.remedies import Remedy
@@ -94,7 +94,7 @@ class Explainer:
 
     def _why(self, workload: WorkloadInfo, reservation: Reservation | None) -> r.PendingReason:
         state = self._state
-        gpus = workload.gang.gpus
+        gpus = state.charge(workload)
         limit = self._state.limit(workload.queue)
         if reservation and reservation.awaits is Awaits.STOPPING:
             return r.Releasing(reservation.where)
@@ -103,10 +103,13 @@ class Explainer:
         others = [each for each in self._reservations.values() if each is not reservation]
         if gpus and limit is not None:
             used = state.usage[workload.queue] + state.stopping[workload.queue]
-            if used + gpus > limit:
-                return r.OverLimit(workload.queue, gpus, used, limit, state.shares.get(workload.queue) == limit)
             ahead = [each for each in others if each.workload.queue == workload.queue]
-            if used + gpus + sum(each.workload.gang.gpus for each in ahead) > limit:
+            held = sum(state.charge(each.workload) for each in ahead)
+            gpus = charge_now(workload, state, limit - used - held)
+            if used + gpus > limit:
+                shared = state.shares.get(workload.queue) == limit
+                return r.OverLimit(workload.queue, gpus, used, limit, shared, state.counted_foreign[workload.queue])
+            if used + gpus + held > limit:
                 return r.LimitHeld(limit, *self._holders(ahead))
         if others and (placement := place(workload.gang, self._fleet)):
             holders = [each for each in others if set(each.nodes) & set(placement.nodes)] or others

@@ -132,6 +132,7 @@ class UntriedRemedy(Enum):
 
     OTHER_QUEUE = auto()
     SUIT_QUEUE = auto()
+    STOP_FOREIGN = auto()
     MEND_VOLUME = auto()
     CREATE_CLAIM = auto()
     OTHER_CLASS = auto()

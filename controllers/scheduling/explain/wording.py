@@ -4,10 +4,12 @@ from collections.abc import Iterable, Sequence
 from typing import assert_never
 
 from controllers.api.gpujob import GpuSharing
+from controllers.jobs.time_limits import too_long
 from controllers.scheduling.core import reasons as r
 from controllers.scheduling.core.layout import is_in_bytes
 from controllers.scheduling.core.model import DEVICE, GPU
 from controllers.scheduling.explain import remedies as m
+from controllers.util.cards import figure, in_gpus
 from controllers.util.words import count, duration, job_name, some
 
 _NOUNS = {
@@ -48,6 +50,7 @@ _CLAIM_FAULTS = {
 _ADVICE = {
     m.UntriedRemedy.OTHER_QUEUE: "name another queue, or have an operator create this one",
     m.UntriedRemedy.SUIT_QUEUE: "change the job, name another queue, or have an operator change this one",
+    m.UntriedRemedy.STOP_FOREIGN: "have the team's pods that gpucloud did not schedule stopped",
     m.UntriedRemedy.MEND_VOLUME: "create or mend that claim, or name another",
     m.UntriedRemedy.CREATE_CLAIM: "create that claim, or name another",
     m.UntriedRemedy.OTHER_CLASS: "name another device class, or have an operator create this one",
@@ -81,9 +84,10 @@ def reason_message(why: r.PendingReason) -> str:
             return f"the room that it would take is held for {_holders(holders, waited)}"
         case r.LimitHeld(limit, holders, waited):
             return f"what is left of the queue's limit of {limit:,} is held for {_holders(holders, waited)}"
-        case r.OverLimit(queue, gpus, used, limit, shared):
+        case r.OverLimit(queue, gpus, used, limit, shared, foreign):
             whose = "this site's share" if shared else "its limit"
-            return f"needs {count(gpus, 'GPU')}; the queue {queue} holds {used:,} of {whose} of {limit:,}"
+            outside = f", {figure(foreign)} of them through other schedulers" if foreign else ""
+            return f"needs {in_gpus(gpus)}; the queue {queue} holds {figure(used)} of {whose} of {limit:,}{outside}"
         case r.Releasing(where):
             return f"waiting for pods on {where} to stop"
         case r.OneDomain(where):
@@ -251,8 +255,10 @@ def _refusal(why: r.QueueRefusal) -> str:
             return f"priority {priority} is above the queue {queue}'s highest, {highest}"
         case r.TolerationNotAllowed(queue, key):
             return f"the queue {queue} does not allow tolerating {key or 'every taint'}"
+        case r.TimeLimitNotAllowed(queue, seconds, longest):
+            return too_long(queue, seconds, longest)
         case r.QueueTooSmall(queue, gpus, limit):
-            return f"can never fit: needs {count(gpus, 'GPU')}, and the queue {queue} is limited to {limit:,}"
+            return f"can never fit: needs {in_gpus(gpus)}, and the queue {queue} is limited to {limit:,}"
     assert_never(why)
 
 

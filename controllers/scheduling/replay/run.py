@@ -65,9 +65,9 @@ def replay(
                 PlacedJob(by_id[admission.workload.id], moment.at - admission.workload.created, where, spread)
             )
         at = len(result.samples) + 1 if fill else moment.at - began
-        result.samples.append(ReplaySample(at, state.usage.total(), sum(map(len, state.lines.values()))))
+        result.samples.append(ReplaySample(at, int(state.usage.total()), sum(map(len, state.lines.values()))))
         progress(len(result.never_fit) + len(result.samples if fill else result.placed))
-    result.stranded_gpus = result.gpus - int(fleet.free[GPU_ROW].sum()) - state.usage.total()
+    result.stranded_gpus = result.gpus - int(fleet.free[GPU_ROW].sum()) - int(state.usage.total())
     progress(len(jobs))
     return result
 

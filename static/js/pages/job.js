@@ -18,7 +18,7 @@ import { descriptionList, emptyState, jobLink, noDataState, nodeLink, pill, prov
 import { byId, coalesced, h, patch } from "../lib/dom.js";
 import { feed } from "../lib/feed.js";
 import { queryParam } from "../lib/filters.js";
-import { capitalise, formatDuration, formatList, formatNumber, jobName, timeSince } from "../lib/format.js";
+import { capitalise, formatDuration, formatList, formatNumber, formatShortDuration, jobName, timeSince } from "../lib/format.js";
 import { PagedTable } from "../lib/table.js";
 import { mountLogViewer } from "../logs/viewer.js";
 import { nodeStates } from "../nodes/labels.js";
@@ -160,6 +160,7 @@ function drawDetails(job, run) {
       ["If preempted", !job.requeueable && "It ends: bare pods cannot be requeued"],
       ["Queue", `${job.queue}, priority ${job.priority}`],
       ["Kept", !endOf(job) && isKept(job.keptUntil) && `Until ${localTime(job.keptUntil)}, even if its GPUs are idle`],
+      ["Time limit", timeLimit(job)],
       ["Placement", describeTopology(job)],
       [
         "Restarts",
@@ -173,6 +174,11 @@ function drawDetails(job, run) {
       ["Of the same name", otherRuns(job)],
     ]),
   );
+}
+
+function timeLimit({ timeLimitSeconds, endsBy }) {
+  const left = endsBy ? `, of which ${formatShortDuration(secondsUntil(endsBy))} is left` : "";
+  return timeLimitSeconds && formatShortDuration(timeLimitSeconds) + left;
 }
 
 function absence() {
