@@ -36,6 +36,7 @@ BLAME_SECONDS = 1.0
 ALERT_SECONDS = 1.0
 EXPIRY_SECONDS = 30.0
 RANKING_SHARE = 0.01  # of the time
+IN_MAINTENANCE = "InMaintenance"
 
 
 class HealthFeedBuilder(FeedBuilder):
@@ -54,7 +55,7 @@ class HealthFeedBuilder(FeedBuilder):
         self._faulty_nodes = 0
         self._synced: list[tuple[bool, bool]] = []
         cluster = self.cluster
-        self._by_phase = cluster.repairs.store.index(lambda repair: repair.phase.value)
+        self._by_phase = cluster.repairs.store.index(_column)
         feeds.on_change((cluster.repairs, cluster.record), self._repair_step.request)
         feeds.on_change((cluster.fault_logs, cluster.topologies), self._blame_step.request)
         cluster.nodes.store.listen(self._node_changed)
@@ -114,7 +115,8 @@ class HealthFeedBuilder(FeedBuilder):
                 self._health.put(f"repair/{name}", row)
         self._shown_repairs = shown
         alerts = self._build_alerts()
-        self._health.put("status", status_row(self.cluster, by_phase, alerts, self._faulty_nodes))
+        in_maintenance = len(self._by_phase[IN_MAINTENANCE])
+        self._health.put("status", status_row(self.cluster, by_phase, alerts, self._faulty_nodes, in_maintenance))
 
     def _build_alerts(self) -> int:
         """Returns how many alerts are firing, including those that are too many to list."""
@@ -151,6 +153,13 @@ class RankingFeedBuilder(FeedBuilder):
         self._due = began + self.cluster.config.usage_seconds
         self._table.put("ranking", ranking_row(self.cluster, time.time()))
         self._due = max(self._due, began + (time.monotonic() - began) / RANKING_SHARE)
+
+
+def _column(repair: NodeRepair) -> str:
+    """A node's turn in a maintenance is no repair, and is on the board only if the node has failed."""
+    if repair.spec.maintenance and repair.phase is not RepairPhase.QUARANTINED:
+        return "Maintained" if repair.finished else IN_MAINTENANCE
+    return repair.phase.value
 
 
 def _last_fault_at(log: FaultLog) -> str:

@@ -39,6 +39,7 @@ class RepairRow(RepairSummary):
     ladder: list[LadderStep]
     orders: list[str]  # those that it would take
     displaced_gangs: list[str]  # the displaced work that has a job page
+    maintenance: str  # the one that this is a node's turn in
 
 
 class FaultRow(Row):
@@ -95,6 +96,7 @@ class HealthStatusRow(Row):
     window_seconds: float
     phases: dict[str, int]
     under_way: int
+    in_maintenance: int
     alerts: int
     faulty: int
 
@@ -108,6 +110,7 @@ class OpenRepair(Row):
     phase: str
     holds: bool
     drain_only: bool
+    maintenance: str
     reason: str
     summary: str
     message: str
@@ -129,10 +132,15 @@ def repair_card_row(repair: NodeRepair, find_job: Callable[[str], object]) -> Re
         **asdict(summarize_repair(repair)),
         finished=repair.finished,
         since=_phase_since(repair),
-        ladder=[] if repair.spec.drain_only else _ladder(repair),
+        ladder=[] if repair.is_plain_drain else _ladder(repair),
         orders=[verb.lower() for verb in orders_for(repair)],
         displaced_gangs=[key for key in repair.status.displaced if find_job(key)],
+        maintenance=_maintenance_name(repair),
     )
+
+
+def _maintenance_name(repair: NodeRepair) -> str:
+    return repair.spec.maintenance.name if repair.spec.maintenance else ""
 
 
 def _phase_since(repair: NodeRepair) -> str | None:
@@ -143,7 +151,7 @@ def _ladder(repair: NodeRepair) -> list[LadderStep]:
     """The steps that were taken since the last retry, and then those to which the repair may still escalate."""
     steps = repair.status.round
     taken = [LadderStep(step.action, step.result or "UnderWay", step.message, step.deadline) for step in steps]
-    if repair.finished or repair.phase is RepairPhase.QUARANTINED:
+    if repair.finished or repair.phase is RepairPhase.QUARANTINED or repair.spec.maintenance:
         return taken
     after_taken = max((LADDER.index(step.action) + 1 for step in steps), default=0)
     start = max(after_taken, LADDER.index(lowest_step(repair)))
@@ -175,6 +183,7 @@ def _open_repair(repair: NodeRepair) -> OpenRepair:
         phase=repair.phase.value,
         holds=repair.holds,
         drain_only=repair.spec.drain_only,
+        maintenance=_maintenance_name(repair),
         reason=repair.spec.reason,
         summary=repair.spec.summary,
         message=repair.status.message,
@@ -223,7 +232,7 @@ def alert_row(alert: Alert) -> AlertRow:
 
 
 def status_row(
-    cluster: ClusterCache, by_phase: Mapping[RepairPhase, Sized], alerts: int, faulty_nodes: int
+    cluster: ClusterCache, by_phase: Mapping[RepairPhase, Sized], alerts: int, faulty_nodes: int, in_maintenance: int
 ) -> HealthStatusRow:
     limits = limits_of(cluster)
     queue = repair_queue_of(cluster)
@@ -242,6 +251,7 @@ def status_row(
         window_seconds=cluster.config.fault_window,
         phases={phase.value: len(repairs) for phase, repairs in by_phase.items()},
         under_way=sum(len(by_phase[phase]) for phase in by_phase.keys() - {*FINISHED, RepairPhase.QUARANTINED}),
+        in_maintenance=in_maintenance,
         alerts=alerts,
         faulty=faulty_nodes,
     )

@@ -8,11 +8,15 @@ from controllers.api.gpujob import GpuJob
 from controllers.api.noderepair import NodeRepair
 from controllers.kube.objects import KubeObject, Pod
 from controllers.nodes.inventory.usage import NodeUsage
+from dashboard.calendar.node_plans import NodePlans, plans_by_node
 from dashboard.feeds.builders import FeedBuilder, FeedSet
+from dashboard.feeds.throttle import Throttle
 from dashboard.jobs.rows import array_of
 from dashboard.nodes.colours import OwnerColours
 from dashboard.nodes.rows import owners
 from dashboard.scheduling.feed import QueueFeedBuilder
+
+PLAN_SECONDS = 0.25
 
 
 class FleetChanges(FeedBuilder):
@@ -26,6 +30,8 @@ class FleetChanges(FeedBuilder):
         self.nodes: dict[str, NodeUsage | None] = {}  # by name; None for one that has gone
         self.workloads: dict[str, Workload | None] = {}  # by id; None for one that has gone
         self.colours = OwnerColours()
+        self.plans: dict[str, NodePlans] = {}  # by node
+        self._plan_step = Throttle(self._read_plans, PLAN_SECONDS)
         self._topology = feeds.builder(QueueFeedBuilder)
         self._lock = threading.Lock()
         self._dirty_nodes: set[str] = set()
@@ -38,6 +44,7 @@ class FleetChanges(FeedBuilder):
         cluster.groups.store.listen(self._workload_changed)
         cluster.repairs.store.listen(self._repair_changed)
         cluster.fault_logs.store.listen(self._node_changed)  # a FaultLog has its node's name
+        feeds.on_change((cluster.maintenances, cluster.reservations), self._plan_step.request)
         cluster.monitor.listen(lambda change: self.mark_dirty(nodes=[change.host]))
 
     def mark_dirty(self, nodes: Collection[str] = (), workloads: Collection[str] = ()) -> None:
@@ -56,6 +63,7 @@ class FleetChanges(FeedBuilder):
         if synced != self._synced:
             self._synced = synced
             self.mark_dirty(nodes=cluster.nodes.store.all_keys())
+        self._plan_step.run()
         with self._lock:
             node_names = self._dirty_nodes.union(self._topology.moved_nodes)
             workload_ids = self._dirty_workloads
@@ -69,6 +77,14 @@ class FleetChanges(FeedBuilder):
             self.nodes[name] = cluster.ledger.get(name)
         for key in recoloured - workload_ids:
             self.workloads[key] = cluster.workload(key)
+
+    def _read_plans(self) -> None:
+        old = self.plans
+        self.plans = new = plans_by_node(
+            self.cluster.maintenances.store.values(), self.cluster.reservations.store.values()
+        )
+        if changed := [name for name in old.keys() | new.keys() if old.get(name) != new.get(name)]:
+            self.mark_dirty(nodes=changed)
 
     def _assign_colours(self) -> set[str]:
         """Returns the owners whose colour is new."""

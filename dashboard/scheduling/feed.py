@@ -24,6 +24,7 @@ class QueueFeedBuilder(FeedBuilder):
 
     def __init__(self, feeds: FeedSet) -> None:
         super().__init__(feeds)
+        self.state: SchedulingState | None = None  # the latest snapshot, which other builders only read
         self.layout: NodeLayout | None = None
         self.domain_label = names.DOMAIN  # of the narrowest level
         self.moved_nodes: list[str] = []  # those whose domain changed in this refresh
@@ -57,6 +58,7 @@ class QueueFeedBuilder(FeedBuilder):
         by_domain = headroom(state.fleet)
         self._headroom.replace({name: HeadroomRow(each.total, each.workers) for name, each in by_domain.items()})
         self._set_layout(state.fleet.layout)
+        self.state = state
 
     def _listed_as(self, key: str) -> str:
         return array_of(self.cluster.jobs.store.get(key)) or key

@@ -35,8 +35,10 @@ export const STEP_STATES = {
 export const actionName = (action) => (action === "BurnIn" ? "Burn-in" : action);
 export const repairUrl = (name) => `/health/?repair=${encodeURIComponent(name)}`;
 export const repairState = ({ phase }) => [phase === "Pending" ? "Condemned" : phase, REPAIR_PHASE_TONES[phase]];
-export const repairCause = ({ drainOnly, summary, reason }) =>
-  drainOnly ? `Drain: ${reason}` : capitalise(summary || reason);
+export function repairCause({ maintenance, drainOnly, summary, reason }) {
+  if (maintenance) return `Maintenance ${maintenance}${reason && `: ${reason}`}`;
+  return drainOnly ? `Drain: ${reason}` : capitalise(summary || reason);
+}
 export const faultName = ({ kind, code, rule }) =>
   (rule || FAULT_KINDS[kind]) + (code === null ? "" : ` · ${rule ? "code" : "Xid"} ${code}`);
 

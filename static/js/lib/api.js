@@ -91,24 +91,28 @@ export function previewPanel(id) {
 
 /**
  * Opens the dialog that previews an action, asks for a reason and sends it. The feeds then bring the result. `query` is
- * the preview's, and `done` is given the outcome of a success.
+ * the preview's, and `done` is given the outcome of a success. A `choice` has a `field` to show, and `values()` that
+ * are added to both the query and the body.
  */
 export async function confirmAction({ title, action, target, path, body = {}, ...options }) {
-  const { preview = `previews/${action}`, query = { target }, done } = options;
+  const { preview = `previews/${action}`, query = { target }, done, choice } = options;
   const dialog = byId("dialog");
   const button = byId("dialog-confirm");
   const effects = previewPanel("dialog");
   const form = dialog.querySelector("form");
   const send = async (key) => {
-    const outcome = await callApi(path, { ...body, reason: form.elements.reason.value, digest: effects.digest }, key);
+    const confirmation = { reason: form.elements.reason.value, digest: effects.digest };
+    const outcome = await callApi(path, { ...body, ...choice?.values(), ...confirmation }, key);
     done?.(outcome);
     return outcome;
   };
+  const load = () => effects.load(preview, { ...query, ...choice?.values() });
   form.reset();
+  Object.assign(byId("dialog-choice"), { hidden: !choice, onchange: load }).replaceChildren(choice?.field ?? "");
   patch(byId("dialog-title"), title);
   patch(button, title);
   onConfirm(dialog, button, send, effects.fail);
-  const loading = effects.load(preview, query);
+  const loading = load();
   dialog.showModal();
   await loading;
 }

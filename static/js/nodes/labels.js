@@ -1,6 +1,7 @@
 // Labels for a node's states.
 import { REPAIR_PHASE_TONES } from "../health/labels.js";
 
+const HEALTH_TONES = { ...REPAIR_PHASE_TONES, Maintenance: "info" };
 const LIVENESS_TONES = { Up: "good", Suspect: "warn", Dead: "bad", Unknown: "plain" };
 
 function livenessState({ liveness, ready }) {
@@ -8,10 +9,10 @@ function livenessState({ liveness, ready }) {
   return [liveness, LIVENESS_TONES[liveness], liveness.toLowerCase()];
 }
 
-/** The states that keep work off a node, whatever its liveness: a repair, acceptance, and a cordon. */
+/** The states that keep work off a node, whatever its liveness: a repair, maintenance, acceptance, and a cordon. */
 function restrictions({ health, cordoned, unschedulable, unchecked, claim }) {
   const unhealthy = !["Healthy", "Unknown"].includes(health);
-  const states = unhealthy ? [[health, REPAIR_PHASE_TONES[health] ?? "bad", health.toLowerCase()]] : [];
+  const states = unhealthy ? [[health, HEALTH_TONES[health] ?? "bad", health.toLowerCase()]] : [];
   if (unchecked) states.push(["In acceptance", "info", "unchecked"]);
   if (cordoned && (!unhealthy || health === "Condemned")) {
     states.push(claim?.holds && !unschedulable ? ["Held", "info", "held"] : ["Cordoned", "info", "cordoned"]);
@@ -19,10 +20,22 @@ function restrictions({ health, cordoned, unschedulable, unchecked, claim }) {
   return states;
 }
 
+/** The states that limit which work a node takes, while it goes on working. */
+export function plannedStates({ closing, reserved = [] }) {
+  return [
+    ...(closing ? [["Closing", "warn", "closing"]] : []),
+    ...reserved.map((queue) => [`Reserved for ${queue}`, "reserved", "reserved"]),
+  ];
+}
+
 /** A node's states as [label, tone, key], the most severe first. Decisions compare the key, never the label. */
 export function nodeStates(node) {
   const liveness = livenessState(node);
-  return liveness[2] === "up" ? [...restrictions(node), liveness] : [liveness, ...restrictions(node)];
+  const expected = liveness[2] === "up" || node.health === "Maintenance"; // a node that reboots falls silent
+  return [
+    ...(expected ? [...restrictions(node), liveness] : [liveness, ...restrictions(node)]),
+    ...plannedStates(node),
+  ];
 }
 
 /** The key of a node's most severe state, such as "up", "dead" or "draining". */

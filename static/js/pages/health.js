@@ -28,7 +28,7 @@ let fetched = {}; // a repair that is not in the feed, fetched from the API
 let newestName = ""; // the repair that is shown while the URL names none
 let scrollPending = Boolean(queryParam("repair")); // whether its timeline has yet to be scrolled into view
 
-function totals({ phases, underWay: open }, jobs, links) {
+function totals({ phases, underWay: open, inMaintenance }, jobs, links) {
   const parts = [
     open ? `${formatNumber(open)} in repair` : !phases.Quarantined && "No machine is in repair",
     phases.Quarantined && `${formatNumber(phases.Quarantined)} quarantined`,
@@ -36,7 +36,11 @@ function totals({ phases, underWay: open }, jobs, links) {
     jobs.length && `${pluralise(jobs.length, "job")} blamed`,
     links.length && `${pluralise(links.length, "link")} blamed`,
   ];
-  return [parts.filter(Boolean).join(" · "), " ", h("span.provenance", provenance())];
+  const planned = inMaintenance > 0 && [
+    " · ",
+    h("a", { href: "/calendar/" }, `${formatNumber(inMaintenance)} in maintenance`),
+  ];
+  return [parts.filter(Boolean).join(" · "), planned, " ", h("span.provenance", provenance())];
 }
 
 function fetchRepair(name) {

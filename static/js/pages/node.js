@@ -1,5 +1,7 @@
 // The Node page: one node's GPUs, holders, telemetry, faults and heartbeat.
 
+import { bindPlanButtons } from "../calendar/controls.js";
+import { nodePlanBanners } from "../calendar/notices.js";
 import { showInjectButton } from "../health/controls.js";
 import { exportLinks, faultHistory, warningHistory } from "../health/fault-history.js";
 import { repairCause, repairState, repairUrl, timeAgo } from "../health/labels.js";
@@ -11,6 +13,7 @@ import { byId, coalesced, h, patch } from "../lib/dom.js";
 import { feed } from "../lib/feed.js";
 import { byName, capitalise, formatNumber, ownerOf, pluralise, UNITS } from "../lib/format.js";
 import { table } from "../lib/table.js";
+import { confirmDrain } from "../nodes/drain.js";
 import { showHeartbeat } from "../nodes/heartbeat.js";
 import { nodeStates } from "../nodes/labels.js";
 import { formatCapacity, NodeGpus } from "../sharing/cards.js";
@@ -153,7 +156,9 @@ function draw() {
     Object.assign(cordonButton, { hidden: !node, textContent: node?.unschedulable ? "Uncordon" : "Cordon" });
   if (cordonButton) byId("drain").hidden = !node;
   showInjectButton(node?.simulated, name);
-  patch(byId("repair"), node?.repair ? repairBanner(node.repair) : node?.unchecked && acceptanceBanner());
+  const repair = !node?.repair?.maintenance && node?.repair; // a maintenance has its own banner
+  patch(byId("repair"), repair ? repairBanner(repair) : node?.unchecked && acceptanceBanner());
+  patch(byId("plans"), node?.plans && nodePlanBanners(node, Boolean(cordonButton)));
   showChecks(node);
   if (!node) return patch(byId("state"));
 
@@ -185,7 +190,8 @@ function confirmNodeAction(action) {
 byId("act")?.addEventListener("click", () =>
   confirmNodeAction(nodes.rows.get(name).unschedulable ? "uncordon" : "cordon"),
 );
-byId("drain")?.addEventListener("click", () => confirmNodeAction("drain"));
+byId("drain")?.addEventListener("click", () => confirmDrain(name));
+bindPlanButtons(byId("plans"));
 byId("share")?.addEventListener("click", () => openSharingDialog([nodes.rows.get(name)]));
 byId("undo")?.addEventListener("click", () => openSharingDialog([nodes.rows.get(name)], "undo"));
 mountNodeTelemetry(byId("telemetry"), name);

@@ -1,5 +1,6 @@
 // The Queue page: a lane for each queue, with why its jobs wait and when they may start, beside the fleet map.
 
+import { queueReservations } from "../calendar/notices.js";
 import { JOB_COLUMNS, matchingJobs } from "../jobs/columns.js";
 import { holderStyle } from "../lib/colours.js";
 import { emptyState, jobUrl, noDataState, pill, provenance } from "../lib/components.js";
@@ -28,6 +29,7 @@ const queues = feed("queues").on(refresh);
 const nodes = feed("map").on(refresh);
 const summary = feed("summary").on(refresh);
 const headroom = feed("headroom").on(refresh);
+const calendar = feed("calendar").on(refresh);
 const map = new FleetMap(byId("map"));
 const table = new PagedTable(byId("table"), JOB_COLUMNS, refresh);
 const highlightedJob = queryParam("job");
@@ -77,6 +79,7 @@ function lane(name, members, scale) {
     { key: name },
     h("header", h("h2.truncated", name), settings, heldSummary),
     queue?.exists && quotaBar(queue, scale),
+    queueReservations(calendar, name),
     waiting.length > 0 && h("div.waiting-jobs", { key: "waiting" }, firstFew(waiting, WAITING_SHOWN, block)),
     running.length > 0 &&
       h(

@@ -1,6 +1,7 @@
 // The wall's scenes. `mount` returns a function that draws the scene and returns the statistics to show above it, each
 // as [value, label, tone]. The rotation skips a scene while its `hasContent` is false.
 
+import { comingPlans, OUT_STATES, planMeter, planState, planSummary } from "../calendar/plans.js";
 import { formatMoney, poolState, providerState } from "../capacity/labels.js";
 import { repairCause, repairState, rowsOf } from "../health/labels.js";
 import { stepList } from "../health/repair-board.js";
@@ -110,8 +111,25 @@ function healthScene(root, source) {
     return [
       warningStat(status.underWay, "in repair", "warn"),
       warningStat(status.phases.Quarantined, "quarantined"),
+      status.inMaintenance > 0 && [formatNumber(status.inMaintenance), "in maintenance"],
       [formatNumber(status.budgetUsed), `of ${formatNumber(status.budget)} repair slots`],
       status.paused ? ["Paused", "automation", "warn"] : warningStat(status.alerts, "alerts"),
+    ];
+  };
+}
+
+function calendarScene(root, source) {
+  const row = (plan) =>
+    wallRow(plan.name, h("div.row-detail", planMeter(plan), h("span.muted", planSummary(plan))), pill(planState(plan)));
+  return () => {
+    const plans = comingPlans(source);
+    const total = (of) => sum(plans, (plan) => of(plan) || 0);
+    const turns = (...states) => total((plan) => sum(states, (state) => plan.states?.[state] ?? 0));
+    fitEach(root, plans, row);
+    return [
+      [formatNumber(turns(...OUT_STATES)), "nodes in maintenance", turns("Failed") > 0 && "bad"],
+      [formatNumber(turns("Waiting")), "to go"],
+      [formatNumber(total((plan) => plan.phase === "Active" && plan.gpus - plan.short)), "GPUs reserved now"],
     ];
   };
 }
@@ -201,6 +219,12 @@ const controllersScene = (root, source) => () => {
 export const SCENES = {
   fleet: { title: "Fleet", feed: "map", mount: fleetScene },
   queue: { title: "Queues", feed: "queues", mount: queueScene, hasContent: ({ rows }) => rows.size > 0 },
+  calendar: {
+    title: "Planned",
+    feed: "calendar",
+    mount: calendarScene,
+    hasContent: (all) => comingPlans(all).length > 0,
+  },
   arrays: { title: "Arrays", feed: "arrays", mount: arraysScene, hasContent: ({ rows }) => rows.size > 0 },
   health: {
     title: "Repairs",

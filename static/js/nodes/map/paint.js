@@ -3,7 +3,7 @@
 import { resolveColour } from "../../lib/colours.js";
 import { shortName } from "../../lib/format.js";
 import { cellReadings, utilisationBucket } from "../../telemetry/scale.js";
-import { nodeStateKey, nodeStates } from "../labels.js";
+import { nodeStateKey, nodeStates, plannedStates } from "../labels.js";
 import { ownersOf } from "./allocations.js";
 import { cellBox } from "./layout.js";
 
@@ -11,7 +11,7 @@ const CHANGE_MS = 450;
 export const TINY_CELL = 5; // the width in pixels below which a cell is a plain rectangle
 const WIDE_TILE = 110;
 const RIPPLE_MS = 1100;
-const TONES = { good: "good", warn: "warn", bad: "bad", info: "brand", plain: "muted" };
+const TONES = { good: "good", warn: "warn", bad: "bad", info: "brand", plain: "muted", reserved: "reserved" };
 const FONT = "Inter, system-ui, sans-serif";
 
 /**
@@ -49,9 +49,25 @@ export function paintTile(context, tile, options) {
   context.globalAlpha = opacity;
   if (scale.label) (scale.fullNames ? paintWallCaption : paintCaption)(context, tile, stateLabel, stateColour, options);
   if (!up) outline(context, box, scale.label ? 7 : 1, stateColour, tone === "warn" ? [4, 3] : []);
+  if (up) paintPlanned(context, tile, scale);
   if (dead && !overwritten) cross(context, tile, scale, stateColour);
   if (tile === options.cursor) outline(context, box, scale.label ? 7 : 1, resolveColour("text"), []);
   return animating;
+}
+
+/** A line along the tile's foot, which leaves its cells readable: solid if it is reserved, and dashed if closing. */
+function paintPlanned(context, tile, scale) {
+  const [, tone, key] = plannedStates(tile.node)[0] ?? [];
+  if (!key) return;
+  const [inset, thickness] = scale.label ? [scale.pad, 2.5] : [0, 1.5];
+  const y = tile.y + tile.h - thickness / 2;
+  Object.assign(context, { strokeStyle: resolveColour(TONES[tone]), lineWidth: thickness });
+  context.setLineDash(key === "closing" ? [2 * thickness, thickness] : []);
+  context.beginPath();
+  context.moveTo(tile.x + inset, y);
+  context.lineTo(tile.x + tile.w - inset, y);
+  context.stroke();
+  context.setLineDash([]);
 }
 
 function paintCell(context, cell, box, options) {
@@ -239,7 +255,8 @@ export function nameWidth(name, size) {
 
 function holdersOf(tile, { hiddenUntil, now }) {
   const owners = ownersOf(tile.node).filter((owner) => !(hiddenUntil.get(owner) > now));
-  return owners.length > 1 ? `${owners.length} holders` : shortName(owners[0] ?? "");
+  if (!owners.length) return plannedStates(tile.node)[0]?.[2] ?? "";
+  return owners.length > 1 ? `${owners.length} holders` : shortName(owners[0]);
 }
 
 /** Shortens a text to fit this width. The middle is cut, because node names differ at their ends. */

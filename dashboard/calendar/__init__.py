@@ -1,0 +1,1 @@
+"""Maintenance and reservations in the console."""
