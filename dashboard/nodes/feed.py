@@ -73,12 +73,13 @@ class NodeFeedBuilder(FeedBuilder):
         domain = self._topology.domain(usage.node)
         repairs = repair_record(self.cluster, name)
         colours = {owner: self._changes.colours.of(owner) for owner in owners(usage)}
-        row = self._map_rows[name] = map_row(usage, verdict, domain, repairs.repair, colours)
+        plans = self._changes.plans.get(name)
+        row = self._map_rows[name] = map_row(usage, verdict, domain, repairs.repair, colours, plans)
         self.totals.add(row)
         if is_simulated(usage):
             self.simulated.add(name)
         self._map.put(name, row)
-        self._nodes.put(name, node_row(usage, verdict, row, repairs, self._claims.of_node(usage)))
+        self._nodes.put(name, node_row(usage, verdict, row, repairs, self._claims.of_node(usage), plans))
 
 
 class SummaryFeedBuilder(FeedBuilder):

@@ -11,6 +11,8 @@ from controllers.api.arrays import ARRAY
 from controllers.api.gpugroup import workload_id
 from controllers.api.gpujob import job_key
 from controllers.api.installation import Ownership
+from controllers.api.maintenance import maintenance_of
+from controllers.api.noderepair import RepairPhase
 from controllers.api.workload import DEFAULT_QUEUE
 from controllers.health.diagnosis import acceptance
 from controllers.health.diagnosis.repair_taint import is_tainted
@@ -19,6 +21,7 @@ from controllers.nodes.inventory.usage import NodeUsage, display_name, vm_of
 from controllers.nodes.liveness.detector import LivenessVerdict
 from controllers.nodes.liveness.heartbeat import Liveness
 from controllers.nvidia.hardware import profile_of
+from dashboard.calendar.node_plans import NodePlans
 from dashboard.feeds.registry import Row
 from dashboard.health.rows import OpenRepair, RepairRecord
 from dashboard.jobs.rows import JobTotals
@@ -47,6 +50,8 @@ class MapRow(Row):
     gpus: list[MapGpus]
     colours: dict[str, int | None]  # by owner
     unchecked: bool | UnsetType = UNSET  # present while it is held for acceptance
+    closing: bool | UnsetType = UNSET  # present while it takes only work that ends before its maintenance
+    reserved: list[str] | UnsetType = UNSET  # the queues whose reservations are active on it
 
 
 class HolderRow(Row, kw_only=True):
@@ -97,6 +102,9 @@ class NodeRow(Row):
     arch: str
     kubelet: str
     simulated: bool
+    closing: bool | UnsetType = UNSET
+    reserved: list[str] | UnsetType = UNSET
+    plans: NodePlans | UnsetType = UNSET
 
 
 class LeaseRow(Row):
@@ -144,12 +152,20 @@ SummaryRow = dict[str, GpuTotals] | dict[str, int] | JobTotals | ClusterRow | Se
 
 
 def map_row(
-    usage: NodeUsage, verdict: LivenessVerdict, domain: str, repair: OpenRepair | None, colours: dict[str, int | None]
+    usage: NodeUsage,
+    verdict: LivenessVerdict,
+    domain: str,
+    repair: OpenRepair | None,
+    colours: dict[str, int | None],
+    plans: NodePlans | None = None,
 ) -> MapRow:
     ready = usage.node.ready == "True"
     alive = ready and verdict.state is Liveness.UP
     cordoned = usage.cordoned
     unchecked = acceptance.is_tainted(usage.node)
+    turn = plans.maintenances[0] if plans and plans.maintenances else None
+    kept_empty = bool(turn and turn.kept_empty and not usage.holders)
+    reserved = sorted({each.queue for each in plans.reservations if each.active}) if plans else []
     return MapRow(
         domain=domain,
         model=usage.hardware.model,
@@ -157,9 +173,11 @@ def map_row(
         ready=ready,
         cordoned=cordoned,
         health=_health(usage, alive, repair),
-        gpus=_map_gpus(usage, takes_work=alive and not (cordoned or unchecked)),
+        gpus=_map_gpus(usage, takes_work=alive and not (cordoned or unchecked or kept_empty)),
         colours=colours,
         unchecked=unchecked or UNSET,
+        closing=bool(turn and turn.closing) or UNSET,
+        reserved=reserved or UNSET,
     )
 
 
@@ -183,8 +201,10 @@ def _map_gpus(usage: NodeUsage, takes_work: bool) -> list[MapGpus]:
 
 
 def _health(usage: NodeUsage, alive: bool, repair: OpenRepair | None) -> str:
-    if repair and repair.holds:
+    if repair and repair.holds and (not repair.maintenance or repair.phase == RepairPhase.QUARANTINED):
         return repair.phase
+    if maintenance_of(usage.node):
+        return "Maintenance"
     if is_tainted(usage.node):
         return "Cordoned"
     if repair and not repair.drain_only:
@@ -193,7 +213,12 @@ def _health(usage: NodeUsage, alive: bool, repair: OpenRepair | None) -> str:
 
 
 def node_row(
-    usage: NodeUsage, verdict: LivenessVerdict, on_map: MapRow, repairs: RepairRecord, claims: NodeClaims
+    usage: NodeUsage,
+    verdict: LivenessVerdict,
+    on_map: MapRow,
+    repairs: RepairRecord,
+    claims: NodeClaims,
+    plans: NodePlans | None = None,
 ) -> NodeRow:
     """`on_map` is the same node's row of the map, with which this row shares several fields."""
     node = usage.node
@@ -232,6 +257,9 @@ def node_row(
         arch=node.status.node_info.architecture,
         kubelet=node.status.node_info.kubelet_version,
         simulated=is_simulated(usage),
+        closing=on_map.closing,
+        reserved=on_map.reserved,
+        plans=plans or UNSET,
     )
 
 

@@ -167,6 +167,8 @@ function legend() {
     ["out", "out of use"],
   ];
   for (const unit of ["share", "slice"]) if (units[unit]) marks.push([unit, UNITS[unit]]);
+  for (const mark of ["reserved", "closing"])
+    if (nodes.rows.values().some((node) => node[mark])) marks.push([mark, mark]);
   return marks.map(([mark, meaning]) => h("span", h("i", { class: mark }), meaning));
 }
 
