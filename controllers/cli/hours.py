@@ -2,20 +2,23 @@
 
 from argparse import Namespace
 
+from controllers.cli import statement
 from controllers.cli.health import AddCommand
 from controllers.cli.output import show
 from controllers.client.client import Client
-from controllers.usage.accounting import GROUPINGS, LOSSES, UsageKind
+from controllers.usage.accounting import GROUPINGS
 
-KINDS = (UsageKind.BUSY, UsageKind.IDLE, *LOSSES, UsageKind.UNMEASURED)
+# A new kind goes last, so that the other columns keep their places.
+KINDS = ("busy", "idle", "faults", "failures", "preemption", "planned", "unmeasured", "maintenance")
 
 
 def commands(add: AddCommand) -> None:
     sub = add(hours, "show the GPU-hours that were used and lost, from the console")
-    sub.add_argument("--days", type=int, default=30, metavar="N", help="up to today, in UTC (30)")
+    sub.add_argument("--days", type=int, default=30, metavar="N", help="up to today (30)")
     what = sub.add_mutually_exclusive_group()
     what.add_argument("--by", choices=GROUPINGS, default="team")
     what.add_argument("--losses", action="store_true", help="list each attempt that lost work, with the cause")
+    statement.flags(add(statement.statement, "show a month's GPU-hours and what they cost, from the console"))
 
 
 def hours(args: Namespace) -> None:

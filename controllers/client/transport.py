@@ -3,8 +3,8 @@
 import json
 import secrets
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -16,6 +16,8 @@ from controllers.sdk.gpucloud_artifacts import PAUSES, TIMEOUT_SECONDS, Console
 
 CONNECT_SECONDS = 10.0
 RETRIED = (429, 502, 503, 504)
+
+T = TypeVar("T")
 
 
 class Transport:
@@ -35,8 +37,11 @@ class Transport:
 
     def get(self, route: str, **query: object) -> dict[str, Any]:
         """A parameter that is None is left out."""
-        given = urlencode({key: value for key, value in query.items() if value is not None}, errors="replace")
-        return self._request("GET", f"{route}?{given}" if given else route, None, {})
+        return self._request("GET", _with_query(route, query), None, {})
+
+    def get_csv(self, route: str, **query: object) -> bytes:
+        """The file that a route exports."""
+        return self._exchange("GET", _with_query(route, {**query, "format": "csv"}), None, {}, self._csv, retry=True)
 
     def post(self, route: str, body: Mapping[str, Any] | None = None, *, retry: bool = True) -> dict[str, Any]:
         headers = {"Content-Type": "application/json", "Idempotency-Key": secrets.token_urlsafe(16)}
@@ -56,6 +61,18 @@ class Transport:
     def _request(
         self, method: str, route: str, body: bytes | None, headers: dict[str, str], *, retry: bool = True
     ) -> dict[str, Any]:
+        return self._exchange(method, route, body, headers, self._decode, retry=retry)
+
+    def _exchange(
+        self,
+        method: str,
+        route: str,
+        body: bytes | None,
+        headers: dict[str, str],
+        read: Callable[[int, bytes], T],
+        *,
+        retry: bool,
+    ) -> T:
         if self.token:
             headers["Authorization"] = f"Bearer {self.token}"
         failure: ClientError
@@ -66,7 +83,7 @@ class Transport:
                 failure = Unavailable(f"cannot reach {self.url}: {_cause_of(error)}", 503)
             else:
                 try:
-                    return self._decode(status, answer)
+                    return read(status, answer)
                 except Unavailable as error:
                     if status not in RETRIED:
                         raise
@@ -77,6 +94,12 @@ class Transport:
     def _send(self, method: str, path: str, body: bytes | None, headers: dict[str, str]) -> tuple[int, bytes]:
         response = self._pool.request(method, self.url + path, body=body, headers=headers, redirect=False)
         return response.status, response.data
+
+    def _csv(self, status: int, answer: bytes) -> bytes:
+        if status == 200 and answer.startswith(b'"'):  # the console quotes every cell, and a proxy's page is HTML
+            return answer
+        self._decode(status, answer)
+        raise ClientError(f"{self.url} did not answer with a CSV file", status)
 
     def _decode(self, status: int, answer: bytes) -> dict[str, Any]:
         try:
@@ -92,6 +115,11 @@ class Transport:
         if said.get("code") == "NoRoute":
             raise ClientError(f"{said['error']}; the console at {self.url} may be older than this client", status)
         raise self.refusal(status, str(said["error"]))
+
+
+def _with_query(route: str, query: Mapping[str, object]) -> str:
+    given = urlencode({key: value for key, value in query.items() if value is not None}, errors="replace")
+    return f"{route}?{given}" if given else route
 
 
 def _cause_of(error: BaseException) -> str:

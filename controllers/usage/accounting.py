@@ -12,6 +12,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from controllers.nvidia.hardware import GpuUnit
+from controllers.usage.periods import UTC, by_day
+
 DAY = 86400
 # An allocation that ended this long before the mark is taken to have been counted.
 LATE_SECONDS = 3600.0
@@ -30,9 +33,11 @@ class UsageKind(StrEnum):
     PREEMPTION = "preemption"
     FAILURES = "failures"  # the job's own
     PLANNED = "planned"
+    MAINTENANCE = "maintenance"
 
 
-LOSSES = (UsageKind.FAULTS, UsageKind.FAILURES, UsageKind.PREEMPTION, UsageKind.PLANNED)
+LOSSES = (UsageKind.FAULTS, UsageKind.FAILURES, UsageKind.PREEMPTION, UsageKind.PLANNED, UsageKind.MAINTENANCE)
+_PARTS = (GpuUnit.SHARE, GpuUnit.SLICE, GpuUnit.VGPU)
 GROUPINGS = {
     "team": ("team",),
     "queue": ("team", "queue"),
@@ -42,18 +47,38 @@ GROUPINGS = {
 
 
 class UsageAccount(NamedTuple):
-    """Who is charged for GPU time, and in which unit."""
+    """Who is charged for GPU time, and for what. It is stored, so a new field needs a default that means unknown."""
 
     team: str
     queue: str
     job: str
     unit: str
+    person: str = ""
+    model: str = ""
+    fraction: float = 0.0  # of a card, that one unit is
+
+    def completed_from(self, known: "UsageAccount") -> "UsageAccount":
+        """With what was known earlier of the same pod, whose job or node may have gone since."""
+        return self._replace(
+            person=self.person or known.person,
+            model=self.model or known.model,
+            fraction=self.fraction or known.fraction,
+        )
+
+
+class HeldSpan(NamedTuple):
+    """So many units, held or asked for between two times. They are negative if the time is taken back."""
+
+    account: UsageAccount
+    units: int
+    start: float
+    end: float
 
 
 class UsageKey(NamedTuple):
     """The row of the ledger to which GPU-seconds are added."""
 
-    day: int  # since 1970, in UTC
+    day: int  # since 1970, in the ledger's time zone
     account: UsageAccount
     kind: UsageKind
 
@@ -124,6 +149,7 @@ class LedgerState(msgspec.Struct):
     closed: dict[str, float] = {}
     stakes: dict[str, UncheckpointedUsage] = {}
     last_mark: float | None = None
+    zone: str = UTC  # whose midnights end the days
 
 
 class LostProgress(NamedTuple):
@@ -136,6 +162,11 @@ class LostProgress(NamedTuple):
     settled: bool  # its pods have stopped
 
 
+def cards_per_unit(unit: str, fraction: float) -> float | None:
+    """How much of a card one unit is. It is unknown for a part of a card whose size was not recorded."""
+    return fraction or (None if unit in _PARTS else 1.0)
+
+
 def advance(
     state: LedgerState,
     until: float,
@@ -144,12 +175,14 @@ def advance(
     outcome_of: Callable[[str], AttemptOutcome],
     on_loss: Callable[[LostProgress], None] = lambda _: None,
     on_use: Callable[[str, UsageKind, float], None] = lambda *_: None,
+    on_span: Callable[[HeldSpan], None] = lambda _: None,
 ) -> dict[UsageKey, float]:
     """Move the watermark to `until`, and return the GPU-seconds to add to the ledger.
 
     `idle` is the share of each measured pod's GPUs that is idle. `outcome_of` looks up an attempt, and `on_loss` is
     called for each attempt that has lost its progress. `on_use` is told of the GPU-seconds that an attempt adds to a
-    kind, which are negative if they are taken back or turn out to be lost.
+    kind, which are negative if they are taken back or turn out to be lost. `on_span` is told of each span that is
+    counted or taken back, whatever its kind.
     """
     added: dict[UsageKey, float] = defaultdict(float)
     allocations = {each.key: each for each in seen}
@@ -167,27 +200,31 @@ def advance(
     held: dict[str, list[GpuAllocation]] = defaultdict(list)
 
     # By pod, since what its GPUs are called can change while it holds them.
-    opened, closed = ({key.partition("/")[0] for key in keys} for keys in (state.open, state.closed))
+    opened = {each.pod: each for each in state.open.values()}
+    closed = {key.partition("/")[0] for key in state.closed}
     for key, each in allocations.items():
-        known = each.pod in opened
+        known = state.open.get(key) or opened.get(each.pod)
         end = until if each.end is None else min(each.end, until)
         if not each.units or (not known and (each.pod in closed or each.start > until or end < mark - LATE_SECONDS)):
             continue
         start = max(mark, each.start) if known else max(state.began, each.start)
-        counted = replace(each, idle=idle.get(each.pod))
+        account = each.account.completed_from(known.account) if known else each.account
+        counted = replace(each, account=account, idle=idle.get(each.pod))
         span = (start, end)
         sign = 1
         if end < mark and key in state.open:  # we heard of its end late, and take back what was counted since
             counted = state.open[key]
             span = (max(end, each.start, state.last_mark or mark), mark)
             sign = -1
-        for line, seconds in _split_by_day_and_kind(counted, *span):
+        for charged in _charged_spans(counted, *span):
+            on_span(HeldSpan(counted.account, sign * counted.units, *charged))
+        for line, seconds in _split_by_day_and_kind(counted, *span, state.zone):
             added[line] += sign * seconds
             if each.attempt:
                 on_use(each.attempt, line.kind, sign * seconds)
         if each.attempt:
             for line, seconds in _split_by_day_and_kind(
-                counted, max(span[0], state.stakes[each.attempt].since), span[1]
+                counted, max(span[0], state.stakes[each.attempt].since), span[1], state.zone
             ):
                 unsaved_lines[each.attempt][line] += sign * seconds
             if each.cards and not each.is_spared(start, end):
@@ -258,15 +295,20 @@ def _since_checkpoint(state: LedgerState, attempt: str, checkpoint: float) -> di
     return defaultdict(float, unsaved.lines)
 
 
-def _split_by_day_and_kind(allocation: GpuAllocation, start: float, end: float) -> Iterator[tuple[UsageKey, float]]:
+def _charged_spans(allocation: GpuAllocation, start: float, end: float) -> Iterator[Span]:
+    for since, until in (*allocation.spared, (end, end)):
+        if start < min(end, since):
+            yield start, min(end, since)
+        start = max(start, until)
+
+
+def _split_by_day_and_kind(
+    allocation: GpuAllocation, start: float, end: float, zone: str
+) -> Iterator[tuple[UsageKey, float]]:
     idle = allocation.idle
     shares = {UsageKind.UNMEASURED: 1.0} if idle is None else {UsageKind.IDLE: idle, UsageKind.BUSY: 1 - idle}
-    for since, until in (*allocation.spared, (end, end)):
-        while start < min(end, since):
-            day = int(start // DAY)
-            reached = min(end, since, (day + 1) * DAY)
+    for span in _charged_spans(allocation, start, end):
+        for day, seconds in by_day(*span, zone):
             for kind, share in shares.items():
                 if share:
-                    yield UsageKey(day, allocation.account, kind), share * (reached - start) * allocation.units
-            start = reached
-        start = max(start, until)
+                    yield UsageKey(day, allocation.account, kind), share * seconds * allocation.units

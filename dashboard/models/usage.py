@@ -1,10 +1,13 @@
-"""The usage ledger."""
+"""The usage ledger, and the prices of what it counts."""
 
 from collections.abc import Iterable
 
 from django.db import models
 
 from dashboard.models.rewind import Incident
+
+PERSON_LENGTH = 150
+MODEL_LENGTH = 256
 
 
 class UsageBook(models.Model):
@@ -20,7 +23,7 @@ class UsageBook(models.Model):
 
 
 class UsageDay(models.Model):
-    """The GPU-seconds that one job used and lost on one day, in one unit."""
+    """The GPU-seconds that one job used and lost on one day, in one unit and on one model. Rows are kept for ever."""
 
     day = models.DateField()
     team = models.CharField(max_length=63)
@@ -32,17 +35,102 @@ class UsageDay(models.Model):
     unmeasured = models.FloatField(default=0)
     faults = models.FloatField(default=0)
     preemption = models.FloatField(default=0)
-    # The database has these defaults, so that a worker of an earlier release can go on adding rows during an upgrade.
+    # The rows of earlier releases have these defaults.
     failures = models.FloatField(db_default=0)
     planned = models.FloatField(db_default=0)
+    maintenance = models.FloatField(db_default=0)
     group_name = models.CharField(max_length=260, db_default="")  # as pages call the GpuGroup, if the job is one
+    # For these three, the default means unknown.
+    person = models.CharField(max_length=PERSON_LENGTH, db_default="")
+    model = models.CharField(max_length=MODEL_LENGTH, db_default="")
+    fraction = models.FloatField(db_default=0)  # of a card, that one unit is
 
     class Meta:
         default_permissions = ()
-        constraints = [models.UniqueConstraint(fields=["day", "team", "queue", "job", "unit"], name="usage_by_day")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["day", "team", "queue", "job", "unit", "person", "model", "fraction"], name="usage_by_account"
+            )
+        ]
 
     def __str__(self) -> str:
         return f"{self.team}/{self.job} on {self.day}"
+
+
+class WaitDay(models.Model):
+    """The GPU-seconds that work in line asked for on one day. Rows are kept for ever."""
+
+    day = models.DateField()
+    team = models.CharField(max_length=63)
+    queue = models.CharField(max_length=63)
+    person = models.CharField(max_length=PERSON_LENGTH)
+    model = models.CharField(max_length=MODEL_LENGTH)  # as a job's `gpuModel` asks for it; empty for any
+    unit = models.CharField(max_length=10)
+    seconds = models.FloatField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(fields=["day", "team", "queue", "person", "model", "unit"], name="waits_by_day")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.team} on {self.day}"
+
+
+class CountedDay(models.Model):
+    """How a day was counted. A day that only an earlier release counted has no row, and its waits are unknown."""
+
+    day = models.DateField(primary_key=True)
+    zone = models.CharField(max_length=64)
+    since = models.FloatField()
+    until = models.FloatField()
+    simulated = models.BooleanField()  # some of the cluster's machines were
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.day)
+
+
+class UsageMinute(models.Model):
+    """The card-seconds that were held and waited for in one minute. Only the last hour's rows are kept."""
+
+    minute = models.BigIntegerField()  # since 1970
+    team = models.CharField(max_length=63)
+    queue = models.CharField(max_length=63)
+    person = models.CharField(max_length=PERSON_LENGTH)
+    model = models.CharField(max_length=MODEL_LENGTH)
+    held = models.FloatField()
+    waited = models.FloatField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(fields=["minute", "team", "queue", "person", "model"], name="usage_by_minute")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.team} in minute {self.minute}"
+
+
+class Price(models.Model):
+    """The price of one GPU-hour from a day on, until a later price for the same model."""
+
+    model = models.CharField(max_length=63, blank=True)  # words of a GPU's model; empty for the default
+    since = models.DateField("from")
+    amount = models.DecimalField("price", max_digits=13, decimal_places=6)
+    currency = models.CharField(max_length=3)
+    set_by = models.CharField(max_length=PERSON_LENGTH)  # a name, so that the price outlives its author
+    set_at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["model", "since"], name="price_by_model")]
+
+    def __str__(self) -> str:
+        return f"{self.model or 'the default'} from {self.since}"
 
 
 class AttemptUsage(models.Model):

@@ -21,18 +21,23 @@ from controllers.nodes.inventory.usage import vm_of
 from controllers.nvidia.hardware import is_gpu_resource
 from controllers.usage.accounting import LATE_SECONDS, GpuAllocation, Span, UsageAccount
 from controllers.util.words import job_name
+from dashboard.core.audit import storable
+from dashboard.models.usage import MODEL_LENGTH
 from dashboard.usage.attempts import attempt_key
 from dashboard.usage.outages import Outage, OutageTracker
+from dashboard.usage.people import SubmitterTracker
 
 OUTSIDE = "outside"
 SERVICES = ("ReplicaSet", "StatefulSet", "DaemonSet")  # these have no progress to lose
 MOST_ENDED = 200_000
+FRACTION_DIGITS = 9  # it is part of a row's key, so one size must always give one number
 
 
 class AllocationTracker:
     def __init__(self, cluster: ClusterCache, outages: OutageTracker) -> None:
         self._cluster = cluster
         self._outages = outages
+        self._submitters = SubmitterTracker(cluster)
         self._ended: dict[str, tuple[Pod, float]] = {}  # by UID, with when we saw each end
         self._lock = threading.Lock()
         self._bound = cluster.pods.store.view(lambda pod: pod.spec.node_name and _may_hold(pod))
@@ -84,9 +89,12 @@ class AllocationTracker:
         queue = meta.labels.get(names.QUEUE, "") if identity else ""
         uid = meta.labels.get(names.JOB_UID) or meta.labels.get(names.GROUP_UID, "")
         attempt = attempt_key(identity, uid, epoch_of(pod)) if identity and not service else ""
+        person, model = self._submitters.of(pod), self._model(pod)
         # Once a pod has ended, nothing says any more what its claims held.
         for unit, (units, cards) in (self._units(pod) or ({"": (0, 0.0)} if end else {})).items():
-            account = UsageAccount(meta.namespace, queue, job, unit)
+            account = UsageAccount(
+                meta.namespace, queue, job, unit, person, model, round(cards / (units or 1), FRACTION_DIGITS)
+            )
             yield GpuAllocation(
                 meta.uid,
                 account,
@@ -111,6 +119,12 @@ class AllocationTracker:
             return spans
         deleted = parse_timestamp(due) - (pod.metadata.deletion_grace_period_seconds or 0)
         return tuple((since, math.inf if deleted <= until else until) for since, until in spans)
+
+    def _model(self, pod: Pod) -> str:
+        if dispatch := dispatch_of(pod):
+            return str(storable(dispatch.model[:MODEL_LENGTH]))
+        usage = self._cluster.ledger.get(pod.spec.node_name)
+        return usage.hardware.model[:MODEL_LENGTH] if usage else ""
 
     def _units(self, pod: Pod) -> dict[str, tuple[int, float]]:
         """By GPU unit: how many the pod holds, and how many whole cards those amount to."""

@@ -27,6 +27,7 @@ _LOSSES = {
     EndReason.SUSPENDED.value: UsageKind.PLANNED,
     EndReason.NODE_LOST.value: UsageKind.FAULTS,
     EndReason.PREEMPTED.value: UsageKind.PREEMPTION,
+    EndReason.MAINTENANCE.value: UsageKind.MAINTENANCE,
 }
 
 # When each attempt, by its job's UID and its epoch, last wrote to the artifact store.
@@ -112,8 +113,8 @@ class AttemptTracker:
                 return UsageKind.FAULTS
             return UsageKind.FAILURES if record.stalled else None
         kind = UsageKind.PREEMPTION if record.preempted else _LOSSES.get(reason)
-        if kind in (None, UsageKind.PREEMPTION) or reason == EndReason.SUSPENDED:  # whatever its nodes did
-            return kind
+        if kind in (None, UsageKind.PREEMPTION, UsageKind.MAINTENANCE) or reason == EndReason.SUSPENDED:
+            return kind  # whatever its nodes did
         then = (ended - SLACK_SECONDS, ended + SLACK_SECONDS)
         if any_had(record.nodes, Outage.SILENT, *then):
             return UsageKind.FAULTS

@@ -8,6 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from controllers.actions.objects import version_of
+from controllers.api.gpugroup import Workload
+from controllers.api.gpujob import GpuJob
 from controllers.kube.clock import format_timestamp
 from dashboard.feeds.builders import FeedBuilder, FeedSet
 from dashboard.feeds.registry import Feed
@@ -37,7 +39,9 @@ class UsageFeedBuilder(FeedBuilder):
     def __init__(self, feeds: FeedSet) -> None:
         super().__init__(feeds)
         self._table = feeds.table(USAGE)
-        self._meter = UsageMeter(self.cluster, feeds.builder(TelemetryFeedBuilder).cache.idle_shares)
+        self._meter = UsageMeter(
+            self.cluster, feeds.builder(TelemetryFeedBuilder).cache.idle_shares, self._claimed_gpus
+        )
         self._counted_at = -math.inf
         self._count_seconds = 0.0  # how long the last count took
         # These come from SQL, and change only with a count.
@@ -61,6 +65,12 @@ class UsageFeedBuilder(FeedBuilder):
             rows[f"quota/{quota.name}"] = quota_row(quota, cluster.config.site)
         self._table.replace(rows)
 
+    def _claimed_gpus(self, workload: Workload) -> int:
+        classes = self.manager.scheduler_cache.device_classes
+        sets = () if isinstance(workload, GpuJob) else workload.spec.sets
+        claims = ((each.count, classes.gpus_claimed(workload.metadata.namespace, each)) for each in sets)
+        return sum(pods * claim.count for pods, claim in claims if claim)
+
     def _count(self) -> None:
         self._counted_at = time.monotonic()
         status = UsageStatusRow(site=self.cluster.config.site, until=format_timestamp(self._meter.count()))
@@ -80,7 +90,7 @@ def _team_rows() -> dict[str, TeamRow]:
 def _wasteful_jobs() -> WastefulJobsRow:
     return {
         str(days): [
-            msgspec.convert({name: total[name] for name in (*ledger.ACCOUNT, "name")} | reports.split(total), JobUsage)
+            msgspec.convert({name: total[name] for name in (*reports.ACCOUNT, "name")} | reports.split(total), JobUsage)
             for total in reports.most_wasteful(*reports.last_days(days), JOBS_SHOWN)
         ]
         for days in PERIOD_DAYS

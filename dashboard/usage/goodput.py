@@ -21,22 +21,23 @@ def by_job(uids: Collection[str]) -> dict[str, Goodput]:
     """A job is left out until the ledger has counted a second of its GPU time."""
     totals: list[Aggregate] = [Sum(column) for column in AttemptUsage.COLUMNS]
     sums = AttemptUsage.objects.filter(job__in=uids).values_list("job").annotate(*totals)
-    return {uid: goodput for uid, *seconds in sums if (goodput := _goodput(*seconds))}
+    return {uid: goodput for uid, *seconds in sums if (goodput := of_seconds(*seconds))}
 
 
 def of_array(uid: str) -> Goodput | None:
     """That of all its copies together, those that were retried too. The array itself holds no GPU."""
     copies = JobRecord.objects.filter(array_uid=uid).values("uid")
     totals = {column: Sum(column, default=0.0) for column in AttemptUsage.COLUMNS}
-    return _goodput(*AttemptUsage.objects.filter(job__in=copies).aggregate(**totals).values())
+    return of_seconds(*AttemptUsage.objects.filter(job__in=copies).aggregate(**totals).values())
 
 
 def by_epoch(uid: str) -> dict[int, Goodput]:
     rows = AttemptUsage.objects.filter(job=uid).values_list("epoch", *AttemptUsage.COLUMNS)
-    return {epoch: goodput for epoch, *seconds in rows if (goodput := _goodput(*seconds))}
+    return {epoch: goodput for epoch, *seconds in rows if (goodput := of_seconds(*seconds))}
 
 
-def _goodput(*seconds: float) -> Goodput | None:
+def of_seconds(*seconds: float) -> Goodput | None:
+    """From the seconds that were kept, idle and lost."""
     # An attempt that ran during the upgrade to this table can lose more than the table had counted.
     kept, idle, lost = (max(0.0, each) for each in seconds)
     total = kept + idle + lost

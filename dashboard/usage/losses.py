@@ -37,6 +37,13 @@ def parts(loss: Loss) -> list[LossPart]:
     return msgspec.convert(loss.parts, list[LossPart])
 
 
+def by_unit(loss: Loss) -> list[LossPart]:
+    """Its parts for each day and unit, whichever models of GPU the gang had."""
+    return _summed(
+        each._replace(account=each.account._replace(person="", model="", fraction=0)) for each in parts(loss)
+    )
+
+
 def record(lost: Sequence[LostProgress], added: dict[UsageKey, float], until: float) -> None:
     """Write a row for each loss. Further time of an attempt that already has a row takes that row's kind."""
     known = Loss.objects.in_bulk([each.attempt for each in lost])

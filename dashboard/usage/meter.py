@@ -8,6 +8,7 @@ from functools import partial
 
 from django.db.models import Max
 
+from controllers.api import names
 from controllers.api.noderepair import NodeRepair
 from controllers.cache import ClusterCache
 from controllers.usage.accounting import DAY
@@ -17,6 +18,7 @@ from dashboard.usage.allocations import AllocationTracker
 from dashboard.usage.attempts import AttemptTracker
 from dashboard.usage.ledger import UsageLedger
 from dashboard.usage.outages import OutageTracker
+from dashboard.usage.waits import ClaimedGpus, WaitTracker
 
 LAG_SECONDS = 3.0  # so that a pod's end reaches the cache before the ledger counts past it
 # Incidents read their cost from the ledger, so it counts more often for a while after a loss or a step of a repair.
@@ -26,14 +28,18 @@ PAUSE_PER_SECOND_OF_WORK = 20
 
 
 class UsageMeter:
-    def __init__(self, cluster: ClusterCache, idle: Callable[[], Mapping[str, float]] = dict) -> None:
-        self._config = cluster.config
+    def __init__(
+        self, cluster: ClusterCache, idle: Callable[[], Mapping[str, float]] = dict, claimed: ClaimedGpus = lambda _: 0
+    ) -> None:
+        self._config = config = cluster.config
         self._idle = idle
         self.site = hashlib.sha256(cluster.config.installation_id.encode()).hexdigest()[:16]
-        self._ledger = UsageLedger(self.site, cluster.config.site, cluster.config.usage_seconds)
+        self._ledger = UsageLedger(self.site, config.site, config.usage_seconds, config.usage_time_zone)
         outages = OutageTracker(cluster.nodes.store)
         self._allocations = AllocationTracker(cluster, outages)
         self._attempts = AttemptTracker(cluster, outages)
+        self._waits = WaitTracker(cluster, claimed)
+        self._simulated = cluster.nodes.store.view(lambda node: node.metadata.labels.get(names.SIMULATED) == "true")
         self._repair_changed_at = -math.inf
         cluster.repairs.store.listen(self._repair_changed)
 
@@ -50,7 +56,9 @@ class UsageMeter:
         written = {(uid, epoch): at.timestamp() for uid, epoch, at in tags.annotate(Max("written_at"))}
         allocations = self._allocations.allocations(now)
         outcome_of = partial(self._attempts.outcome, written)
-        mark = self._ledger.count(now - LAG_SECONDS, allocations, self._idle(), outcome_of)
+        waits, simulated = self._waits.waits(), bool(self._simulated)
+        mark = self._ledger.count(now - LAG_SECONDS, allocations, self._idle(), outcome_of, waits, simulated=simulated)
+        self._waits.forget(mark)
         self._allocations.forget(mark)
         Loss.objects.filter(counted_until__lt=now - DAY * self._config.keep_repairs_days).delete()
         NodeWork.objects.filter(day__lt=now // DAY - WINDOW_DAYS).delete()

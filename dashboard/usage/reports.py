@@ -6,20 +6,20 @@ from typing import Any
 
 from django.db.models import F, Max, Sum, Value
 from django.db.models.functions import Coalesce, NullIf
-from django.utils import timezone
 
 from controllers.kube.clock import format_timestamp
 from controllers.usage.accounting import DAY, LOSSES, UsageKind
+from controllers.usage.periods import EPOCH, date_of
 from controllers.util.words import job_name
 from dashboard.models import Loss, UsageDay
-from dashboard.usage import losses
-from dashboard.usage.ledger import EPOCH
+from dashboard.usage import coverage, losses
 
+ACCOUNT = ("team", "queue", "job", "unit")
 KINDS = [kind.value for kind in UsageKind]
 
 
 def last_days(days: int) -> tuple[date, date]:
-    today = timezone.now().date()
+    today = coverage.today()
     return today - timedelta(days - 1), today
 
 
@@ -45,13 +45,14 @@ def most_wasteful(first: date, last: date, number: int) -> Iterable[dict[str, An
 def lost(first: date, last: date) -> Iterator[dict[str, Any]]:
     """What each attempt lost of each day's work, in the order of their ends."""
     since, until = (first - EPOCH).days, (last - EPOCH).days
-    found = Loss.objects.filter(counted_until__gte=since * DAY, admitted__lt=(until + 1) * DAY)
+    # A day to spare at each end, since these are days in UTC and the ledger's may not be.
+    found = Loss.objects.filter(counted_until__gte=(since - 1) * DAY, admitted__lt=(until + 2) * DAY)
     for loss in found.annotate(name=F("incident__name")).defer("nodes", "message").order_by("ended", "pk").iterator():
-        for part in losses.parts(loss):
+        for part in losses.by_unit(loss):
             if since <= part.day <= until:
                 yield {
-                    "day": EPOCH + timedelta(part.day),
-                    **part.account._asdict(),
+                    "day": date_of(part.day),
+                    **dict(zip(ACCOUNT, part.account, strict=False)),
                     "name": job_name(loss.job).partition("/")[2],
                     "epoch": loss.epoch,
                     "endedAt": format_timestamp(loss.ended),

@@ -23,6 +23,7 @@ class UsageSeconds(Row):
     preemption: int
     failures: int
     planned: int
+    maintenance: int
 
 
 class JobUsage(UsageSeconds):

@@ -129,8 +129,12 @@ def test_the_export_keeps_names_as_text_and_units_apart(db):
     browser.force_login(person("viewer"))
     lines = list(csv.reader(browser.get("/api/v1/usage?from=1970-01-01&by=day&format=csv").text.splitlines()))
     assert lines[0][:8] == ["day", "team", "queue", "job", "unit", "busyGpuHours", "idleGpuHours", "unmeasuredGpuHours"]
-    assert lines[0][8:-1] == [f"{kind}GpuHours" for kind in ("faults", "preemption", "failures", "planned")]
-    assert [line[-1] for line in lines] == ["name", lines[1][3], "llama-3.1"]
+    assert lines[0][8:12] == [f"{kind}GpuHours" for kind in ("faults", "preemption", "failures", "planned")]
+    assert [line[12:] for line in lines] == [
+        ["name", "maintenanceGpuHours"],
+        [lines[1][3], "0.0"],
+        ["llama-3.1", "0.0"],
+    ]
     assert [line[:8] for line in lines[1:]] == [
         ["1970-01-01", "'007", "'1e5", "'=cmd|' /c calc'!a0", "card", "1.0", "0.0", "0.0"],
         ["1970-01-01", "'007", "'mar-1", "llama-3.1", "share", "0.0", "0.0", "1.0"],

@@ -43,6 +43,8 @@ def test_its_days_its_book_and_its_incidents_open_whole_and_are_carried_on(monke
         old = executor.loader.project_state(RELEASED).apps.get_model
         names = dict(zip(("team", "queue", "job", "unit"), ACCOUNT, strict=True))
         old("dashboard", "UsageDay").objects.create(day="2027-01-15", **names, busy=800, faults=7)
+        old("dashboard", "UsageDay").objects.create(day="2026-12-30", **names, busy=7200)
+        old("dashboard", "UsageDay").objects.create(day="2026-12-30", **{**names, "unit": "share"}, idle=3600)
         attempt, mark = "team/train uid-train 1", NOW - 3
         book = {
             "began": NOW - 1000,
@@ -58,7 +60,7 @@ def test_its_days_its_book_and_its_incidents_open_whole_and_are_carried_on(monke
             old("dashboard", "Incident").objects.create(uid=f"uid-{name}", **row)
     finally:
         call_command("migrate", verbosity=0)
-    old("dashboard", "UsageDay").objects.create(day="2027-01-14", **names, busy=1)  # by a worker not yet replaced
+    old("dashboard", "UsageDay").objects.create(day="2027-01-14", **names, busy=1)  # without the later columns
     assert list(Incident.objects.filter(over=True).values_list("name", flat=True)) == ["x-1"]
 
     world = World(monkeypatch, NOW - 103)
@@ -71,9 +73,18 @@ def test_its_days_its_book_and_its_incidents_open_whole_and_are_carried_on(monke
 
     browser = Client()
     browser.force_login(person("operator"))
-    [row] = browser.get("/api/v1/usage?to=2027-01-15").json()["rows"]
+    [row] = browser.get("/api/v1/usage?to=2027-01-15&days=2").json()["rows"]
     assert [row[f"{kind}Seconds"] for kind in ("busy", "faults", "failures", "planned")] == [1, 7 + 880, 0, 0]
     assert world.work_lost("a-1") == 4 * 9 + 880
     assert browser.get("/api/v1/incidents/x-1").json() == story("x-1", "Healthy", True)
     deleted = browser.get("/api/v1/incidents/y-1").json()
     assert (deleted["over"], deleted["phase"], deleted["gpuHours"]["workLost"]) == (True, "Cancelled", 0.01)
+
+    december, january = (
+        browser.get(f"/api/v1/usage/month?month={each}&by=model").json() for each in ("2026-12", "2027-01")
+    )
+    [unknown] = december["series"]
+    assert (unknown["name"], unknown["gpuHours"][28:]) == (None, [None, "2.0000", "0.0000"])
+    assert (december["total"]["unsizedHours"], december["waitedTotal"]) == ({"share": "1.0000"}, None)
+    assert [round(3600 * float(each["total"]["gpuHours"])) for each in january["series"]] == [1 + 7 + 800, 80]
+    assert january["waitedSince"] == format_timestamp(mark)

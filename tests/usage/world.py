@@ -23,7 +23,7 @@ from controllers.nvidia.names import GPU_RESOURCE
 from controllers.training.reports import ProgressReport
 from dashboard.models import Incident, Tag
 from dashboard.rewind.incidents import IncidentRecorder
-from dashboard.usage import allocations, attempts, meter, outages
+from dashboard.usage import allocations, attempts, meter, outages, people, waits
 from tests.support import builders
 from tests.support.builders import NOW
 
@@ -40,7 +40,7 @@ class World:
     def __init__(self, monkeypatch, start=NOW):
         self.now = self._start = start
         clock = SimpleNamespace(time=lambda: self.now, monotonic=lambda: self.now - 1e9)
-        for module in (meter, attempts, outages, allocations):
+        for module in (meter, attempts, outages, allocations, people, waits):
             monkeypatch.setattr(module, "time", clock)
         self._clock, self._opened = clock, 0
         self.cluster = ClusterCache(Mock(), Config(installation_id="tests"))

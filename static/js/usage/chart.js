@@ -11,6 +11,7 @@ export const USAGE_KINDS = {
   faults: "Lost to faults",
   failures: "Lost to job failures",
   preemption: "Lost to preemption",
+  maintenance: "Lost to maintenance",
   planned: "Lost to planned work",
   unmeasured: "Unmeasured",
 };
@@ -25,7 +26,7 @@ export const formatHours = (seconds = 0) =>
 export const totalSeconds = (split = {}) => sum(Object.keys(USAGE_KINDS), (kind) => secondsOf(split, kind));
 /** The seconds of one kind. A recording from an earlier release, or another site's data, may lack the newer kinds. */
 const secondsOf = (split, kind) => split[kind] ?? 0;
-const WASTE = ["idle", "faults", "failures", "preemption", "planned"];
+const WASTE = ["idle", "faults", "failures", "preemption", "maintenance", "planned"];
 const wasted = (split) => sum(WASTE, (kind) => secondsOf(split, kind));
 const percent = (part, of) => `${of ? Math.round((100 * part) / of) : 0}%`;
 export const KIND_COLUMNS = Object.entries(USAGE_KINDS).map(([kind, label]) => [
