@@ -23,6 +23,7 @@ from dashboard.notifications.admin import DeliveryAdmin, DestinationAdmin, Subsc
 from dashboard.scheduling.admin import QueueAdmin
 from dashboard.sharing.admin import ClaimAdmin
 from dashboard.usage.admin import QuotaAdmin, SiteAdmin
+from dashboard.usage.price_admin import PriceAdmin
 from dashboard.vms.admin import VmAdmin
 
 
@@ -70,6 +71,7 @@ site.register(models.GpuJob, JobAdmin)
 site.register(models.GpuQueue, QueueAdmin)
 site.register(models.Provider, ProviderAdmin)
 site.register(models.MachinePool, PoolAdmin)
+site.register(models.Price, PriceAdmin)
 site.register(models.Site, SiteAdmin)
 site.register(models.SharedQuota, QuotaAdmin)
 site.register(models.Subscription, SubscriptionAdmin)

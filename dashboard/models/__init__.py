@@ -21,7 +21,18 @@ from dashboard.models.notifications import Delivery, Destination, OutboxEvent, S
 from dashboard.models.rewind import Incident, RecordFrame, RecordSpan
 from dashboard.models.submit import JobTemplate
 from dashboard.models.telemetry import TelemetryFrame
-from dashboard.models.usage import AttemptUsage, Loss, NodeWork, SiteEntry, UsageBook, UsageDay
+from dashboard.models.usage import (
+    AttemptUsage,
+    CountedDay,
+    Loss,
+    NodeWork,
+    Price,
+    SiteEntry,
+    UsageBook,
+    UsageDay,
+    UsageMinute,
+    WaitDay,
+)
 from dashboard.models.vms import PastMigration
 
 __all__ = [
@@ -29,6 +40,7 @@ __all__ = [
     "AttemptRecord",
     "AttemptUsage",
     "AuditEntry",
+    "CountedDay",
     "Delivery",
     "Destination",
     "DeviceCode",
@@ -53,6 +65,7 @@ __all__ = [
     "OutboxEvent",
     "PastMigration",
     "PodLog",
+    "Price",
     "Provider",
     "Receipt",
     "RecordFrame",
@@ -71,6 +84,8 @@ __all__ = [
     "Upload",
     "UsageBook",
     "UsageDay",
+    "UsageMinute",
     "VirtualMachine",
+    "WaitDay",
     "digest",
 ]
