@@ -1,9 +1,15 @@
 """A whole console, reading exporters whose pages the tests write."""
 
+import itertools
+
 import pytest
 from playwright.sync_api import expect
 
-from tests.pages.visitor import domain, never_reloaded, row
+from controllers.api.gpujob import GPU_JOBS
+from controllers.api.gpuqueue import GPU_QUEUES
+from controllers.api.idle import KEEP_UNTIL
+from controllers.kube.resources import EVENTS
+from tests.pages.visitor import confirm, domain, never_reloaded, row
 from tests.support import rig
 from tests.support.builders import PATIENT, machines, manifest
 from tests.support.running import Console
@@ -100,3 +106,38 @@ def test_an_operator_sees_that_eight_notebooks_each_hold_a_whole_card_at_4_perce
 def test_a_bad_question_is_refused_with_the_cause(console, path, status):
     answer = console.request("GET", f"/api/v1/telemetry/{path}")
     assert (answer.status, bool(answer.json()["error"])) == (status, True)
+
+
+def test_an_idle_job_is_warned_kept_and_suspended_by_its_queue_and_by_hand(visitor, site, fleet, team, policies):
+    fleet(machines(1))
+    job = team.start("notebook")
+    watts = (70 + number / 1000 for number in itertools.count())
+    site.pages["a1"] = lambda _: busy(2, pods=[job.key]) + series("DEV_POWER_USAGE", next(watts), pod=job.key)
+    listing, page = visitor.open("/"), visitor.open(f"/jobs/{job.key}/")
+    listed, banner = listing.locator(f'#idle tr[data-key="{job.key}"]'), page.get_by_role("region", name="Idle GPUs")
+
+    confirm(listing, f"Warn {job.key}", "This warning suspends nothing")
+    expect(listed).to_contain_text("Warned")
+    expect(banner).to_contain_text("It leaves GPUs idle")
+    confirm(listing, f"Suspend {job.key}", "Its owner is told why")
+    expect(banner).to_contain_text("Suspended for idle GPUs")
+    confirm(page, "Resume", "again")
+    team.running("notebook", epoch=2)
+    expect(banner).to_be_hidden()
+
+    policies.queue("default", idleSeconds=1, idleGraceSeconds=3600)
+    expect(banner).to_contain_text("Idle: it will be suspended in 59 min")
+    expect(listed).to_contain_text("Suspends in")
+    page.get_by_role("button", name="Keep it").click()
+    page.get_by_role("textbox", name="For how long").fill("8h")
+    expect(page.get_by_role("dialog")).to_contain_text(f"Keeps {job.key} for 8 h")
+    page.keyboard.press("Enter")
+    expect(banner).to_be_hidden()
+    expect(listed).to_contain_text("Kept for 7 h 59 min")
+
+    team.kube.patch(GPU_QUEUES, "default", {"spec": {"idleGraceSeconds": 1}})
+    team.kube.patch(GPU_JOBS, job.key, {"metadata": {"annotations": {KEEP_UNTIL: None}}})
+    expect(banner).to_contain_text("so its queue's idle policy suspended it")
+    wanted = {"IdleWarning", "IdleSuspended"}
+    until(lambda: wanted <= {event.reason for event in team.kube.list(EVENTS, team.namespace)})
+    assert never_reloaded(listing, page)
