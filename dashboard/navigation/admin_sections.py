@@ -20,6 +20,7 @@ SECTIONS: dict[str, dict[str, Entry]] = {
         "gpuqueue": Entry("Each team's guarantee, limits and idle policy, and who may use it."),
         "team": Entry("A namespace, a queue and its members, made in one step."),
         "gpureservation": Entry("Set GPUs aside for a queue between two times."),
+        "price": Entry("What a GPU-hour of each model costs, and from when."),
     },
     "Machines": {
         "node": Entry("Cordon and drain machines or divide their GPUs, one or many."),
