@@ -6,7 +6,7 @@ from types import ModuleType
 
 from django.core.exceptions import ImproperlyConfigured
 
-# The bar at the top of every page shows the features' tabs in this order.
+# The bar at the top of every page, and each group of its menu, has the features' pages in this order.
 FEATURES = (
     "nodes",
     "jobs",

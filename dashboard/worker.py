@@ -18,6 +18,7 @@ from dashboard.core.worker_probes import ProbeServer
 from dashboard.feeds.publisher import Publisher
 from dashboard.history.recorder import HistoryRecorder
 from dashboard.history.retention import FinishedJobRemover
+from dashboard.idle.loops import idle_loops
 from dashboard.logs.saving import saving_loops
 from dashboard.notifications.notifier import Notifier
 from dashboard.rewind.incidents import IncidentRecorder
@@ -55,6 +56,7 @@ class Worker:
         sql_loops: list[Runnable] = [token_expiry, sites, collection, notifier]
         self._runnables: list[Runnable] = [manager, *sql_loops, *feed_loops, health, *probes]
         self._runnables[:0] = _history_loops(manager)  # they stop last, and so record the last changes
+        self._runnables += idle_loops(publisher.feeds)
         if settings.SAVE_LOGS:
             self._runnables += saving_loops(manager)
 

@@ -30,6 +30,7 @@ DESTINATIONS = "/admin/dashboard/destination/"
 QUEUES = "/admin/dashboard/gpuqueue/"
 JOB = "/api/v1/jobs/{namespace}/train"
 JOB_CHANGES = ("suspend", "resume-job")
+IDLE_ACTIONS = (("operator", "warn-idle"), ("submitter", "suspend-idle"))
 QUEUE_VIEWS = ("add", "old/change", "old/delete")
 CONFIGURED = ("provider", "machinepool", "site", "sharedquota")
 SHARING = ("time-slicing", "mps", "mig", "undo-sharing")
@@ -152,6 +153,9 @@ MATRIX = [
     *(("submitter", f"GET /api/v1/previews/{change}?target={{namespace}}/train", 200) for change in JOB_CHANGES),
     *(("submitter", f"{method} {JOB}/retry", 409) for method in ("GET", "POST")),
     *(("submitter", f"{method} {JOB}/requeue?priority=1", 200) for method in ("GET", "POST")),
+    *(("submitter", f"{method} {JOB}/keep", 200) for method in ("GET", "POST")),
+    *((role, f"{method} {JOB}/{verb}", 409) for role, verb in IDLE_ACTIONS for method in ("GET", "POST")),
+    *((role, f"GET /api/v1/previews/{verb}?target={{namespace}}/train", 409) for role, verb in IDLE_ACTIONS),
     ("viewer", f"GET {JOB}/copies", 409),
     ("submitter", f"GET {JOB}/copies/0", 409),
     ("viewer", "GET /jobs/{namespace}/train/copies/0/", 302),
