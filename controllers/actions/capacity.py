@@ -14,6 +14,7 @@ from controllers.actions.outcome import ActionOutcome, Refused
 from controllers.actions.plans import ActionPlan, Effect, SubjectSentence, note
 from controllers.actions.repairs import preview_drain
 from controllers.api import names
+from controllers.api.gpureservation import reserved_for
 from controllers.api.machinepool import MACHINE_POOLS, MACHINES, POOL, Machine, MachinePool, MachinePoolSpec
 from controllers.api.provider import PROVIDERS, ProviderObject, ProviderOffer, ProviderSpec, dispatch_of
 from controllers.api.retirement import can_retire, is_leaving, is_retiring
@@ -86,6 +87,10 @@ def _sized(client: Client, spec: MachinePoolSpec, machines: Sequence[Machine]) -
     else:
         plan = sizing.resize(MachinePool(spec=spec), machines, cache(partial(_usage, client)))
         yield from _resizing(client, plan, spec.provider, sizing.closed_reason(spec.provider, provider))
+        if len(machines) > spec.replicas and (
+            held := [each.name for each in machines if reserved_for(client.find(NODES, each.name))]
+        ):
+            yield note(f"Keeps {some(held)} for as long as GPUs there are reserved.")
 
 
 def _resizing(client: Client, plan: sizing.ResizePlan, provider: str, closed: str) -> Iterator[Effect]:

@@ -111,9 +111,7 @@ def _change(
             raise
         raise Refused([Problem("name", f"there is already a {kind.noun} {name}")], 409) from None
     except NotFound:
-        advice = "run `gpucloud up --kubeconfig FILE --install` once"
-        missing = Refused(f"this cluster has no {kind.resource.kind} resource yet: {advice}", 409)
-        raise (_outdated(wanted) if before else missing) from None
+        raise (_outdated(wanted) if before else not_installed(kind)) from None
     except ApiError as error:
         if error.code not in (400, 422):
             raise
@@ -121,6 +119,11 @@ def _change(
     done = "being deleted" if body is None and before.metadata.finalizers else _VERBS[wanted.verb][1]
     warnings = _unknown_namespaces(client, (body or {}).get("namespaces", ()))
     return ActionOutcome(name, f"the {kind.noun} {name} is {done}", _describe(before), _describe(after), warnings)
+
+
+def not_installed(kind: EditableKind) -> Refused:
+    advice = "run `gpucloud up --kubeconfig FILE --install` once"
+    return Refused(f"this cluster has no {kind.resource.kind} resource yet: {advice}", 409)
 
 
 def _outdated(wanted: ObjectChange) -> Refused:

@@ -16,8 +16,10 @@ from controllers.api.field_types import (
 from controllers.api.gpuqueue import TaintKey
 from controllers.api.schema import MESSAGE, PHASE, Column, Crd, Field, Rule
 from controllers.api.zoned_time import ZonedTime, is_zoned
-from controllers.kube.objects import KubeObject, KubeStruct
+from controllers.kube.objects import KubeObject, KubeStruct, Node
 from controllers.kube.resources import Resource
+
+RESERVED_FOR = f"{names.GROUP}/reserved-for"  # an annotation of a node: the reservations that hold it, with commas
 
 
 class ReservationPhase(StrEnum):
@@ -92,6 +94,11 @@ class GpuReservation(KubeObject, frozen=True):
     def holds(self) -> bool:
         """Whether it has been granted, and has not ended."""
         return self.status.phase in (ReservationPhase.SCHEDULED, ReservationPhase.ACTIVE)
+
+
+def reserved_for(node: Node | None) -> str:
+    """The names of the reservations that hold GPUs of this node, with commas, or an empty string."""
+    return node.metadata.annotations.get(RESERVED_FOR, "") if node else ""
 
 
 GPU_RESERVATIONS = Resource(names.API_VERSION, "gpureservations", "GpuReservation", GpuReservation)

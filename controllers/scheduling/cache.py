@@ -19,12 +19,15 @@ from controllers.kube.objects import Node, Pod
 from controllers.kube.requests import holds_resources
 from controllers.scheduling.bound_pods import BoundPods
 from controllers.scheduling.conversion import admitted_at, as_copy, node_info_of, running_of, workload_info_of
+from controllers.scheduling.core.cover import Covers
 from controllers.scheduling.core.fleet import Fleet, add_footprint
 from controllers.scheduling.core.model import DEVICE, NodeInfo, WorkloadInfo
+from controllers.scheduling.core.planned import NOTHING_PLANNED, PlannedEvents
 from controllers.scheduling.core.retries import avoiding
 from controllers.scheduling.core.state import SchedulingState
 from controllers.scheduling.core.topology import chosen_topology
 from controllers.scheduling.device_classes import NO_CLASSES, DeviceClasses
+from controllers.scheduling.planned_input import planned_events
 from controllers.scheduling.podsets import claims_devices, constraints_in
 from controllers.scheduling.releasing import count_nominated, count_releasing, is_foreign_nominee
 from controllers.scheduling.teams import Teams
@@ -64,6 +67,7 @@ class SchedulerCache:
         self._classes = NO_CLASSES
         self._teams = Teams()
         self._checks: Mapping[str, HealthCheck] = {}
+        self._planned: tuple[object, object, PlannedEvents] = None, None, NOTHING_PLANNED  # after its two sources
         self._run_times: dict[str, tuple[str, float]] = {}
         self._nth: dict[str, int] = {}  # orders the workloads created in one second, by when we saw them
         self._latest: tuple[str | None, int] = (None, 0)
@@ -101,7 +105,18 @@ class SchedulerCache:
                 refusals = nodes_to_avoid(self._workloads[workload.id])
                 state.withdraw(workload)
                 state.submit(replace(workload, gang=avoiding(workload.gang, refusals, fleet, now)))
+            Covers(state, now)
             return Snapshot(state, self._workloads.copy())
+
+    def planned(self) -> PlannedEvents:
+        """What the reservations and the maintenances have on record now."""
+        reservations = self._cluster.reservations.store.frozen()
+        maintenances = self._cluster.maintenances.store.frozen()
+        old_reservations, old_maintenances, planned = self._planned
+        if old_reservations is not reservations or old_maintenances is not maintenances:
+            planned = planned_events(reservations.values(), maintenances.values())
+            self._planned = reservations, maintenances, planned
+        return planned
 
     @property
     def device_classes(self) -> DeviceClasses:
@@ -155,6 +170,7 @@ class SchedulerCache:
             workload |= self._workloads.keys()
         self._read_nodes(nodes)
         self._state.queues = queues
+        self._state.plan(self.planned())
         self._state.shares = {each.name: share(each) for each in self._cluster.quotas.store.values()}
         layout = self._state.fleet.layout
         classes = DeviceClasses(

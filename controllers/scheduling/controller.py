@@ -5,6 +5,7 @@ The controllers of jobs and groups then create or release the pods.
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from controllers.api.gpugroup import Workload
@@ -16,17 +17,20 @@ from controllers.jobs import status_writer
 from controllers.jobs.assignments import resource_assignments
 from controllers.jobs.plausibility import warnings
 from controllers.kube.client import CONCURRENT_REQUESTS, Client
-from controllers.kube.controller import Controller
+from controllers.kube.controller import Controller, run_logged
 from controllers.kube.errors import ApiError, Conflict, NotFound
 from controllers.kube.events import EventRecorder
 from controllers.kube.watchdog import WatchedPool
 from controllers.scheduling import metrics
+from controllers.scheduling.bookings.writer import THOROUGH_SECONDS, ReservationWriter
 from controllers.scheduling.cache import SchedulerCache, Snapshot
 from controllers.scheduling.core.cycle import cycle
 from controllers.scheduling.core.model import DEVICE, Admission
+from controllers.scheduling.core.notices import Notice
 from controllers.scheduling.core.ring import ring
 from controllers.scheduling.core.state import CarryOver
 from controllers.scheduling.dryrun import DryRunController
+from controllers.scheduling.eviction import give_notice
 from controllers.scheduling.gpu_unit import from_core
 from controllers.scheduling.pending_status import PendingStatusWriter
 from controllers.scheduling.quota_shares import QuotaShareWriter
@@ -40,7 +44,7 @@ OLD_CRD = "its queue has a time limit, which the cluster's CRD of GpuJob is too 
 
 
 class Scheduler:
-    """Runs a scheduling cycle whenever the cluster changes, and once a second while any workload waits."""
+    """Runs a scheduling cycle whenever the cluster changes, at planned times, and once a second while work waits."""
 
     def __init__(
         self,
@@ -58,6 +62,7 @@ class Scheduler:
         self._refused: dict[str, float] = {}
         self._crd_is_current = False
         self._quota_shares = QuotaShareWriter(client, cluster)
+        self._reservations = ReservationWriter(client, cluster, scheduler_cache, events)
         self._pending_status = PendingStatusWriter(client, cluster, scheduler_cache)
         self.dry_runs = DryRunController(client, cluster, enabled)
         self._queued = [each.store.view(lambda workload: workload.queued) for each in (cluster.jobs, cluster.groups)]
@@ -67,7 +72,7 @@ class Scheduler:
         cluster.monitor.listen(lambda _change: self.resync())
 
     def resync(self) -> None:
-        if self._has_work():
+        if self._has_work() or self._reservations.has_work:
             self.controller.add(CYCLE)
 
     def _has_work(self) -> bool:
@@ -82,6 +87,7 @@ class Scheduler:
         attempt_began = time.monotonic()
         snapshot = self._scheduler_cache.snapshot(now)
         snapshot.state.carry_over = self._carry_over
+        self._reservations.settle(snapshot.state, now)
         self._refused = {key: until for key, until in self._refused.items() if until > now}
         if self._refused:
             for workload in [workload for workload in snapshot.state.waiting() if workload.id in self._refused]:
@@ -90,13 +96,25 @@ class Scheduler:
         self._carry_over = snapshot.state.carry_over
         with WatchedPool(CONCURRENT_REQUESTS) as pool:
             admitted = list(pool.map(partial(self._admit, snapshot), decided.admissions))
+        for notice in decided.notices:
+            run_logged("clearing reserved GPUs", partial(self._give_notice, snapshot, notice))
         metrics.observe_admission_attempt(any(admitted), time.monotonic() - attempt_began)
         if all(admitted):  # otherwise the state counts workloads that were not admitted
             self._quota_shares.settle(snapshot.state, now)
             self._pending_status.write(snapshot, decided, now)
         # The informers and the other controllers share the GIL. Sleeping as long as we ran leaves them half of it.
         time.sleep(max(REST_SECONDS, min(time.thread_time() - began, IDLE_SECONDS)))
-        return IDLE_SECONDS if self._has_work() else None
+        if not (self._has_work() or self._reservations.has_work):
+            return None
+        idle = IDLE_SECONDS if self._has_work() else THOROUGH_SECONDS
+        return min(idle, max(0.0, snapshot.state.planned.next_moment(now) - time.time()))
+
+    def _give_notice(self, snapshot: Snapshot, notice: Notice) -> None:
+        claimant = snapshot.workloads[notice.claimant]
+        with suppress(TimeoutError):  # its dry run has no answer yet
+            if self.dry_runs.confirms(claimant):
+                victim = snapshot.workloads[notice.victim.workload.id]
+                give_notice(self._client, self._cluster, self._events, victim, claimant, notice.booking.name)
 
     def _admit(self, snapshot: Snapshot, admission: Admission) -> bool:
         """Store a whole assignment with one conditional write, and return whether that succeeded.

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from controllers.api.gpugroup import GpuGroup, Workload, is_requeueable, workload_id
 from controllers.api.gpujob import GpuJob
+from controllers.api.gpureservation import ReservationPhase
 from controllers.api.workload import Preemption, WorkloadStatus, epoch_of, rank_of
 from controllers.cache import ClusterCache
 from controllers.groups.plan import BARE
@@ -50,6 +51,30 @@ def lacks_only_room(pods: Sequence[Pod], workers: int) -> bool:
 def _is_leaving(workload: Workload) -> bool:
     """Whether it gives up its room of its own accord, although its status may not say so yet."""
     return workload.over or (isinstance(workload, GpuJob) and workload.spec.suspend)
+
+
+def give_notice(
+    client: Client,
+    cluster: ClusterCache,
+    events: EventRecorder,
+    victim: Workload,
+    preemptor: Workload,
+    reservation: str,
+) -> None:
+    """End a victim's attempt, so that its pods are told to stop. `reservation` names the one that it makes way for."""
+    if reservation:
+        reason, why = "Reservation", f"the reservation {reservation}"
+    elif preemptor.spec.priority > victim.spec.priority:
+        reason, why = "Priority", "a higher priority"
+    else:
+        reason, why = "Guarantee", f"the guarantee of {preemptor.queue}"
+    message = f"preempted by {job_name(preemptor.id)}, for {why}"
+    status = steps.ended(victim, AttemptEnd(EndReason.PREEMPTED, message), time.time())
+    if not is_requeueable(victim):
+        message += f"; {BARE}"
+    cluster.assume(status_writer.write_status(client, victim, replace(status, message=message)))
+    metrics.EVICTED_WORKLOADS.labels(metrics.queue_label(victim.queue, cluster.queues.store.frozen()), reason).inc()
+    events.record(steps.resource_of(victim), victim, EndReason.PREEMPTED.value, message, warning=True)
 
 
 class EvictionController:
@@ -104,7 +129,8 @@ class EvictionController:
                 and workload.status.admitted
                 and not _is_leaving(workload)
             ):
-                self._give_notice(workload, preemptor, now)
+                reservation = self._reservation_for(preemptor, workload)
+                give_notice(self._client, cluster, self._events, workload, preemptor, reservation)
         self._nominate(pods, status)
         overdue = now > parse_timestamp(preemption.noticed_at) + preemption.grace_seconds + OVERDUE_SECONDS
         if self._lingering(preemption) and not overdue:
@@ -127,17 +153,17 @@ class EvictionController:
                 }
                 self._cluster.pods.assume(self._client.patch(PODS, pod.key, patch, "status"))
 
-    def _give_notice(self, victim: Workload, preemptor: Workload, now: float) -> None:
-        for_priority = preemptor.spec.priority > victim.spec.priority
-        why = "a higher priority" if for_priority else f"the guarantee of {preemptor.queue}"
-        message = f"preempted by {job_name(preemptor.id)}, for {why}"
-        status = steps.ended(victim, AttemptEnd(EndReason.PREEMPTED, message), now)
-        if not is_requeueable(victim):
-            message += f"; {BARE}"
-        self._write(victim, replace(status, message=message))
-        queue = metrics.queue_label(victim.queue, self._cluster.queues.store.frozen())
-        metrics.EVICTED_WORKLOADS.labels(queue, "Priority" if for_priority else "Guarantee").inc()
-        self._events.record(steps.resource_of(victim), victim, EndReason.PREEMPTED.value, message, warning=True)
+    def _reservation_for(self, preemptor: Workload, victim: Workload) -> str:
+        """The active reservation whose GPUs the preemptor takes from another queue's victim, or an empty string."""
+        contested = {*preemptor.status.nodes} & {*victim.status.nodes} if preemptor.queue != victim.queue else set()
+        for each in self._cluster.reservations.store.values():
+            status = each.status
+            theirs = (
+                status.phase is ReservationPhase.ACTIVE and status.granted and status.granted.queue == preemptor.queue
+            )
+            if theirs and not contested.isdisjoint(status.nodes):
+                return each.name
+        return ""
 
     def _lingering(self, preemption: Preemption) -> bool:
         by_job = self._cluster.pods_by_job

@@ -8,6 +8,7 @@ import yaml
 
 from controllers.api import names
 from controllers.api.gpuclaim import MAX_REPLICAS, ClaimMode, Geometry, GpuClaimSpec, NodePlan, SliceRequest
+from controllers.api.gpureservation import reserved_for
 from controllers.kube.objects import Node
 from controllers.kube.quantity import amount
 from controllers.nvidia.hardware import GpuHardware, GpuUnit, NodeSharing, hardware_of, is_vm_resource, profile_of
@@ -75,6 +76,8 @@ def plan(spec: GpuClaimSpec, node: Node, operands: NvidiaPods, earlier: NodePlan
     if _is_unchanged(before, after, layout):
         after = before
         entry = ""
+    elif spec.mode is not ClaimMode.WHOLE and after != (earlier and earlier.after) and (held := reserved_for(node)):
+        raise ClaimRefused(f"{node.name}: its whole GPUs are held by the reservation {held}; edit or cancel that first")
     return NodePlan(node.name, node.metadata.uid, cards, before, after, entry, tuple(layout))
 
 

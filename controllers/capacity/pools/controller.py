@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from controllers.api.gpureservation import reserved_for
 from controllers.api.machinepool import (
     MACHINE_POOLS,
     MACHINES,
@@ -99,11 +100,12 @@ class PoolReconciler:
             if is_leaving(pool) and not machines and not self._list_machines(pool):
                 finish_deletion(self._client, MACHINE_POOLS, pool)
                 continue
+            reserved = [each.name for each in machines if reserved_for(self._cluster.nodes.store.get(each.name))]
             self._write_pool_status(
                 pool,
                 replicas=len(machines),
                 ready=sum(each.status.phase is MachinePhase.RUNNING for each in machines),
-                message=problem or sizing.pool_message(pool, machines, self._closed_reason()),
+                message=problem or sizing.pool_message(pool, machines, self._closed_reason(), reserved),
                 observed_generation=pool.metadata.generation,
             )
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from controllers.api.gpureservation import reserved_for
 from controllers.api.machinepool import Machine, MachinePhase, MachinePool
 from controllers.api.provider import ProviderHealth, ProviderObject
 from controllers.api.retirement import is_leaving
@@ -25,11 +26,16 @@ def resize(pool: MachinePool, machines: Sequence[Machine], usage: Callable[[str]
     """The changes that bring a pool to its size.
 
     The first machines to go are those furthest from Running, then those whose nodes hold least, then the newest.
+    A machine whose GPUs are reserved stays, and the pool is too large meanwhile.
     """
 
     def load(machine: Machine) -> int:
         found = usage(machine.name)
         return sum(each.units for each in found.holders) if found else 0
+
+    def is_reserved(machine: Machine) -> bool:
+        found = usage(machine.name)
+        return bool(found and reserved_for(found.node))
 
     def least_needed_first(some_machines: list[Machine]) -> list[Machine]:
         newest = sorted(some_machines, key=lambda each: (each.metadata.creation_timestamp or "", each.name))[::-1]
@@ -42,7 +48,7 @@ def resize(pool: MachinePool, machines: Sequence[Machine], usage: Callable[[str]
         each for each in present if each.status.phase is not MachinePhase.DRAINING and not _is_outdated(each, pool)
     ]
     lacking = (0 if is_leaving(pool) else pool.spec.replicas) - len(staying)
-    surplus = least_needed_first(staying)[:-lacking] if lacking < 0 else []
+    surplus = least_needed_first([each for each in staying if not is_reserved(each)])[:-lacking] if lacking < 0 else []
     kept = least_needed_first(draining)[-lacking:] if lacking > 0 else []
     return ResizePlan(
         [*corrected, *(each for each in surplus if each.status.phase is not MachinePhase.RUNNING)],
@@ -71,14 +77,22 @@ def closed_reason(name: str, provider: ProviderObject | None) -> str:
     return f"the provider {name} is suspended" if provider.spec.suspended else ""
 
 
-def pool_message(pool: MachinePool, machines: Sequence[Machine], closed_because: str) -> str:
-    """The status message that says what holds up a pool whose provider works."""
+def pool_message(
+    pool: MachinePool, machines: Sequence[Machine], closed_because: str, reserved: Sequence[str] = ()
+) -> str:
+    """The status message that says what holds up a pool whose provider works. `reserved` names such machines."""
     if is_leaving(pool) and machines:
         cause = next((f": {each.status.message}" for each in machines if each.status.message), "")
+        cause = f": the GPUs of {some(reserved)} are reserved" if reserved else cause
         return f"it is deleted once its {count(len(machines), 'machine')} can go{cause}"
     unmade = sum(not (each.status.instance or each.metadata.deletion_timestamp) for each in machines)
     if closed_because and (lacking := unmade + resize(pool, machines, lambda _: None).lacking):
         return f"it lacks {count(lacking, 'machine')}, and orders none while {closed_because}"
+    running = sum(
+        each.status.phase is MachinePhase.RUNNING and not each.metadata.deletion_timestamp for each in machines
+    )
+    if reserved and running > pool.spec.replicas:
+        return f"it stays larger than its size while the GPUs of {some(reserved)} are reserved"
     refused = next((each.status.message for each in machines if each.status.phase is MachinePhase.REFUSED), "")
     joins = pool.status.failed_joins
     return refused or (f"{count(joins, 'machine')} in a row never joined" if joins else "")

@@ -167,11 +167,17 @@ def _counters(pool: str, group: str, counters: dict[str, DeviceCapacity]) -> dic
     return {(pool, group, name): amount("", each.value) for name, each in counters.items()}
 
 
-def devices_by_node(slices: Iterable[ResourceSlice], claims: Iterable[ResourceClaim] | None) -> dict[str, NodeDevices]:
+def devices_by_node(
+    slices: Iterable[ResourceSlice], claims: Iterable[ResourceClaim] | None, classes: Sequence[DeviceClass] = ()
+) -> dict[str, NodeDevices]:
     """Group a cluster's ResourceSlices and ResourceClaims by the node that they are on."""
     listed: dict[str, tuple[list[ResourceSlice], list[ResourceClaim]]] = {}
     for each in slices:
         listed.setdefault(each.node, ([], []))[0].append(each)
     for claim in claims or ():
         listed.setdefault(claim.node, ([], []))[1].append(claim)
-    return {node: NodeDevices(own, None if claims is None else held) for node, (own, held) in listed.items() if node}
+    return {
+        node: NodeDevices(own, None if claims is None else held, classes)
+        for node, (own, held) in listed.items()
+        if node
+    }

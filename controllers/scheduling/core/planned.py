@@ -64,7 +64,8 @@ class PlannedEvents:
     @cached_property
     def moments(self) -> list[float]:
         """The times at which waiting work may become able to start, in order."""
-        returns = (each.back for each in self.closings.values() if each.back is not None)
+        shut = (each for each in self.upcoming.values() if each.wanted or each.maintenance in self.barred.values())
+        returns = filter(None, [*(each.back for each in self.closings.values()), *(each.back for each in shut)])
         return sorted({*returns, *(at for each in self.bookings for at in (each.start, each.end))})
 
     def next_moment(self, now: float) -> float:
@@ -76,9 +77,8 @@ NOTHING_PLANNED = PlannedEvents()
 
 def stopped_by(workload: WorkloadInfo, start: float) -> float:
     """When the pods of a workload that starts then will have stopped at the latest: its time limit, and its grace."""
-    if workload.expires is not None:
-        return workload.expires + workload.grace
-    return math.inf if workload.deadline is None else start + workload.deadline + workload.grace
+    limits = workload.expires, None if workload.deadline is None else start + workload.deadline
+    return min((each for each in limits if each is not None), default=math.inf) + workload.grace
 
 
 def ends_by(running: RunningWorkload, at: float) -> bool:

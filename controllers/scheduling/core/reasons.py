@@ -122,6 +122,50 @@ class ForeignGpus(NamedTuple):
     pods: tuple[str, ...]
 
 
+class BookedGpus(NamedTuple):
+    """GPUs that suit the workload, and that a reservation keeps from it."""
+
+    reservation: str
+    queue: str
+    gpus: int
+    start: float
+    end: float
+    active: bool
+    claimed: bool  # work of that queue waits for them, and it is too late to lend them
+
+
+class Upkeep(Enum):
+    CLOSING = auto()  # they go out before the workload would have stopped
+    OUT = auto()
+    NEXT = auto()  # they are empty, and about to go out
+    BARRED = auto()  # they are still to go out, and the maintenance has stopped this workload once already
+
+
+@dataclass(frozen=True)
+class MaintainedNodes:
+    """Nodes that suit the workload, and that a maintenance keeps from it."""
+
+    maintenance: str
+    stage: Upkeep
+    nodes: Nodes
+    at: float  # when the first goes out
+    back: float | None  # when the last is expected back
+
+
+PlannedObstacle = BookedGpus | MaintainedNodes
+
+
+class OwnBooking(NamedTuple):
+    """A reservation of the workload's own queue."""
+
+    reservation: str
+    gpus: int
+    start: float
+    end: float
+    used: int | None  # None before its start
+    short: int
+
+
 class _OfNodes:
     blocker: ClassVar[Blocker] = Blocker.NODES
 
@@ -151,6 +195,21 @@ class NoRoom(_OfNodes):
     obstacles: tuple[NodeObstacle, ...] = ()
     foreign: ForeignGpus | None = None
     held_on: str = ""  # where room is being kept for it
+    planned: tuple[PlannedObstacle, ...] = ()
+    own: OwnBooking | None = None
+
+
+@dataclass(frozen=True)
+class Planned(_OfNodes):
+    """There is room for it, which reservations or maintenance keep from it."""
+
+    need: GpuRequest
+    obstacles: tuple[PlannedObstacle, ...]
+    own: OwnBooking | None = None
+
+    @property
+    def reason(self) -> str:
+        return "Reserved" if any(isinstance(each, BookedGpus) for each in self.obstacles) else "Maintenance"
 
 
 @dataclass(frozen=True)
@@ -406,5 +465,5 @@ class BackingOff(_OfWork):
 
 ClaimProblem = NoVolume | NoResourceClaim | StorageUnknown
 Paused = Incomplete | NoDevices | NoSuchClass | NoResourceClaim | BackingOff
-InLine = NoRoom | RoomHeld | Releasing | OneDomain | OverLimit | LimitHeld
+InLine = NoRoom | Planned | RoomHeld | Releasing | OneDomain | OverLimit | LimitHeld
 PendingReason = InLine | NeverFits | QueueRefusal | ClaimProblem | Paused

@@ -98,8 +98,8 @@ class SchedulingState:
         key = workload.queue, workload.namespace, workload.priority, workload.gang, past, refused
         if not self.planned:
             return key
-        limit = workload.deadline if workload.expires is None else None
-        return key, limit, workload.expires, workload.grace, workload.requeueable, self.planned.barred.get(workload.id)
+        limit = workload.deadline, workload.expires, workload.grace
+        return key, limit, workload.requeueable, self.planned.barred.get(workload.id)
 
     def quota(self, queue: str) -> QueueSpec:
         return self.queues.get(queue, NO_LIMITS)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from controllers.api.gpujob import GpuSharing
 from controllers.scheduling.core import reasons as r
+from controllers.scheduling.core.access import Access
 from controllers.scheduling.core.cycle import Awaits, Reservation, cycle
 from controllers.scheduling.core.fleet import Fleet, add_footprint
 from controllers.scheduling.core.model import DEVICE, WorkloadInfo
@@ -26,6 +27,7 @@ from controllers.scheduling.core.state import SchedulingState
 from controllers.scheduling.core.topology import Ints
 from controllers.scheduling.explain import remedies as m
 from controllers.scheduling.explain.edits import fewer_workers, reshapings
+from controllers.scheduling.explain.planned import time_limits
 from controllers.util.cards import GpuCount
 
 PRIORITIES_TRIED = 3
@@ -62,6 +64,7 @@ class Advisor:
     def __init__(
         self,
         state: SchedulingState,
+        access: Access,
         reservations: Mapping[str, Reservation],
         front: QueueFront,
         now: float,
@@ -69,6 +72,7 @@ class Advisor:
     ) -> None:
         self._state = state
         self._fleet = state.fleet
+        self._access = access
         self._reservations = reservations
         self._now = now
         self._ageing = ageing
@@ -102,7 +106,12 @@ class Advisor:
             if isinstance(why, r.OverLimit) and why.used - why.foreign + why.gpus <= why.limit:
                 yield m.UntriedRemedy.STOP_FOREIGN
             yield from self._by_quota(workload)
+        elif isinstance(why, r.Planned):
+            yield from self._by_time_limit(workload)
+            yield from islice(self._for_room(workload, None), 1)
+            yield m.UntriedRemedy.AWAIT_PLANNED
         elif isinstance(why, r.NoRoom | r.RoomHeld):
+            yield from self._by_time_limit(workload)
             yield from self._for_room(workload, why.divided if isinstance(why, r.NoRoom) else None)
 
     def _for_room(self, workload: WorkloadInfo, divided: r.DividedGpus | None) -> Iterator[m.Remedy]:
@@ -124,6 +133,22 @@ class Advisor:
         if (fewer := fewer_workers(workload, fleet)) and self._keeps_its_room(fewer.edit(workload), fleet):
             yield fewer
 
+    def _by_time_limit(self, workload: WorkloadInfo) -> Iterator[m.Remedy]:
+        """The longest time limit with which the workload would be placed, or could preempt, before a planned event."""
+        for limit in time_limits(workload, self._state, self._now):
+            edited = limit.edit(workload)
+            first = workload.id in self._front
+            if self._try_cycle(edited) is not None if first else place(edited.gang, self._unreserved(edited)):
+                yield limit
+                return
+
+    def _is_allowed(self, edited: WorkloadInfo) -> bool:
+        """Whether there is still room after an edit that may have put the work within its guarantee.
+
+        Reserved GPUs are not lent to such work.
+        """
+        return not self._state.planned.bookings or bool(place(edited.gang, self._unreserved(edited)))
+
     def _keeps_its_room(self, edited: WorkloadInfo, fleet: Fleet) -> bool:
         """Whether an edit is safe for a gang with a reservation.
 
@@ -132,7 +157,7 @@ class Advisor:
         placement = place(edited.gang, fleet) if edited.id in self._reservations else None
         if placement and placement.spread:
             return edited.id in self._front and self._try_cycle(edited) is not None
-        return True
+        return self._is_allowed(edited)
 
     def _try_cycle(self, workload: WorkloadInfo, change: m.ClusterChange | None = None) -> tuple[str, ...] | None:
         """Try a workload in the next cycle. Returns its victims, or None unless it starts or soon will unaided."""
@@ -153,7 +178,7 @@ class Advisor:
         if (
             reservation and reservation.awaits is Awaits.DOMAIN
         ):  # it starts spread in the end, unless others have taken that room
-            return () if place(workload.gang, state.fleet) else None
+            return () if place(workload.gang, Access(state, self._now).fleet_for(workload, state.fleet.free)) else None
         return () if reservation and reservation.awaits is Awaits.STOPPING else None
 
     def _tried(self, workload: WorkloadInfo, change: m.ClusterChange) -> Iterator[m.ClusterChange]:
@@ -175,7 +200,7 @@ class Advisor:
             yield m.MakeWhole(idle.nodes)
 
     def _by_waiting(self, workload: WorkloadInfo) -> Iterator[m.Remedy]:
-        if not place(workload.gang, self._some_day):
+        if not place(workload.gang, self._some_day(workload)):
             return
         if (
             workload.id in self._front
@@ -193,7 +218,7 @@ class Advisor:
         held = (
             None
             if place(workload.gang, self._unreserved(workload))
-            else nodes_to_reserve(workload.gang, fleet, fleet.free)
+            else nodes_to_reserve(workload.gang, self._access.fleet_some_day(workload, fleet.free), fleet.free)
         )
         ending = {key for node in set(held.nodes if held else ()) for key in self._running_on.get(node, ())}
         where = held.where if held and ending else ""
@@ -226,7 +251,7 @@ class Advisor:
                 yield from self._tried(workload, m.AwaitShare(queue, enough))
 
     def _by_enlarging(self, workload: WorkloadInfo) -> Iterator[m.Remedy]:
-        if not place(workload.gang, self._some_day):
+        if not place(workload.gang, self._some_day(workload)):
             return
         charge = self._state.charge(workload)
         enough = m.RaiseLimit(workload.queue, ceil(self._taken(workload) + charge))
@@ -250,10 +275,10 @@ class Advisor:
             kept = reshapings(workload, fleet) if charge <= gpus else ()
             return [*kept, *filter(None, [fewer_workers(workload, fleet, Fraction(gpus, charge) if charge else 1)])]
 
-        if now := edits(self._unreserved(workload), left):
+        if now := [each for each in edits(self._unreserved(workload), left) if self._is_allowed(each.edit(workload))]:
             yield from now
         else:
-            yield from map(m.ThenWait, edits(self._some_day, charge if limit is None else limit))
+            yield from map(m.ThenWait, edits(self._some_day(workload), charge if limit is None else limit))
 
     def _priorities(self, workload: WorkloadInfo, fleet: Fleet) -> Iterator[int]:
         """The allowed priorities at which preempting within the workload's queue makes room, lowest first."""
@@ -310,8 +335,12 @@ class Advisor:
                 found.setdefault(head.queue, []).append(head)
         return found
 
+    def _some_day(self, workload: WorkloadInfo) -> Fleet:
+        ceiling = self._access.fleet_some_day(workload, self._fleet.free).ceiling
+        return self._emptied if ceiling is None else self._emptied.under(ceiling)
+
     @cached_property
-    def _some_day(self) -> Fleet:
+    def _emptied(self) -> Fleet:
         """The fleet once all our workloads have ended. Foreign pods may never end, nor closed nodes open."""
         fleet = self._fleet.once_ours_have_ended()
         fleet.free = fleet.free + fleet.releasing + fleet.admitted
@@ -350,7 +379,7 @@ class Advisor:
         return by_node
 
     def _unreserved(self, workload: WorkloadInfo) -> Fleet:
-        """The fleet without the room that is reserved for other workloads."""
+        """The fleet without the room that is held for other workloads, and under the workload's ceiling."""
         key = workload.id if workload.id in self._reservations else ""
         if key not in self._unreserved_fleets:
             others = [
@@ -364,4 +393,6 @@ class Advisor:
                     fleet.free, fleet.footprint(reservation.workload.gang, reservation.nodes, reservation.resources), -1
                 )
                 fleet.existing.assume(reservation.workload.id, reservation.workload.gang, reservation.nodes, held=True)
-        return self._unreserved_fleets[key]
+        fleet = self._unreserved_fleets[key]
+        ceiling = self._access.fleet_for(workload, fleet.free).ceiling
+        return fleet if ceiling is None else fleet.under(ceiling)

@@ -2,16 +2,20 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
+import numpy as np
+
 from controllers.scheduling.core import reasons as r
+from controllers.scheduling.core.access import Access
 from controllers.scheduling.core.cycle import Awaits, CycleResult, Reservation
 from controllers.scheduling.core.model import WorkloadInfo
 from controllers.scheduling.core.placement import place
 from controllers.scheduling.core.queues import QueueIterator, charge_now, queue_refusal, sort_key
 from controllers.scheduling.core.state import SchedulingState
 from controllers.scheduling.explain.advisor import Advisor, QueueFront
+from controllers.scheduling.explain.planned import nodes_that_suit, own_booking, planned_obstacles
 from controllers.scheduling.explain.remedies import Remedy
 from controllers.scheduling.explain.shortfall import never_fits, shortfall
 
@@ -26,6 +30,7 @@ class Explainer:
         self._state = state
         self._fleet = state.fleet
         self._reservations = decided.reservations
+        self._access = Access(state, now, decided.promises)
         self._now = now
         self._ageing = ageing
         self._obstacles: dict[Hashable, r.PendingReason | None] = {}
@@ -65,7 +70,7 @@ class Explainer:
 
     @cached_property
     def _advisor(self) -> Advisor:
-        return Advisor(self._state, self._reservations, self._front, self._now, self._ageing)
+        return Advisor(self._state, self._access, self._reservations, self._front, self._now, self._ageing)
 
     @cached_property
     def _front(self) -> QueueFront:
@@ -111,11 +116,28 @@ class Explainer:
                 return r.OverLimit(workload.queue, gpus, used, limit, shared, state.counted_foreign[workload.queue])
             if used + gpus + held > limit:
                 return r.LimitHeld(limit, *self._holders(ahead))
-        if others and (placement := place(workload.gang, self._fleet)):
+        if others and (placement := place(workload.gang, self._access.fleet_for(workload, self._fleet.free))):
             holders = [each for each in others if set(each.nodes) & set(placement.nodes)] or others
             return r.RoomHeld(*self._holders(holders))
-        lacking = shortfall(workload.gang, self._fleet)
+        lacking = self._planned_or_shortfall(workload) if state.planned else shortfall(workload.gang, self._fleet)
         return replace(lacking, held_on=reservation.where) if reservation and isinstance(lacking, r.NoRoom) else lacking
+
+    def _planned_or_shortfall(self, workload: WorkloadInfo) -> r.PendingReason:
+        fleet = self._fleet
+        gang = workload.gang
+        suits = nodes_that_suit(workload, fleet)
+        own = own_booking(workload, self._state, self._now, suits)
+        obstacles = partial(planned_obstacles, workload, self._state, self._access, self._now)
+        if place(gang, fleet):
+            under = self._access.fleet_for(workload, fleet.free)
+            lost = [
+                under.capacity(gang, each, fleet.free) < fleet.capacity(gang, each, fleet.free)
+                for each in gang.pod_sets
+            ]
+            if found := obstacles(np.logical_or.reduce(lost)) or obstacles(suits):
+                return r.Planned(gang.main.need, found, own)
+        lacking = shortfall(gang, fleet)
+        return replace(lacking, planned=obstacles(suits), own=own) if isinstance(lacking, r.NoRoom) else lacking
 
     def _holders(self, reservations: list[Reservation]) -> tuple[tuple[str, ...], float]:
         return tuple(reservation.workload.id for reservation in reservations), self._now - reservations[

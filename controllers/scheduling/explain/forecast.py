@@ -2,15 +2,18 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from controllers.arrays.progress import copies
 from controllers.scheduling.core.cycle import cycle
-from controllers.scheduling.core.model import RunningWorkload, WorkloadInfo
+from controllers.scheduling.core.model import Admission, RunningWorkload, WorkloadInfo
+from controllers.scheduling.core.planned import Closing, Upcoming
 from controllers.scheduling.core.queues import sort_key
+from controllers.scheduling.core.reasons import Closed
 from controllers.scheduling.core.simulation import simulate
 from controllers.scheduling.core.state import SchedulingState, arrival
+from controllers.scheduling.explain.planned import nodes_that_suit
 from controllers.util.words import count, job_name, some
 
 MOMENTS = 200
@@ -39,6 +42,8 @@ class Forecast:
     ) -> None:
         self._history = history
         self._now = now
+        self._ageing = ageing
+        self._planned = state.planned
         self._estimates: dict[str, Estimate] = {}
         self._by_deadline: set[str] = set()
         deadlines: list[str] = []
@@ -47,7 +52,7 @@ class Forecast:
         state.lines = {key: state.lines[key] for key in first}
         last_copies = {each.array: each for each in sorted(state.waiting(), key=arrival) if each.to_come}
         unfinished: list[WorkloadInfo] = []  # those of them that have started, so that copies to come would be next
-        run = simulate(state, now, lambda state, at: cycle(state, at, ageing).admissions, self._end_of)
+        run = simulate(state, now, self._step, self._end_of)
         for moment in islice(run, moments):
             for workload in (running.workload for running in moment.ended):
                 if workload.id in self._by_deadline:
@@ -57,7 +62,7 @@ class Forecast:
             for workload in (admission.workload for admission in moment.admissions):
                 estimate = _behind_an_array(workload, unfinished)
                 self._estimates.setdefault(
-                    workload.id, estimate or Estimate(moment.at, self._basis(deadlines, list(queues)))
+                    workload.id, estimate or Estimate(moment.at, self._basis(deadlines, list(queues), moment.at))
                 )
                 if last_copies.get(workload.array) is workload:
                     unfinished.append(workload)
@@ -70,10 +75,37 @@ class Forecast:
     def of(self, identity: str) -> Estimate:
         return self._estimates.get(identity) or Estimate(None, "it is too far back in line")
 
+    def _step(self, state: SchedulingState, at: float) -> list[Admission]:
+        """A cycle, after the nodes that are expected back from maintenance by then have come back."""
+        planned = state.planned
+        events: dict[str, Closing | Upcoming] = {**planned.upcoming, **planned.closings}
+        if back := {node for node, each in events.items() if each.back is not None and self._now < each.back <= at}:
+            fleet = state.fleet
+            for node in (fleet.layout.index[name] for name in back if name in fleet.layout.index):
+                fleet.open[node] |= fleet.closed[node] == Closed.IN_MAINTENANCE
+            closings = {node: each for node, each in planned.closings.items() if node not in back}
+            upcoming = {node: each for node, each in planned.upcoming.items() if node not in back}
+            state.plan(replace(planned, closings=closings, upcoming=upcoming))
+        return cycle(state, at, self._ageing).admissions
+
+    def _events_at(self, at: float) -> list[str]:
+        planned = self._planned
+        events: list[Closing | Upcoming] = [*planned.closings.values(), *planned.upcoming.values()]
+        returns = sorted({each.maintenance for each in events if each.back == at})
+        return [
+            *(f"the start of the reservation {each.name}" for each in planned.bookings if each.start == at),
+            *(f"the end of the reservation {each.name}" for each in planned.bookings if each.end == at),
+            *(f"the expected return of nodes from the maintenance {name}" for name in returns),
+        ]
+
     def _why_not(self, workload: WorkloadInfo, state: SchedulingState, moments: int) -> str:
         if any(self._end_of(running) is not None for running in state.running.values()):
             return f"it would start after more than {moments} others have ended"
         layout = state.fleet.layout
+        suits = nodes_that_suit(workload, state.fleet)
+        for name, closing in state.planned.closings.items():
+            if name in layout.index and suits[layout.index[name]] and (closing.back or 0) <= self._now:
+                return f"nothing says when {name} will be back from the maintenance {closing.maintenance}"
         usable = {layout.names[node] for node in state.fleet.usable(workload.gang, workload.gang.main).nonzero()[0]}
         if endless := sorted(key for key, running in state.running.items() if not usable.isdisjoint(running.nodes)):
             named = some([job_name(key) for key in endless], 2)
@@ -91,8 +123,8 @@ class Forecast:
             return running.since + workload.deadline
         return None if usual is None else running.since + usual
 
-    def _basis(self, deadlines: list[str], queues: list[str]) -> str:
-        grounds = [f"the deadline of {some(deadlines, 2)}"] if deadlines else []
+    def _basis(self, deadlines: list[str], queues: list[str], at: float) -> str:
+        grounds = self._events_at(at)[:2] + ([f"the deadline of {some(deadlines, 2)}"] if deadlines else [])
         if queues:
             runs = count(sum(len(self._history[queue]) for queue in queues), "finished job")
             grounds.append(f"the run times of {runs} in {some(queues)}")

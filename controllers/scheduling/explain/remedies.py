@@ -51,7 +51,16 @@ class RaisePriority:
         return replace(workload, priority=self.priority)
 
 
-SpecEdit = AllowSpread | FewerWorkers | SmallerWorkers | AskLess | RaisePriority
+@dataclass(frozen=True)
+class TimeLimit:
+    seconds: int
+    begun: bool = False  # its limit has begun to run, so this is what may be left of it
+
+    def edit(self, workload: WorkloadInfo) -> WorkloadInfo:
+        return replace(workload, deadline=self.seconds)
+
+
+SpecEdit = TimeLimit | AllowSpread | FewerWorkers | SmallerWorkers | AskLess | RaisePriority
 
 
 @dataclass(frozen=True)
@@ -143,6 +152,7 @@ class UntriedRemedy(Enum):
     OFFER_SLICES = auto()
     OFFER_DEVICES = auto()
     MEND_START = auto()
+    AWAIT_PLANNED = auto()
 
 
 Remedy = SpecEdit | ClusterChange | MakeWhole | AwaitTurn | ThenWait | FixResourceQuota | UntriedRemedy

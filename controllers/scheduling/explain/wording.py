@@ -10,6 +10,8 @@ from controllers.scheduling.core.layout import is_in_bytes
 from controllers.scheduling.core.model import DEVICE, GPU
 from controllers.scheduling.explain import remedies as m
 from controllers.util.cards import figure, in_gpus
+from controllers.util.times import time_in_words
+from controllers.util.units import seconds_as_text
 from controllers.util.words import count, duration, job_name, some
 
 _NOUNS = {
@@ -62,6 +64,7 @@ _ADVICE = {
     m.UntriedRemedy.OFFER_DEVICES: (
         "have an operator run NVIDIA's DRA driver, and not the device plugin, on a node that suits it"
     ),
+    m.UntriedRemedy.AWAIT_PLANNED: "wait until that is over",
     m.UntriedRemedy.MEND_START: (
         "mend what has kept it from starting after it evicted others, since it may not preempt until then"
     ),
@@ -80,6 +83,9 @@ def reason_message(why: r.PendingReason) -> str:
     match why:
         case r.NoRoom():
             return _no_room(why)
+        case r.Planned(need, obstacles, own):
+            causes = [*map(_planned, obstacles), *map(_own_booking, filter(None, [own]))]
+            return f"needs {_needs(need)}, and there is room, but {'; '.join(causes)}"
         case r.RoomHeld(holders, waited):
             return f"the room that it would take is held for {_holders(holders, waited)}"
         case r.LimitHeld(limit, holders, waited):
@@ -116,8 +122,44 @@ def _no_room(why: r.NoRoom) -> str:
         *map(_obstacle, why.obstacles),
         _foreign(why.foreign, need) if why.foreign else "",
         f"room on {why.held_on} is being held for it" if why.held_on else "",
+        *map(_planned, why.planned),
+        _own_booking(why.own) if why.own else "",
     ]
     return "; ".join(filter(None, causes))
+
+
+def _planned(obstacle: r.PlannedObstacle) -> str:
+    if isinstance(obstacle, r.BookedGpus):
+        held = (
+            f"the reservation {obstacle.reservation} holds {count(obstacle.gpus, 'GPU')} for the queue {obstacle.queue}"
+        )
+        until = time_in_words(obstacle.end)
+        if obstacle.active:
+            return f"{held} until {until}, and lends only to work that may be preempted"
+        who = (
+            "has work waiting for it"
+            if obstacle.claimed
+            else "admits only work that will end by then or may be preempted"
+        )
+        return f"{held} from {time_in_words(obstacle.start)} to {until}, and {who}"
+    nodes = some(obstacle.nodes, 2)
+    back = f" until about {time_in_words(obstacle.back)}" if obstacle.back else ""
+    out = time_in_words(obstacle.at)
+    does = {
+        r.Upkeep.CLOSING: f"takes {nodes} from {out}{back}, and admits only work that will end in time",
+        r.Upkeep.OUT: f"has {nodes}{back}",
+        r.Upkeep.NEXT: f"is about to take {nodes}{back}",
+        r.Upkeep.BARRED: f"has stopped it once, and keeps it off {nodes}{back}",
+    }
+    return f"the maintenance {obstacle.maintenance} {does[obstacle.stage]}"
+
+
+def _own_booking(own: r.OwnBooking) -> str:
+    called = f"its queue's reservation {own.reservation} of {count(own.gpus, 'GPU')}"
+    short = f", and is short of {own.short:,}" * bool(own.short)
+    if own.used is None:
+        return f"{called} starts at {time_in_words(own.start)}{short}"
+    return f"{called} lasts until {time_in_words(own.end)}, with {own.used:,} in use{short}"
 
 
 def _obstacle(obstacle: r.NodeObstacle, have: str = "free") -> str:
@@ -302,6 +344,10 @@ def _remedy(remedy: m.Remedy) -> str:
 
 def _edit(edit: m.SpecEdit) -> str:
     match edit:
+        case m.TimeLimit(seconds, True):
+            return f"shorten its time limit so that at most {seconds_as_text(seconds)} of it is left"
+        case m.TimeLimit(seconds):
+            return f"give it a time limit of at most {seconds_as_text(seconds)}"
         case m.AllowSpread():
             return "let it spread over domains"
         case m.FewerWorkers(workers):
@@ -321,6 +367,8 @@ def _change(change: m.ClusterChange) -> str:
         case m.Reopen(nodes, closed):
             if closed == {r.Closed.UNCHECKED}:
                 return f"wait for the health checks of {some(nodes)}"
+            if closed == {r.Closed.IN_MAINTENANCE}:
+                return f"wait for the maintenance of {some(nodes)}"
             if closed == {r.Closed.RECONFIGURING}:
                 return f"wait for {some(nodes)} to be reconfigured"
             return f"{'uncordon' if closed == {r.Closed.CORDONED} else 'bring back'} {some(nodes)}"
