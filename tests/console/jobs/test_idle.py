@@ -81,6 +81,7 @@ def test_an_idle_job_is_warned_suspended_and_kept_and_a_keep_or_a_resumption_win
 def test_keeping_an_array_resumes_the_copies_that_were_suspended_as_idle_and_no_other(live, team, kube):
     live(machines(2))
     array = team.submit("sweep", array={"count": 2})
+    until(lambda: team.job("sweep-0") and team.job("sweep-1"))
     first, second = team.running("sweep-0"), team.running("sweep-1")
     as_the_policy(kube, first, IdleState.SUSPENDED)
     jobs = ClusterJobs(kube, team.namespace)
