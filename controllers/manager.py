@@ -41,6 +41,7 @@ from controllers.kube.metrics import observe_request
 from controllers.kube.objects import KubeObject, ObjectMeta
 from controllers.kube.resources import LEASES
 from controllers.nodes.liveness.controller import LivenessController
+from controllers.scheduling.bookings.node_marks import ReservedNodeController
 from controllers.scheduling.cache import SchedulerCache
 from controllers.scheduling.controller import Scheduler
 from controllers.scheduling.eviction import EvictionController
@@ -92,6 +93,7 @@ class Manager:
             EvictionController(writer, cluster, self._events, self._leading, jobs.lacks_token),
             scheduler,
             scheduler.dry_runs,
+            ReservedNodeController(writer, cluster, self._leading),
             NamespaceQueueController(writer, cluster, self._leading),
             jobs,
             jobs.failures,

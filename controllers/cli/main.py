@@ -28,6 +28,7 @@ from controllers.cli import (
     plan,
     ranking,
     replay,
+    reservations,
     run,
     sharing,
     signals,
@@ -125,6 +126,7 @@ def _parser() -> ArgumentParser:
     inject.flags(add(inject.inject, "have a simulated machine of the lab play a fault"))
     checks.commands(add)
     ranking.commands(add)
+    reservations.commands(add)
     sharing.commands(add)
     doctor.commands(add)
     hours.commands(add)

@@ -20,6 +20,8 @@
     # What a repair or a check needs of NVIDIA's stack.
     - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
     - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
+    # The GPUs of DRA nodes, for a reservation's preview.
+    - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims, deviceclasses], verbs: [list]}
 - who: [web, worker]
   when: always
   namespaces: [gpucloud-system]
