@@ -1,6 +1,7 @@
 """Rewords the API server's validation errors, field by field."""
 
 import re
+from collections.abc import Container
 from typing import Any
 
 import msgspec
@@ -61,13 +62,14 @@ def convert_or_refuse(body: dict[str, Any], shape: type[T]) -> T:
         raise Refused([Problem(path.rstrip("`").replace("[...]", ""), message[0].lower() + message[1:])]) from None
 
 
-def field_errors_of(error: ApiError, kind: str) -> list[Problem]:
+def field_errors_of(error: ApiError, kind: str, known: Container[str] = ()) -> list[Problem]:
+    """`known` are fields that this release has. If the server does not know one, its CRD is older."""
     unknown = re.findall(r'unknown field "(.*?)"', str(error))
     found = [
         Problem(field, f"is not allowed; volumes can be {SAFE_VOLUMES}")
         if re.fullmatch(r"spec\.volumes\[\d+\]\.\w+", field)
-        else _needs_newer_crd(field)
-        if kind == GPU_JOBS.kind and field in _JOB_FIELDS
+        else needs_newer_crd(field, kind)
+        if field in known or (kind == GPU_JOBS.kind and field in _JOB_FIELDS)
         else Problem(field, f"is not a field of a {kind}")
         for field in unknown
     ]
@@ -77,9 +79,9 @@ def field_errors_of(error: ApiError, kind: str) -> list[Problem]:
     return found
 
 
-def _needs_newer_crd(field: str) -> Problem:
+def needs_newer_crd(field: str, kind: str) -> Problem:
     how = "apply this release's CRDs, as `gpucloud up --kubeconfig FILE --install` does"
-    return Problem(field, f"is unknown to this cluster, whose GpuJob CRD is older than gpucloud; {how}")
+    return Problem(field, f"is unknown to this cluster, whose {kind} CRD is older than gpucloud; {how}")
 
 
 def in_plain_words(problem: Problem) -> Problem:

@@ -7,13 +7,14 @@ from typing import Any
 import msgspec
 
 from controllers.actions.field_errors import field_errors_of
+from controllers.actions.job_queues import with_namespace_queue
 from controllers.actions.jobs import find_same, no_consequences
 from controllers.actions.manifest import encoded
 from controllers.actions.outcome import ActionOutcome, Refused
 from controllers.actions.plans import ActionPlan, Effect, SubjectSentence, note
 from controllers.api.gpujob import GPU_JOBS, GpuJob
 from controllers.api.idle import notice_of, reprieve_patch
-from controllers.api.workload import DEFAULT_QUEUE, WorkloadPhase
+from controllers.api.workload import WorkloadPhase, queue_for
 from controllers.arrays.copies import is_held_back
 from controllers.arrays.progress import Progress, copies, indexes
 from controllers.kube.client import MERGE, Client
@@ -132,8 +133,9 @@ def plan_requeue(
         raise Refused(f"{key} has the priority and the queue of its array; change those of {job.array_key}", 409)
     if job.status.admitted:
         raise Refused(f"{key} has been admitted, and only a job that waits can be moved; suspend it first", 409)
-    before = {"priority": job.spec.priority, "queue": job.spec.queue or DEFAULT_QUEUE}
-    asked = {"priority": priority, "queue": None if queue is None else queue or DEFAULT_QUEUE}
+    unnamed = with_namespace_queue(client, job).status.namespace_queue
+    before = {"priority": job.spec.priority, "queue": queue_for(job.spec.queue, unnamed)}
+    asked = {"priority": priority, "queue": None if queue is None else queue_for(queue, unnamed)}
     changes = {field: value for field, value in asked.items() if value not in (None, before[field])}
     if not changes:
         return _nothing_to_do(key, "Nothing changes for ", "already has that priority and queue")

@@ -9,6 +9,7 @@ from controllers.actions.field_errors import convert_or_refuse, field_errors_of,
 from controllers.actions.groups import not_a_job
 from controllers.actions.job_checks import dependency_problems, name_problems
 from controllers.actions.job_copies import spec_of
+from controllers.actions.job_queues import check_time_limit, with_namespace_queue
 from controllers.actions.manifest import MAX_BYTES, check_size, check_text, encoded
 from controllers.actions.outcome import ActionOutcome, Refused
 from controllers.actions.plans import ActionPlan, Effect, SubjectSentence, carry_out, note, subjects
@@ -17,7 +18,6 @@ from controllers.actions.secret_warnings import secret_warnings
 from controllers.api import names
 from controllers.api.gpujob import GPU_JOBS, GpuJob
 from controllers.api.podsets import PodSet
-from controllers.api.workload import WorkloadStatus
 from controllers.arrays.progress import Progress, copies
 from controllers.jobs.launch import dry_run_pod, pod_problems
 from controllers.jobs.plausibility import implausible_values, warnings
@@ -73,10 +73,10 @@ def dry_run_submission(client: Client, body: dict[str, Any], *, strict: bool = F
     asked = convert_or_refuse(body, GpuJob)
     if strict and (found := implausible_values(asked.spec)):
         raise Refused(found)
-    trial = _create(client, body, dry_run=True)
+    trial = with_namespace_queue(client, _create(client, body, dry_run=True))
     if found := problems(trial.spec) or _not_allowed(client, trial) or name_problems(client, trial):
         raise Refused(found)
-    return replace(trial, status=WorkloadStatus(pod_set=_checked_pod(client, trial)))
+    return replace(trial, status=replace(trial.status, pod_set=_checked_pod(client, trial)))
 
 
 def no_consequences(_job: GpuJob) -> Iterable[Effect]:
@@ -99,6 +99,7 @@ def plan_submission(
     refusals, doubts = dependency_problems(client, trial)
     if refusals:
         raise Refused(refusals)
+    imposed = check_time_limit(client, trial)
     metadata = body["metadata"]
 
     def compute_effects() -> Iterator[Effect]:
@@ -108,11 +109,12 @@ def plan_submission(
             most = f", at most {array.parallelism:,} at once" if array.parallelism else ""
             yield note(f"It is an array of {copies(array.count)}, which start as room allows{most}.")
         yield from (note(f"{capital(each.message)}.") for each in doubts)
+        yield from (note(f"{capital(each)}.") for each in imposed)
         yield from consequences(trial)
 
     def act(_reason: str, _by: str) -> ActionOutcome:
         job = _create(client, body)
-        warned = (*warnings(job.spec), *map(str, doubts), *secret_warnings(client, job))
+        warned = (*warnings(job.spec), *map(str, doubts), *imposed, *secret_warnings(client, job))
         return ActionOutcome(job.key, f"{job.key} is submitted", None, describe(job), warned)
 
     return ActionPlan(compute_effects, act)

@@ -58,6 +58,7 @@ class ObjectChange:
     spec: dict[str, Any] | None  # the whole of it; None deletes the object
     version: str = ""  # of the object as it was shown; with none, the spec is that of a new one
     kind: EditableKind = QUEUE
+    to_come: str = ""  # a namespace that is about to be made, so that its absence deserves no warning
 
     @property
     def verb(self) -> str:
@@ -73,7 +74,7 @@ def plan(
     """
     name = wanted.name
     kind = wanted.kind
-    body = None if wanted.spec is None else _checked(kind, wanted.spec)
+    body = None if wanted.spec is None else checked(kind, wanted.spec)
     if wanted.verb == "create" and not (names.is_object_name(name) and len(name) <= kind.name_length):
         rule = f"must be at most {kind.name_length} lower-case letters, digits, '-' and '.'"
         raise Refused([Problem("name", f"{rule}, with a letter or digit at each end")])
@@ -115,9 +116,13 @@ def _change(
     except ApiError as error:
         if error.code not in (400, 422):
             raise
-        raise Refused(field_errors_of(error, kind.resource.kind) or str(error)) from None
+        raise Refused(
+            field_errors_of(error, kind.resource.kind, [f"spec.{field}" for field in body or ()]) or str(error)
+        ) from None
     done = "being deleted" if body is None and before.metadata.finalizers else _VERBS[wanted.verb][1]
-    warnings = _unknown_namespaces(client, (body or {}).get("namespaces", ()))
+    warnings = _unknown_namespaces(
+        client, [each for each in (body or {}).get("namespaces", ()) if each != wanted.to_come]
+    )
     return ActionOutcome(name, f"the {kind.noun} {name} is {done}", _describe(before), _describe(after), warnings)
 
 
@@ -152,13 +157,15 @@ def settings_of(spec: msgspec.Struct) -> dict[str, Any]:
     }
 
 
-def _checked(kind: EditableKind, spec: dict[str, Any]) -> dict[str, Any]:
+def checked(kind: EditableKind, spec: dict[str, Any]) -> dict[str, Any]:
     check_size(spec)
     encoded(spec, "the spec")
     check_text(spec, "spec")
-    if unknown := sorted(spec.keys() - settings_of(kind.blank).keys()):
+    blank = settings_of(kind.blank)
+    if unknown := sorted(spec.keys() - blank.keys()):
         raise Refused([Problem(f"spec.{field}", f"is not a field of a {kind.resource.kind}") for field in unknown])
-    given = {field: value for field, value in spec.items() if value is not None}
+    # A switch that is off by default is left out too, so that a CRD from before it refuses only those who turn it on.
+    given = {field: value for field, value in spec.items() if not (value is None or value is blank[field] is False)}
     convert_or_refuse({"spec": given}, kind.resource.shape)
     return given
 
@@ -190,7 +197,7 @@ def _write(
             delete_unchanged(client, resource, before)
         return None
     # As a patch, it keeps the labels and annotations that other tools have put there.
-    return client.edit(resource, before, [{"op": "add", "path": "/spec", "value": spec}], dry_run=dry_run)
+    return client.edit(resource, before, [{"op": "add", "path": "/spec", "value": spec}], dry_run=dry_run, strict=True)
 
 
 def _describe(found: Any) -> dict[str, Any] | None:

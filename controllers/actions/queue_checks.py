@@ -3,6 +3,7 @@
 import time
 
 from controllers.actions.job_checks import if_readable
+from controllers.actions.job_queues import with_namespace_queue
 from controllers.api.gpujob import GpuJob
 from controllers.api.gpuqueue import GPU_QUEUES
 from controllers.api.workload import WorkloadStatus
@@ -20,7 +21,9 @@ def queue_problems(client: Client, job: GpuJob) -> list[Problem]:
     """Why the queue in the job's spec would never run it."""
     with if_readable():
         state = SchedulingState(Fleet([]), {queue.name: queue.spec for queue in client.list(GPU_QUEUES)})
-        info = workload_info_of(GpuJob(job.metadata, WorkloadStatus(), job.spec), time.time())
+        info = workload_info_of(
+            with_namespace_queue(client, GpuJob(job.metadata, WorkloadStatus(), job.spec)), time.time()
+        )
         if info and (why := queue_refusal(info, state)):
             field = "spec.priority" if isinstance(why, reasons.PriorityNotAllowed) else "spec.queue"
             return [Problem(field, reason_message(why))]

@@ -8,6 +8,7 @@ from controllers.api.schema import AGE, Column, Crd, Field, Rule
 from controllers.api.workload import TimeLimits
 from controllers.kube.objects import KubeObject, KubeStruct
 from controllers.kube.resources import Resource
+from controllers.util.cards import GpuCount, Holding
 
 TaintKey = Annotated[str, Field(min_length=1, max_length=317)]
 MAX_IDLE_POLICY_SECONDS = 30 * 86_400
@@ -116,6 +117,10 @@ class QueueSpec(KubeStruct, frozen=True):
     def time_limits(self) -> TimeLimits | None:
         limits = self.default_time_limit_seconds, self.max_time_limit_seconds
         return TimeLimits(*limits) if any(limits) else None
+
+    def counted_of_foreign(self, held: Holding) -> GpuCount:
+        """How much counts against the quota, of what its namespaces hold through other schedulers."""
+        return 0 if not self.count_foreign_pods else held.cards if self.count_fractions else held.whole
 
 
 class GpuQueue(KubeObject, frozen=True):

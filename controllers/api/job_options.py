@@ -141,7 +141,7 @@ JOB_OPTIONS = (
         Flag("SIZE", "of one all-reduce, such as 14GB"),
         FormInput("Gradient size", "For the modelled all-reduce.", "14GB"),
     ),
-    JobOption("queue", Flag("QUEUE"), FormInput(placeholder="default", offers="queues")),
+    JobOption("queue", Flag("QUEUE"), FormInput(placeholder="the namespace's", offers="queues")),
     JobOption("priority", Flag("PRIORITY"), FormInput(help="Higher starts first, and may preempt.", placeholder="0")),
     JobOption(
         "cpu", Flag("CPU", "for each worker, such as 4 or 500m"), FormInput("CPU for each worker", placeholder="4")
@@ -194,7 +194,7 @@ JOB_OPTIONS = (
     JobOption(
         "activeDeadlineSeconds",
         Flag("TIME", "fail it this long after it first starts, such as 12h", "--time-limit"),
-        FormInput("Time limit", "From its first start, such as 12h.", "none"),
+        FormInput("Time limit", "From its first start, such as 12h.", "the queue's"),
     ),
     JobOption("runAsUser", Flag("UID", "run as this user, as the restricted Pod Security level demands")),
     JobOption("fsGroup", Flag("GID", "give this group the job's writable volumes")),

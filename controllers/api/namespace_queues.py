@@ -1,5 +1,6 @@
 """A Namespace's label names the queue of its work that names none. The work's status keeps a copy of that label."""
 
+from collections.abc import Iterable
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -13,6 +14,14 @@ W = TypeVar("W", bound=QueuedObject)
 
 def queue_of_namespace(namespace: KubeObject | None) -> str:
     return namespace.metadata.labels.get(names.QUEUE, "") if namespace else ""
+
+
+def namespaces_by_queue(namespaces: Iterable[KubeObject]) -> dict[str, list[str]]:
+    """The names of the namespaces that have the label, in order, by its value."""
+    found: dict[str, list[str]] = {}
+    for name, queue in sorted((each.name, queue) for each in namespaces if (queue := queue_of_namespace(each))):
+        found.setdefault(queue, []).append(name)
+    return found
 
 
 def in_namespace(workload: W, namespace: KubeObject | None) -> W:

@@ -119,15 +119,26 @@ class Client:
         path = _below(resource.path(key), subresource)
         return decode_object(self.write("PATCH", path, patch, media=media), resource.shape)
 
-    def edit(self, resource: Resource[T], target: KubeObject, changes: Sequence[Body], *, dry_run: bool = False) -> T:
-        """Apply a JSON patch, on condition that the object has not changed since it was read."""
+    def edit(
+        self,
+        resource: Resource[T],
+        target: KubeObject,
+        changes: Sequence[Body],
+        *,
+        dry_run: bool = False,
+        strict: bool = False,
+    ) -> T:
+        """Apply a JSON patch, on condition that the object has not changed since it was read.
+
+        With `strict`, a field that the server does not know is refused, where it would be dropped.
+        """
         unchanged = {"op": "replace", "path": "/metadata/resourceVersion", "value": target.metadata.resource_version}
         path = resource.path(target.key)
         answer = self.write(
             "PATCH",
             path,
             [unchanged, *changes],
-            {"dryRun": "All"} if dry_run else None,
+            {**({"dryRun": "All"} if dry_run else {}), **({"fieldValidation": "Strict"} if strict else {})},
             media="application/json-patch+json",
         )
         return decode_object(answer, resource.shape)

@@ -4,19 +4,15 @@ from collections.abc import Iterable
 
 from controllers.api import names
 from controllers.api.gpugroup import workload_id
-from controllers.api.gpujob import GpuSharing
-from controllers.jobs.pods import SHARING
 from controllers.kube.clock import parse_timestamp
 from controllers.kube.objects import Pod
-from controllers.kube.quantity import Amounts
 from controllers.kube.requests import holds_resources, pod_request
-from controllers.nodes.inventory.fractions import cards_held
 from controllers.nodes.inventory.usage_cache import NodeUsageCache
-from controllers.nvidia.names import GPU_RESOURCE
 from controllers.scheduling.core.fleet import Fleet
 from controllers.scheduling.core.state import SchedulingState
 from controllers.scheduling.gpu_unit import core_amounts
-from controllers.scheduling.offers import devices_held, held_by
+from controllers.scheduling.offers import held_by
+from controllers.scheduling.pod_charges import charge_of_pod
 
 # A pod that has been told to stop is expected to for this long, or until it is this far past its grace period.
 RELEASE_SECONDS = 60.0
@@ -34,11 +30,12 @@ def count_releasing(
     node = fleet.layout.index.get(pod.spec.node_name)
     if node is None or not holds_resources(pod) or not is_expected_to_stop(pod, now, float("inf")):
         return
-    request, gpus = _given_back(usage_cache, pod)
+    queue = pod.metadata.labels.get(names.QUEUE, "")
+    quota = state.quota(queue)
+    usage = usage_cache.get(pod.spec.node_name) if pod.spec.resource_claims or quota.count_fractions else None
+    request = held_by(usage, pod) if usage else pod_request(pod.spec)
     if workload_id(pod):
-        queue = pod.metadata.labels.get(names.QUEUE, "")
-        usage = usage_cache.get(pod.spec.node_name) if state.quota(queue).count_fractions else None
-        state.stopping[queue] += cards_held(usage, pod)[0] if usage else gpus
+        state.stopping[queue] += charge_of_pod(pod, usage, quota)
     if not hurried or is_expected_to_stop(pod, now):
         fleet.releasing[:, node] += fleet.layout.column(core_amounts({**request, "pods": 1}))
         fleet.existing.leaving.add(pod.key)
@@ -50,16 +47,6 @@ def is_expected_to_stop(pod: Pod, now: float, patience: float = RELEASE_SECONDS)
     due = parse_timestamp(pod.metadata.deletion_timestamp)
     asked = due - (pod.metadata.deletion_grace_period_seconds or 0)
     return now < min(asked + patience, due + OVERDUE_SECONDS)
-
-
-def _given_back(usage_cache: NodeUsageCache, pod: Pod) -> tuple[Amounts, int]:
-    """What comes free when the pod goes, and how many GPUs it counts for in its queue."""
-    request = pod_request(pod.spec)
-    parts = pod.metadata.labels.get(SHARING) in (GpuSharing.SHARE, GpuSharing.SLICE)
-    gpus = 0 if parts else request.get(GPU_RESOURCE, 0)
-    if pod.spec.resource_claims and (usage := usage_cache.get(pod.spec.node_name)):
-        return held_by(usage, pod), gpus + sum(gpu.whole for gpu in devices_held(usage, pod))
-    return request, gpus
 
 
 def is_foreign_nominee(pod: Pod) -> bool:

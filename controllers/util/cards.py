@@ -1,7 +1,7 @@
 """Exact numbers of GPUs. They are whole, except where parts of cards are added to cards."""
 
 from fractions import Fraction
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from controllers.util.words import count
 
@@ -20,6 +20,11 @@ class Tally(dict[K, GpuCount]):
 
     def total(self) -> GpuCount:
         return sum(self.values())
+
+
+class Holding(NamedTuple):
+    cards: GpuCount = 0  # with parts of cards
+    whole: int = 0  # without them
 
 
 def figure(cards: GpuCount) -> str:

@@ -10,7 +10,7 @@ from controllers.actions.nodes import REASON_LENGTH
 from controllers.actions.objects import EditableKind, ObjectChange, version_of
 from controllers.actions.outcome import Refused
 from controllers.api.credential_secrets import CREDENTIALS_LABEL
-from controllers.util.units import parse_seconds
+from controllers.util.units import parse_seconds, seconds_as_text
 
 NOBODY = "-"
 SECRET_HELP = f"The name of a Secret in gpucloud-system that has the label {CREDENTIALS_LABEL}=true."
@@ -33,6 +33,9 @@ class SecondsField(forms.CharField):
             return parse_seconds(text) if (text := super().clean(value)) else None
         except ValueError as error:
             raise forms.ValidationError(str(error)) from None
+
+    def prepare_value(self, value: Any) -> Any:
+        return seconds_as_text(value) if isinstance(value, int) else value
 
 
 class ReasonForm(forms.Form):

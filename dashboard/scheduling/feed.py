@@ -3,6 +3,7 @@
 import time
 
 from controllers.api import names
+from controllers.api.namespace_queues import namespaces_by_queue
 from controllers.kube.objects import Node
 from controllers.scheduling.core.cycle import CycleResult, cycle
 from controllers.scheduling.core.layout import NodeLayout
@@ -54,7 +55,8 @@ class QueueFeedBuilder(FeedBuilder):
         now = time.time()
         state = self.manager.scheduler_cache.snapshot(now).state
         positions = self._positions(state, now)
-        self._queues.replace(queue_rows(state, self.cluster.queues.store.values(), positions, self._listed_as))
+        teams = namespaces_by_queue(self.cluster.namespaces.store.values())
+        self._queues.replace(queue_rows(state, self.cluster.queues.store.values(), positions, self._listed_as, teams))
         by_domain = headroom(state.fleet)
         self._headroom.replace({name: HeadroomRow(each.total, each.workers) for name, each in by_domain.items()})
         self._set_layout(state.fleet.layout)

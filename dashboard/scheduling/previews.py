@@ -1,13 +1,17 @@
 """The effects of a change to a queue, and the preemptions that the scheduler predicts for a queue or a job."""
 
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from typing import Any
 
 from controllers.actions.outcome import ActionOutcome, Refused
 from controllers.actions.plans import Effect, SubjectSentence, note, subjects
 from controllers.api.workload import DEFAULT_QUEUE
 from controllers.kube.client import Client
+from controllers.util.cards import in_gpus
+from controllers.util.units import seconds_as_text
 from controllers.util.words import count, job_name, some
+from dashboard.idle.previews import policy_effects
 from dashboard.scheduling import scheduler_preview
 
 # Kinds of effect.
@@ -20,7 +24,13 @@ _FIELD_LABELS = {
     "namespaces": "Namespaces",
     "maxPriority": "Highest priority",
     "allowedTolerations": "Tolerations",
+    "defaultTimeLimitSeconds": "Default time limit",
+    "maxTimeLimitSeconds": "Maximum time limit",
+    "countFractions": "Counts shares and slices",
+    "countForeignPods": "Counts other schedulers' GPUs",
 }
+_TIME_LIMITS = ("defaultTimeLimitSeconds", "maxTimeLimitSeconds")
+_SHOWN_IF_SET = (*_TIME_LIMITS, "countFractions", "countForeignPods")
 
 
 def preemptions(victims: Sequence[dict[str, Any]]) -> Iterator[Effect]:
@@ -47,13 +57,17 @@ def queue_effects(_client: Client, dry_run: ActionOutcome) -> Iterator[Effect]:
     if after is None:
         yield note(f"It {'has no limits from then on' if name == DEFAULT_QUEUE else 'takes no more work'}.")
     elif before is None:
-        yield note(f"{'; '.join(f'{word}: {_value_in_words(key, after)}' for key, word in _FIELD_LABELS.items())}.")
+        shown = [(key, word) for key, word in _FIELD_LABELS.items() if after[key] or key not in _SHOWN_IF_SET]
+        yield note(f"{'; '.join(f'{word}: {_value_in_words(key, after)}' for key, word in shown)}.")
     else:
         changed = [(key, word) for key, word in _FIELD_LABELS.items() if before[key] != after[key]]
         yield from (
             note(f"{word}: from {_value_in_words(key, before)} to {_value_in_words(key, after)}.")
             for key, word in changed
         )
+        if any(before[key] != after[key] for key in _TIME_LIMITS):
+            yield note("Work that is running keeps the time limit with which it started.")
+    yield from policy_effects(before, after)
     try:
         prediction = scheduler_preview.predict_queue_change(name, after)
     except Refused as refused:
@@ -64,7 +78,11 @@ def queue_effects(_client: Client, dry_run: ActionOutcome) -> Iterator[Effect]:
 
 def _value_in_words(key: str, spec: dict[str, Any]) -> str:
     if (value := spec[key]) is None:
-        return "none" if key == "limit" else "any"
+        return "none" if key in ("limit", *_TIME_LIMITS) else "any"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if key in _TIME_LIMITS:
+        return seconds_as_text(value)
     if isinstance(value, list):
         return some(value, 8) or "none"
     return count(value, "GPU") if key in ("guaranteed", "limit") else f"{value:,}"
@@ -87,7 +105,7 @@ def _predicted_effects(prediction: dict[str, Any], spec: dict[str, Any] | None) 
     )
     if prediction["admitted"]:
         over = spec and spec["limit"] is not None and prediction["used"] > spec["limit"]
-        held = count(prediction["used"], "GPU") + (", which is over the limit" if over else "")
+        held = in_gpus(Fraction(prediction["used"]).limit_denominator()) + (", which is over the limit" if over else "")
         yield note(f"{_job_names(prediction['admitted'])} will keep running on {held}.")
     if spec and prediction["guaranteedInAll"] > prediction["gpusInAll"]:
         promised = count(prediction["guaranteedInAll"], "GPU")

@@ -7,7 +7,8 @@ from msgspec.structs import asdict
 
 from controllers.api.gpuqueue import GpuQueue, QueueSpec
 from controllers.api.workload import DEFAULT_QUEUE
-from controllers.scheduling.core.state import ForeignHolding, SchedulingState, arrival
+from controllers.scheduling.core.state import SchedulingState, arrival
+from controllers.util.cards import Holding
 from dashboard.feeds.registry import Row
 
 
@@ -19,6 +20,7 @@ class QueueRow(QueueSpec, frozen=True, kw_only=True, omit_defaults=False):
     used: int  # `counted`, rounded up
     counted: float  # the GPUs that count against its quota
     foreign: float  # the GPUs that its namespaces hold through other schedulers
+    default_for: list[str]  # those namespaces
     waiting: list[str]  # in the scheduler's order
     positions: list[int]  # of those; it is empty unless an array stands for several
     blocked: list[str]  # cannot run as things are
@@ -31,12 +33,17 @@ class HeadroomRow(Row):
 
 
 def queue_rows(
-    state: SchedulingState, queues: Iterable[GpuQueue], positions: Mapping[str, int], listed_as: Callable[[str], str]
+    state: SchedulingState,
+    queues: Iterable[GpuQueue],
+    positions: Mapping[str, int],
+    listed_as: Callable[[str], str],
+    teams: Mapping[str, list[str]],
 ) -> dict[str, QueueRow]:
-    """A row for each GpuQueue, for the default queue, and for any other name that unfinished work gives.
+    """A row for each GpuQueue, for the default queue, and for any other name that a namespace or unfinished work gives.
 
     `positions` has the place in its queue of each workload that could run. `listed_as` gives the key that stands for
     a workload, which for a copy is its array's. Each list has a key once, in the first of its places.
+    `teams` has the namespaces whose label names each queue.
     """
     # The spec and its version come from one object, so that an edit is conditional on what was shown.
     objects = {queue.name: queue for queue in queues}
@@ -48,13 +55,14 @@ def queue_rows(
             version=objects[name].metadata.resource_version if name in objects else "",
             used=ceil(state.usage[name]),
             counted=float(state.usage[name]),
-            foreign=float(state.foreign.get(name, ForeignHolding()).cards),
+            foreign=float(state.foreign.get(name, Holding()).cards),
+            default_for=teams.get(name, []),
             waiting=[],
             positions=[],
             blocked=[],
             admitted=[],
         )
-        for name in {DEFAULT_QUEUE, *objects, *named_by_work}
+        for name in {DEFAULT_QUEUE, *objects, *named_by_work, *teams}
     }
     for workload in sorted(state.waiting(), key=lambda workload: (positions.get(workload.id, 0), arrival(workload))):
         row = rows[workload.queue]

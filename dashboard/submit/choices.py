@@ -22,13 +22,15 @@ from controllers.api.credential_secrets import CREDENTIALS_LABEL
 from controllers.api.gpugroup import ID_PREFIX
 from controllers.api.gpujob import GpuJob
 from controllers.api.gpuqueue import GPU_QUEUES, QueueSpec
-from controllers.api.workload import DEFAULT_QUEUE
+from controllers.api.namespace_queues import queue_of_namespace
+from controllers.api.workload import DEFAULT_QUEUE, queue_for
 from controllers.jobs.privileges import secrets_used, token_holder
 from controllers.kube.errors import NotFound
 from controllers.kube.resources import CONFIG_MAPS, NAMESPACES, SECRETS, Resource
 from controllers.kube.tables import TableRow, read_table
 from controllers.nodes.inventory.storage import PERSISTENT_VOLUME_CLAIMS
 from controllers.nvidia.products import MIXED
+from controllers.util.units import seconds_as_text
 from controllers.util.words import capital, count, duration
 from dashboard.auth.access import Rights
 from dashboard.core import connections
@@ -124,13 +126,21 @@ class NamespaceChoices:
     def _queues(self) -> Iterator[Option]:
         with kube_client() as client:
             specs = {DEFAULT_QUEUE: QueueSpec()} | {queue.name: queue.spec for queue in client.list(GPU_QUEUES)}
+            own = queue_of_namespace(client.find(NAMESPACES, self._namespace))
         rows = connections.hub().rows("queues")
-        for name, spec in specs.items():
-            if spec.namespaces is None or self._namespace in spec.namespaces:
+        for name, spec in sorted(specs.items(), key=lambda each: each[0] != own):
+            if queue_for(name, own) == name and (spec.namespaces is None or self._namespace in spec.namespaces):
                 used = f"holds {count(rows[name]['used'], 'GPU')}" if name in rows else ""
                 figures = (("{:,} guaranteed", spec.guaranteed or None), ("limit {:,}", spec.limit))
                 bounds = [words.format(figure) for words, figure in figures if figure is not None]
-                yield Option(name, ", ".join(filter(None, [used, *bounds])))
+                longest = spec.max_time_limit_seconds
+                details = [
+                    "this namespace's" * (name == own),
+                    used,
+                    *bounds,
+                    longest and f"up to {seconds_as_text(longest)}",
+                ]
+                yield Option(name, ", ".join(each for each in details if each))
 
     def _claims(self) -> Iterator[Option]:
         for claim, cells in self._table(PERSISTENT_VOLUME_CLAIMS):

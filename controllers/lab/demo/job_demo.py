@@ -179,4 +179,4 @@ def create_teams(client: Client) -> None:
         with suppress(Conflict):
             client.create(GPU_QUEUES, {"metadata": {"name": team}, "spec": {**spec, "namespaces": [team]}})
         with suppress(Conflict):
-            client.create(NAMESPACES, {"metadata": {"name": team}})
+            client.create(NAMESPACES, {"metadata": {"name": team, "labels": {names.QUEUE: team}}})

@@ -9,7 +9,7 @@ from controllers.nvidia.hardware import GpuUnit, profile_on
 from controllers.nvidia.mig_profiles import family_of
 from controllers.nvidia.names import GPU_RESOURCE, PRODUCT_LABEL, SHARED_SUFFIX
 from controllers.nvidia.products import product_of
-from controllers.util.cards import GpuCount
+from controllers.util.cards import GpuCount, Holding
 
 DEFAULT_COMPUTE_SLICES = 7
 _COMPUTE = re.compile(r"([1-7])[cg]\.")  # as in 3g.40gb, or 1c.3g.40gb for one of its compute instances
@@ -22,13 +22,13 @@ def card_fraction(usage: NodeUsage, resource: str) -> float:
     return float(exact_card_fraction(usage, resource))
 
 
-def cards_held(usage: NodeUsage, pod: Pod) -> tuple[GpuCount, int]:
-    """The cards that a pod holds on this node: with its parts of cards, and without them."""
+def cards_held(usage: NodeUsage, pod: Pod) -> Holding:
+    """The cards that a pod holds on this node."""
     held = [
         (each.units, exact_card_fraction(usage, each.resource)) for each in usage.holders if each.pod.key == pod.key
     ]
     whole = sum(units for units, part in held if part == 1)
-    return whole + sum(units * part for units, part in held if part != 1), whole
+    return Holding(whole + sum(units * part for units, part in held if part != 1), whole)
 
 
 def exact_card_fraction(usage: NodeUsage, resource: str) -> GpuCount:

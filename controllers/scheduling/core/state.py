@@ -5,7 +5,6 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from controllers.api.gpuqueue import QueueSpec
 from controllers.api.workload import DEFAULT_QUEUE
@@ -13,7 +12,7 @@ from controllers.scheduling.core.charges import Charges
 from controllers.scheduling.core.fleet import Fleet, Footprint, add_footprint
 from controllers.scheduling.core.model import RunningWorkload, WorkloadInfo
 from controllers.scheduling.core.planned import NOTHING_PLANNED, PlannedEvents
-from controllers.util.cards import GpuCount, Tally
+from controllers.util.cards import GpuCount, Holding, Tally
 
 NO_LIMITS = QueueSpec()
 
@@ -25,13 +24,6 @@ class CarryOver:
     holders: frozenset[str] = frozenset()  # workloads whose reservations even express ones may not take
     held_since: Mapping[str, float] = field(default_factory=dict)
     spread_at: Mapping[str, float] = field(default_factory=dict)  # when each gang stops waiting for one domain
-
-
-class ForeignHolding(NamedTuple):
-    """The GPUs that a queue's namespaces hold through other schedulers."""
-
-    cards: GpuCount = 0  # with parts of cards
-    whole: int = 0  # without them
 
 
 def arrival(workload: WorkloadInfo) -> tuple[float, int, str]:
@@ -55,7 +47,7 @@ class SchedulingState:
         self.sizes: dict[str, Tally[GpuCount]] = {}  # the same, by the GPUs of the gangs that hold them
         self.stopping = Tally[str]()  # GPUs by queue, of pods that are about to go
         self.parted: Counter[str] = Counter()  # running gangs of shares or slices that count for nothing, by queue
-        self.foreign: Mapping[str, ForeignHolding] = {}  # by queue
+        self.foreign: Mapping[str, Holding] = {}  # what each queue's namespaces hold through other schedulers
         self.counted_foreign = Tally[str]()  # of those, what the queues count
         self.unconfirmed: frozenset[str] = frozenset()  # the nodes of victims that may yet be spared
         self.carry_over = CarryOver()
@@ -129,12 +121,9 @@ class SchedulingState:
         gang = self.fractions.narrowed(workload.gang, left)
         return workload if gang is workload.gang else replace(workload, gang=gang)
 
-    def count_foreign(self, foreign: Mapping[str, ForeignHolding]) -> None:
+    def count_foreign(self, foreign: Mapping[str, Holding]) -> None:
         """Take these in place of `foreign`, and count them in the queues that ask for that."""
-        counted = Tally[str]()
-        for queue, held in foreign.items():
-            if (quota := self.quota(queue)).count_foreign_pods:
-                counted[queue] = held.cards if quota.count_fractions else held.whole
+        counted = Tally({queue: self.quota(queue).counted_of_foreign(held) for queue, held in foreign.items()})
         for queue in {*counted, *self.counted_foreign}:
             self.usage[queue] += counted[queue] - self.counted_foreign[queue]
         self.foreign, self.counted_foreign = foreign, counted

@@ -6,7 +6,7 @@ import { feed } from "../lib/feed.js";
 import { onFilterChange, searchMatcher } from "../lib/filters.js";
 import { byName, capitalise, formatNumber } from "../lib/format.js";
 import { PagedTable } from "../lib/table.js";
-import { accessRules, quotaBar, quotaScale } from "../scheduling/quota.js";
+import { accessRules, quotaBar, quotaScale, runningRules } from "../scheduling/quota.js";
 
 const refresh = coalesced(draw, 200);
 const queues = feed("queues").on(refresh);
@@ -30,6 +30,7 @@ const columns = [
   ["Admitted", (queue) => formatNumber(queue.admitted.length), "numeric"],
   ["Waiting", (queue) => formatNumber(queue.waiting.length + queue.blocked.length), "numeric"],
   ["Who may use it", (queue) => queue.exists && capitalise(accessRules(queue).join(", ") || "anyone")],
+  ["Its work", (queue) => capitalise(runningRules(queue).join(", ")), "prose"],
 ];
 const table = new PagedTable(byId("table"), byId("create") ? [...columns, ["Change", actionLinks]] : columns, refresh);
 

@@ -18,7 +18,15 @@ import { descriptionList, emptyState, jobLink, noDataState, nodeLink, pill, prov
 import { byId, coalesced, h, patch } from "../lib/dom.js";
 import { feed } from "../lib/feed.js";
 import { queryParam } from "../lib/filters.js";
-import { capitalise, formatDuration, formatList, formatNumber, formatShortDuration, jobName, timeSince } from "../lib/format.js";
+import {
+  capitalise,
+  formatDuration,
+  formatList,
+  formatNumber,
+  formatShortDuration,
+  jobName,
+  timeSince,
+} from "../lib/format.js";
 import { PagedTable } from "../lib/table.js";
 import { mountLogViewer } from "../logs/viewer.js";
 import { nodeStates } from "../nodes/labels.js";

@@ -13,7 +13,7 @@ import { PagedTable } from "../lib/table.js";
 import { FleetMap } from "../nodes/map/map.js";
 import { headroomTable } from "../scheduling/headroom.js";
 import { queuedJobCard, runningJobChip } from "../scheduling/queued-job.js";
-import { accessRules, formatHeld, quotaBar, quotaScale } from "../scheduling/quota.js";
+import { accessRules, formatHeld, quotaBar, quotaScale, runningRules } from "../scheduling/quota.js";
 
 const WAITING_SHOWN = 6;
 const ADMITTED_SHOWN = 24;
@@ -72,7 +72,11 @@ function lane(name, members, scale) {
   running.push(...crowdedOut);
   const block = (key) => queuedJobCard(jobs.rows.get(key), attributes(key), moving(key) ? 0 : positions.get(key));
   const settings =
-    queue?.exists && h("span.muted", [`weight ${formatNumber(queue.weight)}`, ...accessRules(queue)].join(" · "));
+    queue?.exists &&
+    h(
+      "span.muted",
+      [`weight ${formatNumber(queue.weight)}`, ...accessRules(queue), ...runningRules(queue)].join(" · "),
+    );
   const heldSummary = queue && (queue.exists ? h("b.end", formatHeld(queue)) : pill(["No such queue", "bad"]));
   return h(
     "section.panel.lane",
@@ -104,7 +108,7 @@ function lanes() {
     ([, job]) => job.queue,
   );
   for (const name of active.keys()) lanesSeen.add(name);
-  for (const [name, queue] of queues.rows) if (queue.version) lanesSeen.add(name);
+  for (const [name, queue] of queues.rows) if (queue.version || queue.defaultFor?.length) lanesSeen.add(name);
   for (const name of lanesSeen) if (!active.has(name) && !queues.rows.has(name)) lanesSeen.delete(name);
   if (!lanesSeen.size) {
     const command = h("code", "gpuctl submit train --image IMAGE --workers 5");

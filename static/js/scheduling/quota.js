@@ -1,7 +1,13 @@
 // A queue's quota as a bar: its use of its guarantee, what it has borrowed, and its limit.
 
 import { h } from "../lib/dom.js";
-import { formatList, formatNumber, pluralise } from "../lib/format.js";
+import { formatList, formatNumber, formatShortDuration } from "../lib/format.js";
+
+// A queue that counts shares and slices holds fractions of a GPU.
+const figure = (gpus) => gpus.toLocaleString("en-US", { maximumFractionDigits: 2 });
+const inGpus = (gpus) => `${figure(gpus)} GPU${gpus === 1 ? "" : "s"}`;
+// A row that an earlier release recorded has only `used`.
+const heldBy = ({ counted, used }) => counted ?? used;
 
 /** The GPUs that a bar must span to show these queues on one scale. */
 export function quotaScale(queues) {
@@ -11,7 +17,9 @@ export function quotaScale(queues) {
   return step * Math.ceil(largest / step);
 }
 
-export function quotaBar({ used, guaranteed, limit }, scale) {
+export function quotaBar(queue, scale) {
+  const { guaranteed, limit, foreign, countForeignPods } = queue;
+  const used = heldBy(queue);
   const own = Math.min(used, guaranteed);
   const borrowed = Math.max(0, used - guaranteed);
   const percent = (gpus) => `${((100 * gpus) / scale).toFixed(2)}%`;
@@ -31,10 +39,11 @@ export function quotaBar({ used, guaranteed, limit }, scale) {
     h(
       "div.quota-legend",
       guaranteed
-        ? legendItem("own", `${formatNumber(own)} of ${formatNumber(guaranteed)} guaranteed`)
+        ? legendItem("own", `${figure(own)} of ${formatNumber(guaranteed)} guaranteed`)
         : h("span", "no guarantee"),
-      borrowed > 0 && legendItem("borrowed", `${formatNumber(borrowed)} borrowed`),
+      borrowed > 0 && legendItem("borrowed", `${figure(borrowed)} borrowed`),
       limit === null ? h("span", "no limit") : legendItem("limit", `limit ${formatNumber(limit)}`),
+      foreign > 0 && h("span", `${inGpus(foreign)} through other schedulers, ${countForeignPods ? "" : "not "}counted`),
     ),
   );
 }
@@ -47,4 +56,12 @@ export function accessRules({ namespaces, maxPriority, allowedTolerations }) {
   ].filter(Boolean);
 }
 
-export const formatHeld = (queue) => `holds ${pluralise(queue.used, "GPU")}`;
+export function runningRules({ defaultTimeLimitSeconds, maxTimeLimitSeconds, countFractions }) {
+  return [
+    defaultTimeLimitSeconds && `runs ${formatShortDuration(defaultTimeLimitSeconds)} by default`,
+    maxTimeLimitSeconds && `${formatShortDuration(maxTimeLimitSeconds)} at most`,
+    countFractions && "counts shares and slices",
+  ].filter(Boolean);
+}
+
+export const formatHeld = (queue) => `holds ${inGpus(heldBy(queue))}`;

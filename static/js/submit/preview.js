@@ -2,7 +2,7 @@
 
 import { descriptionList, jobLink, pill } from "../lib/components.js";
 import { byId, h, patch } from "../lib/dom.js";
-import { capitalise, formatNumber, pluralise } from "../lib/format.js";
+import { capitalise, formatNumber, formatShortDuration, pluralise } from "../lib/format.js";
 import { pendingDetails, ringDetails, victimOutcome } from "../scheduling/labels.js";
 import { form, postForm } from "./posting.js";
 import { jobSize } from "./size.js";
@@ -37,6 +37,11 @@ function startLabel({ copies }, size) {
   return `${copies}${more ? " or more" : ""} would start now`;
 }
 
+const queueDetails = ({ queue, timeLimitSeconds }) => [
+  ["Queue", queue],
+  ["Time limit", timeLimitSeconds && formatShortDuration(timeLimitSeconds)],
+];
+
 function describePreview({ preview, size, warnings, problems, unknown }) {
   if (unknown) return verdict(["No preview", "plain"], h("p.muted", `${capitalise(unknown)}.`));
   if (problems)
@@ -53,7 +58,10 @@ function describePreview({ preview, size, warnings, problems, unknown }) {
   const takeOver = details.find((effect) => effect.kind === "take-over");
   if (HELD[preview.reason]) return verdict(HELD[preview.reason], h("p.muted", `${capitalise(preview.message)}.`));
   if (!starts)
-    return verdict(position ? ["Would wait", "warn"] : ["Cannot run", "bad"], descriptionList(pendingDetails(preview)));
+    return verdict(
+      position ? ["Would wait", "warn"] : ["Cannot run", "bad"],
+      descriptionList([...pendingDetails(preview), ...queueDetails(preview)]),
+    );
   const losses = victims.map((victim) => [jobLink(victim.id), h("small.muted", victimOutcome(victim))]);
   return verdict(
     victims.length
@@ -63,6 +71,7 @@ function describePreview({ preview, size, warnings, problems, unknown }) {
       [size.copies ? "The first on" : "On", [where !== nodes[0] && h("b", where), placement(nodes)]],
       ["Victims", losses.length > 0 && losses],
       ["Checkpoint", takeOver && `Takes over ${takeOver.subject}, and can resume from it`],
+      ...queueDetails(preview),
       ...ringDetails(ring),
     ]),
   );
