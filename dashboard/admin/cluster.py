@@ -7,16 +7,16 @@ from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import URLPattern, path
+from django.urls import URLPattern, path, reverse
 
 from controllers.actions.outcome import ActionOutcome, Refused
-from controllers.actions.plans import ActionPlan, Preview
+from controllers.actions.plans import ActionPlan, EffectsChanged, Preview
 from controllers.util.words import capital, count, some
 from dashboard.auth.access import rights_of
 from dashboard.core import actions
 from dashboard.core.actions import ConsoleAction
 from dashboard.core.audit import storable
-from dashboard.core.forms import ReasonForm
+from dashboard.core.forms import ReasonForm, SpecForm
 from dashboard.core.worker_calls import NO_ANSWER
 
 if TYPE_CHECKING:
@@ -107,6 +107,37 @@ class ClusterAdmin(ModelAdmin):
         if failed:
             messages.error(request, f"{some(failed, MESSAGES_SHOWN)}.")
         return redirect(request.get_full_path())
+
+    def _preview_and_act(
+        self,
+        request: HttpRequest,
+        form: SpecForm,
+        asked: Callable[[], tuple[ConsoleAction, str]],
+        title: str,
+        name: str = "",
+    ) -> HttpResponse:
+        """Show a form, then its effects, and act once they are confirmed. `asked` gives the action and its target."""
+        digest = request.POST.get("shown", "")
+        why = ReasonForm(request.POST) if digest else ReasonForm(initial={"reason": request.POST.get("reason", "")})
+        preview = None
+        if form.is_valid():
+            action, target = asked()
+            try:
+                if why.is_valid():
+                    self._report(request, actions.act(request, action, target, why.cleaned_data["reason"], digest))
+                    return redirect(self._list_url)
+                preview = actions.plan(request, action, target).preview
+            except EffectsChanged as changed:
+                preview = changed.preview
+            except Refused as refused:
+                form.add_refusal(refused)
+        context = {"back": self._list_url, "form": form, "name": name, "why": why}
+        shown = self._effects_context(preview, digest) if preview else {}
+        return self._render(request, "admin/object.html", title, **context, **shown)
+
+    @property
+    def _list_url(self) -> str:
+        return reverse(f"admin:dashboard_{self.opts.model_name}_changelist")
 
     @staticmethod
     def _report(request: HttpRequest, outcome: ActionOutcome) -> None:

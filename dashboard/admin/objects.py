@@ -9,15 +9,15 @@ from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import URLPattern, reverse
+from django.urls import URLPattern
 
 from controllers.actions import objects
 from controllers.actions.outcome import ActionOutcome, Refused
-from controllers.actions.plans import Effect, EffectsChanged
+from controllers.actions.plans import Effect
 from controllers.kube.client import Client
 from dashboard.admin.cluster import ClusterAdmin
 from dashboard.core import actions
-from dashboard.core.forms import DeletionForm, ObjectForm, ReasonForm
+from dashboard.core.forms import DeletionForm, ObjectForm
 
 
 class ObjectAdmin(ClusterAdmin):
@@ -43,7 +43,6 @@ class ObjectAdmin(ClusterAdmin):
     def _view(self, request: HttpRequest, form_class: type[ObjectForm], name: str, title: str) -> HttpResponse:
         if not self.may_act(request):
             raise PermissionDenied
-        back = reverse(f"admin:dashboard_{self.opts.model_name}_changelist")
         if request.method == "POST":
             form = form_class(self.kind, name, request.POST)
         elif not name:
@@ -54,23 +53,10 @@ class ObjectAdmin(ClusterAdmin):
                     form = form_class.for_object(self.kind, objects.find(client, self.kind, name))
             except Refused as refused:
                 messages.error(request, f"{refused}.")
-                return redirect(back)
+                return redirect(self._list_url)
 
-        digest = request.POST.get("shown", "")
-        why = ReasonForm(request.POST) if digest else ReasonForm(initial={"reason": request.POST.get("reason", "")})
-        preview = None
-        if form.is_valid():
+        def action() -> tuple[actions.ConsoleAction, str]:
             change = form.change()
-            action = actions.object_change_action(change, self.effects)
-            try:
-                if why.is_valid():
-                    outcome = actions.act(request, action, change.name, why.cleaned_data["reason"], digest)
-                    self._report(request, outcome)
-                    return redirect(back)
-                preview = actions.plan(request, action, change.name).preview
-            except EffectsChanged as changed:
-                preview = changed.preview
-            except Refused as refused:
-                form.add_refusal(refused)
-        shown = self._effects_context(preview, digest) if preview else {}
-        return self._render(request, "admin/object.html", title, back=back, form=form, name=name, why=why, **shown)
+            return actions.object_change_action(change, self.effects), change.name
+
+        return self._preview_and_act(request, form, action, title, name)
