@@ -13,6 +13,7 @@ FEATURES = (
     "submit",
     "logs",
     "scheduling",
+    "teams",
     "calendar",
     "sharing",
     "training",

@@ -82,12 +82,15 @@ def _with_states(
     return (*header, "STATE"), [[*line, state or "Ready"] for line, state in lines]
 
 
-def usage(args: Namespace) -> None:
-    client = connect(args)
+def read_usage(client: Client) -> list[NodeUsage]:
     unfinished = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
-    usages = fleet_usage(
+    return fleet_usage(
         client.list(NODES, selectors=REAL_NODES), client.list(PODS, selectors=unfinished), _devices(client, claims=True)
     )
+
+
+def usage(args: Namespace) -> None:
+    usages = read_usage(connect(args))
     header = ("NODE", "SHARING", "CARDS", "RESOURCE", "UNIT", "ALLOCATABLE", "IN USE", "FREE", "HOLDERS")
     rows = [each.row() | _unhealthy_state(each.node) for each in usages]
     states = zip(usages, (row.get("state") for row in rows), strict=True)

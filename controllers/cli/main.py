@@ -35,6 +35,7 @@ from controllers.cli import (
     streaming,
     submission,
     tcp_bandwidth,
+    teams,
     why,
 )
 from controllers.cli.console import job_argument
@@ -118,6 +119,7 @@ def _parser() -> ArgumentParser:
     job_history.commands(add)
     job_changes.commands(add)
     streaming.commands(add)
+    teams.commands(add)
     cordon = add(fleet.cordon, "keep new work off a node")
     cordon.add_argument("--reason", default="")
     for sub in (cordon, add(fleet.uncordon, "let a node take work again")):

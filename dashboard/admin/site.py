@@ -22,6 +22,7 @@ from dashboard.nodes.admin import NodeAdmin
 from dashboard.notifications.admin import DeliveryAdmin, DestinationAdmin, SubscriptionAdmin
 from dashboard.scheduling.admin import QueueAdmin
 from dashboard.sharing.admin import ClaimAdmin
+from dashboard.teams.admin import TeamAdmin
 from dashboard.usage.admin import QuotaAdmin, SiteAdmin
 from dashboard.usage.price_admin import PriceAdmin
 from dashboard.vms.admin import VmAdmin
@@ -69,6 +70,7 @@ site.register(models.NodeRepair, RepairAdmin)
 site.register(models.VirtualMachine, VmAdmin)
 site.register(models.GpuJob, JobAdmin)
 site.register(models.GpuQueue, QueueAdmin)
+site.register(models.Team, TeamAdmin)
 site.register(models.Provider, ProviderAdmin)
 site.register(models.MachinePool, PoolAdmin)
 site.register(models.Price, PriceAdmin)

@@ -12,6 +12,7 @@ from dashboard.models.cluster import (
     Provider,
     SharedQuota,
     Site,
+    Team,
     VirtualMachine,
 )
 from dashboard.models.core import AuditEntry, Receipt
@@ -79,6 +80,7 @@ __all__ = [
     "Subscription",
     "Sweep",
     "Tag",
+    "Team",
     "TelemetryFrame",
     "Token",
     "Upload",

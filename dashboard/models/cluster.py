@@ -31,6 +31,10 @@ class GpuQueue(ClusterObject):
         verbose_name = "queue"
 
 
+class Team(ClusterObject):
+    pass
+
+
 class NodeRepair(ClusterObject):
     class Meta(ClusterObject.Meta):
         verbose_name = "repair"

@@ -163,6 +163,11 @@
     # The submit form asks only for their metadata, but RBAC cannot tell that from a list of their contents.
     - {apiGroups: [""], resources: [secrets, configmaps], verbs: [list]}
 - who: [web]
+  when: teams
+  rules:
+    # RBAC cannot limit these to one label. The admission policy in templates/teams.yaml does.
+    - {apiGroups: [""], resources: [namespaces], verbs: [create, patch]}
+- who: [web]
   when: vms
   rules:
     - {apiGroups: [kubevirt.io], resources: [virtualmachineinstancemigrations], verbs: [create, delete]}

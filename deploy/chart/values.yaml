@@ -41,6 +41,7 @@ readOnly: false
 rights:
   sharing: [] # the namespaces of NVIDIA's device plugin and MIG manager
   secretNames: [] # the namespaces whose Secrets and ConfigMaps the submit form may list
+  teams: false # create a team's namespace, or give an existing one its queue; a policy allows nothing else
   vms: false # migrate KubeVirt's VMs; watching them needs nothing more
   overflow: false
   pools: false

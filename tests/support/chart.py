@@ -1,6 +1,7 @@
 """The Helm chart, and its service accounts on a real control plane."""
 
 import json
+import re
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,7 @@ LEAST = {"installationId": "tests", "host": "gpus.example", "artifacts": {"claim
 EVALUATION = yaml.safe_load((CHART / "evaluation.yaml").read_text())
 RIGHTS = {
     "sharing": ["kube-system", gpu_operator.NAMESPACE],
+    "teams": True,
     "vms": True,
     "overflow": True,
     "pools": True,
@@ -49,14 +51,14 @@ def path_of(manifest):
     version, namespace = manifest["apiVersion"], manifest["metadata"].get("namespace")
     root = f"/apis/{version}" if "/" in version else f"/api/{version}"
     root += f"/namespaces/{namespace}" if namespace else ""
-    return f"{root}/{manifest['kind'].lower()}s/{manifest['metadata']['name']}"
+    return f"{root}/{re.sub('y$', 'ie', manifest['kind'].lower())}s/{manifest['metadata']['name']}"
 
 
 @cache
 def grant(plane):
     """With every optional right."""
     for each in render(rights=RIGHTS, agent={"enabled": False}):
-        if each["kind"] == "ServiceAccount" or "Role" in each["kind"]:
+        if each["kind"] == "ServiceAccount" or "Role" in each["kind"] or "AdmissionPolicy" in each["kind"]:
             plane.client.write(
                 "PATCH", path_of(each), each, {"fieldManager": "tests"}, media="application/apply-patch+yaml"
             )
