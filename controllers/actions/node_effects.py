@@ -7,6 +7,7 @@ from typing import Any
 from controllers.actions.action_context import ActionContext, NodeObservation
 from controllers.actions.plans import Effect, SubjectSentence, note, subjects
 from controllers.api import names
+from controllers.api.maintenance import maintenance_of
 from controllers.health.diagnosis.repair_taint import is_tainted
 from controllers.kube.objects import Node
 from controllers.util.words import count, some
@@ -18,6 +19,8 @@ _NOUNS = {"card": "card", "share": "share", "slice": "MIG slice", "vgpu": "vGPU"
 
 def holder_of(node: Node) -> str:
     """The automation that keeps work off the node, whatever people do."""
+    if name := maintenance_of(node):
+        return f"the maintenance {name}"
     return A_REPAIR if is_tainted(node) else A_CLAIM if is_claimed(node) else ""
 
 

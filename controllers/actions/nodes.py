@@ -1,4 +1,4 @@
-"""Cordoning and uncordoning by people. Only they set `spec.unschedulable`; no automation does."""
+"""Cordoning and uncordoning by people. Only they, and the holds that they plan, set `spec.unschedulable`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,12 +9,14 @@ from controllers.actions.manifest import encoded
 from controllers.actions.outcome import ActionOutcome, Refused
 from controllers.actions.plans import ActionPlan, Effect, SubjectSentence, carry_out, note
 from controllers.api import names
+from controllers.health.diagnosis.maintenance_mark import has_our_cordon, wants_cordon
 from controllers.kube.client import Client
 from controllers.kube.objects import Node
 from controllers.kube.resources import NODES
 from controllers.util.problem import Problem
 
 REASON_LENGTH = 500
+_HANDS_BACK = SubjectSentence("Hands ", " back to the maintenance. A node that passes its checks takes work again.")
 
 
 def cordon(client: Client, name: str, reason: str, by: str) -> ActionOutcome:
@@ -41,7 +43,7 @@ def plan_cordon(scene: ActionContext, name: str) -> ActionPlan:
 
 def write_cordon(client: Client, node: Node, reason: str, by: str) -> ActionOutcome:
     check_reason(reason)
-    already = node.spec.unschedulable
+    already = node.spec.unschedulable and not has_our_cordon(node)  # a maintenance would lift its own
     after = node if already and not reason else _write(client, node, True, reason, by)  # the earlier reason stands
     message = f"{node.name} {'was already' if already else 'is'} cordoned"
     old = cordon_state(node)
@@ -59,8 +61,11 @@ def plan_uncordon(scene: ActionContext, name: str) -> ActionPlan:
             holder = node_effects.holder_of(node)
             yield note(node_effects.still_held(holder) if holder else SubjectSentence("Not cordoned: "), name)
             return
+        if any(each.awaits_hand_back and each.spec.node == name and wants_cordon(each) for each in scene.open_repairs):
+            yield Effect("uncordon", name, _HANDS_BACK)
+            return
         yield node_effects.uncordoning(scene, node)
-        if any(each.spec.drain_only and each.spec.node == name for each in scene.open_repairs):
+        if any(each.is_plain_drain and each.spec.node == name for each in scene.open_repairs):
             yield Effect("end-drain", name, SubjectSentence("Ends the drain of "))
         if before["reason"]:
             facts = {"by": before["by"], "reason": before["reason"]}

@@ -18,6 +18,12 @@ _RESUMES = SubjectSentence(
 )
 _RELEASES = SubjectSentence("Returns ", " to service with no burn-in. Retry tests a machine first.")
 _CANCELS = SubjectSentence("Lets ", " take work with no burn-in passed. Faults so far will no longer count.")
+_OF_A_TURN = {
+    RepairVerb.HAND_BACK: SubjectSentence("Runs the checks of ", ". A node that passes them takes work again."),
+    RepairVerb.RETRY: SubjectSentence("Tries again what has failed on ", ". An action that succeeded is not repeated."),
+    RepairVerb.RELEASE: SubjectSentence("Returns ", " to service with no checks passed, as maintained."),
+    RepairVerb.CANCEL: SubjectSentence("Returns ", " with no checks, once a running action has ended, as skipped."),
+}
 
 
 def cordons(effects: Sequence[Effect]) -> str:
@@ -46,7 +52,11 @@ def of_order(scene: ActionContext, repair: NodeRepair, verb: RepairVerb) -> Iter
             return
         replaced = SubjectSentence(f"Replaces the order to {pending.verb.lower()} ", ", which has not been obeyed yet.")
         yield Effect("replace-order", repair.name, replaced, {"verb": pending.verb.value})
-    if repair.spec.drain_only:
+    if repair.spec.maintenance:
+        yield Effect(kind, node, _OF_A_TURN[verb], facts)
+        if repair.phase is RepairPhase.QUARANTINED:
+            yield note(_quarantines, node, cause=repair.status.message)
+    elif repair.spec.drain_only:
         yield Effect(kind, node, SubjectSentence("Evicts nothing more from ", ". The cordon stays."), facts)
     elif verb is RepairVerb.RETRY:
         yield Effect(kind, node, _RESUMES if repair.status.stopped_at_burn_in else _RETRIES, facts)
@@ -94,6 +104,8 @@ def of_pause(scene: ActionContext, paused: str) -> Iterator[Effect]:
     words = "No machine is cordoned, drained, reset or rebooted automatically until somebody resumes."
     yield Effect("pause", SWITCH, words)
     yield note("Faults are still recorded, and a machine that faults meanwhile goes on taking work.")
+    if any(each.maintenance for each in scene.open_repairs):
+        yield note("A maintenance also takes no further step.")
     held = count(len(_automatic(scene)), "repair")
     yield note(f"Holds back {held}. Cordons stay, and a step that has begun runs to its end.")
 

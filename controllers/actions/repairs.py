@@ -1,5 +1,6 @@
 """Actions on faulty machines: drain one, give its repair an order, or pause all automation."""
 
+import math
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,7 +20,7 @@ from controllers.api.faultlog import FAULT_LOGS, Fault
 from controllers.api.gpugroup import GPU_GROUPS, ID_PREFIX, Workload, is_requeueable, workload_id
 from controllers.api.gpujob import GPU_JOBS
 from controllers.api.healthcheck import run_uid_of
-from controllers.api.noderepair import NODE_REPAIRS, NodeRepair, RepairOrder, RepairPhase, RepairSpec, RepairVerb
+from controllers.api.noderepair import NODE_REPAIRS, NodeRepair, RepairPhase, RepairSpec, RepairVerb
 from controllers.health.diagnosis import pause_switch
 from controllers.health.diagnosis.faults import describe
 from controllers.health.repair.drain import pods_to_drain
@@ -31,7 +32,7 @@ from controllers.kube.objects import Node, Pod
 from controllers.kube.resources import CONFIG_MAPS, NODES, PODS
 from controllers.nodes.inventory.usage import vm_of
 from controllers.nvidia.names import DOMAIN_PREFIX
-from controllers.util.words import capital, count, job_name
+from controllers.util.words import capital, count, duration, job_name
 from controllers.vms.kubevirt import VMS
 from controllers.vms.policies import MigrationSettings, read_settings
 from controllers.vms.predictions import DrainOutcome, DrainPrediction, MigrationRates, predict_drain
@@ -42,6 +43,7 @@ _PROMISES = {
     RepairVerb.CANCEL: "will be cancelled",
     RepairVerb.RETRY: "will be tried again",
     RepairVerb.RELEASE: "will be released from quarantine",
+    RepairVerb.HAND_BACK: "goes on to its checks",
 }
 
 
@@ -133,15 +135,21 @@ def _fate(
     )
 
 
-def drain(client: Client, name: str, reason: str, by: str) -> ActionOutcome:
-    return carry_out(lambda: plan_drain(ActionContext(client), name), reason, by)
+def drain(client: Client, name: str, reason: str, by: str, wait: float | None = None) -> ActionOutcome:
+    return carry_out(lambda: plan_drain(ActionContext(client), name, wait=wait), reason, by)
 
 
-def plan_drain(scene: ActionContext, name: str, figures: Mapping[str, MigrationRates] | None = None) -> ActionPlan:
-    """Cordon a node as its operator, and have the leader evict its pods. Uncordoning it ends the drain."""
+def plan_drain(
+    scene: ActionContext, name: str, figures: Mapping[str, MigrationRates] | None = None, wait: float | None = None
+) -> ActionPlan:
+    """Cordon a node as its operator, and have the leader evict its pods. Uncordoning it ends the drain.
+
+    With `wait`, the node's jobs first have so many seconds to end, which may be infinite.
+    """
     client = scene.client
     node = _drainable(scene.client, name)
-    under_way = any(each.spec.drain_only and not each.finished for each in repairs(client, name))
+    under_way = next((each for each in repairs(client, name) if each.is_plain_drain and not each.finished), None)
+    waiting = under_way if under_way and under_way.awaits_jobs else None  # whose wait this one's replaces
 
     def compute_effects() -> Iterator[Effect]:
         sight = scene.sight(name)
@@ -150,10 +158,14 @@ def plan_drain(scene: ActionContext, name: str, figures: Mapping[str, MigrationR
             yield node_effects.new_reason(name, state)
         else:
             yield Effect("cordon", name, repair_effects.cordons)
-        if under_way:
+        if under_way and not waiting:
             yield note(SubjectSentence("Already being drained: "), name)
         else:
             yield Effect("drain", name, SubjectSentence("Drains ") if state["cordoned"] else repair_effects.cordons)
+        if wait is not None and (waiting or not under_way):
+            limit = "for as long as they run" if math.isinf(wait) else f"for up to {duration(wait)}"
+            words = f"Evicts nothing until the jobs have ended, and waits {limit}. Then it evicts what is left."
+            yield Effect("wait", name, words, {"seconds": None if math.isinf(wait) else wait})
         hits = preview_drain(client, name, figures, scene)
         yield from (impact.effect(name, len(scene.targets) > 1) for impact in hits)
         yield note(repair_effects.grace, name, hits=len(hits), dead=sight.dead)
@@ -161,21 +173,41 @@ def plan_drain(scene: ActionContext, name: str, figures: Mapping[str, MigrationR
             yield note("A gang that restarts queues again in its old place, and may preempt others as any gang may.")
 
     def act(reason: str, by: str) -> ActionOutcome:
+        until = None if wait is None or math.isinf(wait) else format_timestamp(time.time() + wait)
+        spec = RepairSpec(name, reason or "Drain", drain_only=True, requested_by=by)
+        spec = msgspec.structs.replace(spec, wait_for_jobs=wait is not None, wait_until=until)
+        body = {"metadata": {"name": f"{name[:230].rstrip('.-')}-drain-{secrets.token_hex(3)}"}, "spec": spec}
+        if wait is not None:
+            _refuse_older_crd(client, body)
         cordoned = nodes.write_cordon(client, node, reason, by)
+        message = f"{name} is cordoned and " + (
+            "is being drained" if wait is None else "is drained once its jobs have ended"
+        )
+        if waiting:
+            client.patch(NODE_REPAIRS, waiting.name, {"spec": {"waitForJobs": wait is not None, "waitUntil": until}})
+            return replace(cordoned, message=message)
         if under_way:
             return replace(cordoned, message=f"{name} is already being drained")
-        spec = RepairSpec(name, reason or "Drain", drain_only=True, requested_by=by)
-        metadata = {"name": f"{name[:230].rstrip('.-')}-drain-{secrets.token_hex(3)}"}
-        created = client.create(NODE_REPAIRS, {"metadata": metadata, "spec": spec})
-        after = {**(cordoned.after or {}), "repair": created.name}
-        return replace(cordoned, message=f"{name} is cordoned and is being drained", after=after)
+        created = client.create(NODE_REPAIRS, body)
+        return replace(cordoned, message=message, after={**(cordoned.after or {}), "repair": created.name})
 
     return ActionPlan(compute_effects, act)
+
+
+def _refuse_older_crd(client: Client, body: Mapping[str, Any]) -> None:
+    try:
+        client.create(NODE_REPAIRS, body, dry_run=True)
+    except ApiError as error:
+        if error.code != 400:  # strict validation's answer to an unknown field
+            raise
+        raise Refused(f"a drain cannot wait for jobs here: {NOT_INSTALLED}", 409) from None
 
 
 def orders_for(repair: NodeRepair) -> list[RepairVerb]:
     if repair.phase is RepairPhase.QUARANTINED:
         return [RepairVerb.RETRY, RepairVerb.RELEASE, RepairVerb.CANCEL]
+    if repair.awaits_hand_back:
+        return [RepairVerb.HAND_BACK, RepairVerb.CANCEL]
     return [] if repair.finished else [RepairVerb.CANCEL]
 
 
@@ -195,13 +227,12 @@ def plan_order(verb: RepairVerb, scene: ActionContext, name: str) -> ActionPlan:
 
     def act(reason: str, by: str) -> ActionOutcome:
         nodes.check_reason(reason)
-        number = max(repair.status.obeyed, repair.spec.order.number if repair.spec.order else 0) + 1
         # Whole, since a merge would keep the words of the last order.
-        spec = {"order": msgspec.structs.asdict(RepairOrder(verb, number, by, reason))}
+        spec = {"order": msgspec.structs.asdict(repair.next_order(verb, by, reason))}
         unchanged = {"resourceVersion": repair.metadata.resource_version}
         if not (repair.order and repair.order.verb is verb):
             scene.client.patch(NODE_REPAIRS, name, {"metadata": unchanged, "spec": spec})
-        message = f"the repair of {repair.spec.node} {_PROMISES[verb]}"
+        message = f"the {'maintenance' if repair.maintenance else 'repair'} of {repair.spec.node} {_PROMISES[verb]}"
         return ActionOutcome(name, message, {"phase": repair.phase.value}, {"order": verb.value, "reason": reason})
 
     return ActionPlan(lambda: repair_effects.of_order(scene, repair, verb), act)

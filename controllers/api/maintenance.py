@@ -13,6 +13,7 @@ from controllers.api.field_types import (
     Timestamp,
 )
 from controllers.api.schema import AGE, IMMUTABLE, MESSAGE, PHASE, Column, Crd, Field, Rule
+from controllers.api.zoned_time import ZonedTime, is_zoned
 from controllers.kube.clock import parse_timestamp
 from controllers.kube.objects import KubeObject, KubeStruct, Node
 from controllers.kube.resources import Resource
@@ -20,9 +21,6 @@ from controllers.kube.resources import Resource
 # The maintenance's name, as an annotation of each node that is out for it and as a label of its NodeRepairs.
 MAINTENANCE = f"{names.GROUP}/maintenance"
 MAX_NODES = 2000  # each has an entry in the status, and etcd limits an object's size
-
-# The format alone also accepts the year 0 and a small z, which Python cannot read.
-_Time = Annotated[Timestamp, Field(max_length=40, pattern=r"^[2-8].*T.*(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$")]
 
 
 class MaintenanceAction(StrEnum):
@@ -39,7 +37,9 @@ def _fixed(field: str) -> Rule:
 
 
 class MaintenanceSpec(KubeStruct, frozen=True):
-    deadline: Annotated[_Time, Field("When the last node is to be back, in RFC 3339 with a zone.", required=True)] = ""
+    deadline: Annotated[
+        ZonedTime, Field("When the last node is to be back, in RFC 3339 with a zone.", required=True)
+    ] = ""
     action: Annotated[
         MaintenanceAction,
         Field("What is done to each emptied node. Hold keeps it for a person.", required=True, rules=(IMMUTABLE,)),
@@ -54,7 +54,9 @@ class MaintenanceSpec(KubeStruct, frozen=True):
     max_unavailable: Annotated[
         int, Field("The most nodes that are out at once.", server_default=True, minimum=1, maximum=MAX_NODES)
     ] = 1
-    not_before: Annotated[_Time | None, Field("The earliest time at which a node goes out.", unset="at once")] = None
+    not_before: Annotated[ZonedTime | None, Field("The earliest time at which a node goes out.", unset="at once")] = (
+        None
+    )
     node_seconds: Annotated[
         int | None,
         Field(
@@ -76,7 +78,7 @@ class MaintenanceSpec(KubeStruct, frozen=True):
     ] = 0
     skip: Annotated[
         tuple[DnsSubdomain, ...],
-        Field("Nodes to leave out after all, if they still wait.", max_items=MAX_NODES, list_type="set"),
+        Field("Nodes to leave out after all. One that is out is finished first.", max_items=MAX_NODES, list_type="set"),
     ] = ()
     paused: Annotated[bool, Field("Take no more nodes out. A node whose action has begun is finished.")] = False
     cancelled: Annotated[bool, Field("Return every node, and keep this maintenance as a record.")] = False
@@ -86,7 +88,12 @@ class MaintenanceSpec(KubeStruct, frozen=True):
 
     rules: ClassVar = (
         Rule("has(self.nodeSelector) || (has(self.nodes) && size(self.nodes) > 0)", "give nodeSelector or nodes"),
-        Rule("!has(self.notBefore) || self.notBefore < self.deadline", "must be later than notBefore", ".deadline"),
+        Rule(
+            f"!has(self.notBefore) || !{is_zoned('self.notBefore')} || !{is_zoned('self.deadline')} "
+            "|| timestamp(self.notBefore) < timestamp(self.deadline)",
+            "must be later than notBefore",
+            ".deadline",
+        ),
         Rule("has(self.command) == (self.action == 'Command')", "is needed for Command, and only there", ".command"),
         Rule("has(self.webhook) == (self.action == 'Webhook')", "is needed for Webhook, and only there", ".webhook"),
         Rule(

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 from controllers.api import names
 from controllers.api.faultlog import Fault
 from controllers.api.field_types import DnsSubdomain, ObservedGeneration, UtcTimestamp
-from controllers.api.maintenance import MaintenanceAction
+from controllers.api.maintenance import Maintenance, MaintenanceAction
 from controllers.api.schema import AGE, IMMUTABLE, MESSAGE, PHASE, Column, Crd, Field, Rule
 from controllers.kube.clock import parse_timestamp
 from controllers.kube.objects import KubeObject, KubeStruct
@@ -98,6 +98,22 @@ class PlannedWork(KubeStruct, frozen=True):
     then_reboot: Annotated[bool, Field("A reboot follows the command.")] = False
     webhook: Annotated[str, Field("The name of the webhook.", max_length=63)] = ""
     skip_burn_in: Annotated[bool, Field("There is no burn-in.")] = False
+    stops: Annotated[
+        tuple[Annotated[str, Field(max_length=400)], ...],
+        Field("The workloads that its drain may stop. If another has started there, the turn ends.", max_items=1024),
+    ] = ()
+
+    @classmethod
+    def of(cls, maintenance: Maintenance, stops: tuple[str, ...] = ()) -> "PlannedWork":
+        spec = maintenance.spec
+        return cls(
+            maintenance.name, spec.action, spec.command, spec.then_reboot, spec.webhook, spec.skip_burn_in, stops
+        )
+
+    @property
+    def is_privileged(self) -> bool:
+        """Whether it runs a Job as root on the node."""
+        return self.action in (MaintenanceAction.REBOOT, MaintenanceAction.COMMAND)
 
     @property
     def actions(self) -> tuple[RepairAction, ...]:
@@ -163,7 +179,11 @@ class RepairStatus(KubeStruct, frozen=True):
     message: Annotated[str, Field("Why, as a sentence.")] = ""
     observed_generation: ObservedGeneration = 0
     waiting: Annotated[
-        str, Field("What holds it up: Mode, Paused, Cap, Budget, Liveness, Repair, Jobs, Prerequisite or Software.")
+        str,
+        Field(
+            "What holds it up: Mode, Paused, Cap, Budget, Liveness, Repair, Maintenance, Jobs, "
+            "Prerequisite or Software."
+        ),
     ] = ""
     cards: Annotated[int | None, Field("The cards that the node had when it was condemned.")] = None
     offered: Annotated[int, Field("The GPU resources that the node offered before its maintenance.")] = 0
@@ -229,13 +249,37 @@ class NodeRepair(KubeObject, frozen=True):
         return not self.spec.drain_only and self.phase in DISRUPTED and self.status.waiting != SOFTWARE_STOP
 
     @property
+    def maintenance(self) -> str | None:
+        """The name of the maintenance whose turn this is."""
+        return self.spec.maintenance.name if self.spec.maintenance else None
+
+    @property
     def in_maintenance(self) -> bool:
         """Whether it keeps its node out for a maintenance."""
-        return self.spec.maintenance is not None and self.phase in DISRUPTED
+        return self.spec.maintenance is not None and self.phase in (RepairPhase.CORDONED, *DISRUPTED)
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether it has gone no further than its drain."""
+        return not self.status.steps and self.phase in (RepairPhase.PENDING, RepairPhase.CORDONED, RepairPhase.DRAINING)
+
+    @property
+    def withdrawn(self) -> bool:
+        """Whether it ended with nothing dealt with. A maintenance then gives its node another turn."""
+        return self.phase is RepairPhase.CANCELLED and self.status.answered_until is None
 
     @property
     def is_plain_drain(self) -> bool:
         return self.spec.drain_only and self.spec.maintenance is None
+
+    @property
+    def awaits_jobs(self) -> bool:
+        """Whether it is a drain that lets its node's jobs end first, and has evicted nothing yet."""
+        return (
+            self.is_plain_drain
+            and self.spec.wait_for_jobs
+            and self.phase in (RepairPhase.PENDING, RepairPhase.CORDONED)
+        )
 
     @property
     def awaits_checks(self) -> bool:
@@ -259,11 +303,7 @@ class NodeRepair(KubeObject, frozen=True):
     def doubtful(self) -> bool:
         """Whether the repair may yet be withdrawn: others may share its faults, and it has run nothing there."""
         shared = bool(self.spec.evidence) and all(fault.may_be_shared for fault in self.spec.evidence)
-        return (
-            shared
-            and not self.status.steps
-            and self.phase in (RepairPhase.PENDING, RepairPhase.CORDONED, RepairPhase.DRAINING)
-        )
+        return shared and self.is_untouched
 
     @property
     def order(self) -> RepairOrder | None:
@@ -272,6 +312,12 @@ class NodeRepair(KubeObject, frozen=True):
         if self.metadata.deletion_timestamp and not self.finished:
             return RepairOrder(RepairVerb.CANCEL, self.status.obeyed + 1, "its deletion")
         return order if order and order.number > self.status.obeyed else None
+
+    def next_order(self, verb: RepairVerb, by: str, reason: str) -> RepairOrder:
+        """An order that takes the place of any that has yet to be obeyed."""
+        return RepairOrder(
+            verb, max(self.status.obeyed, self.spec.order.number if self.spec.order else 0) + 1, by, reason
+        )
 
     @property
     def seniority(self) -> tuple[float, str]:

@@ -7,6 +7,7 @@ from importlib.metadata import version as package_version
 
 from controllers.actions import nodes as actions
 from controllers.actions.outcome import ActionOutcome
+from controllers.api.maintenance import maintenance_of
 from controllers.api.names import LIVENESS, REAL_NODES
 from controllers.cli.output import printable, show
 from controllers.health.diagnosis import acceptance
@@ -67,8 +68,9 @@ def nodes(args: Namespace) -> None:
 
 
 def _unhealthy_state(node: Node) -> dict[str, str]:
-    """The node's recorded liveness, or its Ready condition, or its wait for acceptance. Empty for a healthy node."""
+    """The node's recorded liveness, or its Ready condition, or what it is kept out for. Empty for a healthy node."""
     state = node.metadata.annotations.get(LIVENESS) or ("" if node.ready == "True" else "NotReady")
+    state = state or ("InMaintenance" if maintenance_of(node) else "")
     state = state or ("InAcceptance" if acceptance.is_tainted(node) else "")
     return {"state": state} if state else {}
 

@@ -1,5 +1,6 @@
 """Commands about faulty machines and their repairs."""
 
+import math
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from dataclasses import asdict
@@ -9,8 +10,10 @@ import msgspec
 
 from controllers.actions import repairs as actions
 from controllers.api.noderepair import RepairVerb
+from controllers.cli.flags import flag_type
 from controllers.cli.fleet import connect, report, whoami
-from controllers.cli.output import show
+from controllers.cli.output import say, show
+from controllers.util.units import parse_duration
 
 AddCommand = Callable[[Callable[[Namespace], None], str], ArgumentParser]
 VERBS = {"cancel": RepairVerb.CANCEL, "retry": RepairVerb.RETRY, "release": RepairVerb.RELEASE}
@@ -19,6 +22,10 @@ VERBS = {"cancel": RepairVerb.CANCEL, "retry": RepairVerb.RETRY, "release": Repa
 def commands(add: AddCommand) -> None:
     drain_parser = add(drain, "cordon a node and have its pods evicted")
     drain_parser.add_argument("--dry-run", action="store_true", help="only say what would be evicted")
+    drain_parser.add_argument("--wait-for-jobs", action="store_true", help="evict nothing until its jobs have ended")
+    drain_parser.add_argument(
+        "--wait-at-most", type=flag_type(parse_duration), metavar="TIME", help="the same, but for no longer than this"
+    )
     repairs_parser = add(repairs, "list the repairs that are open")
     repairs_parser.add_argument("--all", action="store_true", help="finished ones too")
     repair_parser = add(repair, "cancel a repair, or retry or release a quarantined machine")
@@ -35,9 +42,12 @@ def commands(add: AddCommand) -> None:
 
 def drain(args: Namespace) -> None:
     client = connect(args)
+    wait = args.wait_at_most or (math.inf if args.wait_for_jobs else None)
     if not args.dry_run:
-        report(args, actions.drain(client, args.node, args.reason, whoami(client)))
+        report(args, actions.drain(client, args.node, args.reason, whoami(client), wait))
         return
+    if wait:
+        say("the drain would first wait for the node's jobs; this is what it would evict if none ended")
     impacts = actions.preview_drain(client, args.node)
     show(
         args.output,

@@ -54,7 +54,9 @@ spec:
             x-kubernetes-validations:
             - rule: has(self.nodeSelector) || (has(self.nodes) && size(self.nodes) > 0)
               message: give nodeSelector or nodes
-            - rule: '!has(self.notBefore) || self.notBefore < self.deadline'
+            - rule: '!has(self.notBefore) || !self.notBefore.matches(''^2[0-9]{3}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$'')
+                || !self.deadline.matches(''^2[0-9]{3}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$'')
+                || timestamp(self.notBefore) < timestamp(self.deadline)'
               message: must be later than notBefore
               fieldPath: .deadline
             - rule: has(self.command) == (self.action == 'Command')
@@ -89,9 +91,11 @@ spec:
               deadline:
                 description: When the last node is to be back, in RFC 3339 with a zone.
                 type: string
-                format: date-time
                 maxLength: 40
-                pattern: ^[2-8].*T.*(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
+                x-kubernetes-validations:
+                - rule: self.matches('^2[0-9]{3}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$')
+                    && timestamp(self) > timestamp(0)
+                  message: must be an RFC 3339 time with its time zone, such as 2027-01-05T09:00:00Z
               action:
                 description: What is done to each emptied node. Hold keeps it for a person.
                 type: string
@@ -129,9 +133,11 @@ spec:
               notBefore:
                 description: The earliest time at which a node goes out.
                 type: string
-                format: date-time
                 maxLength: 40
-                pattern: ^[2-8].*T.*(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
+                x-kubernetes-validations:
+                - rule: self.matches('^2[0-9]{3}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$')
+                    && timestamp(self) > timestamp(0)
+                  message: must be an RFC 3339 time with its time zone, such as 2027-01-05T09:00:00Z
               nodeSeconds:
                 description: How long one node is expected to be out, with its checks.
                 type: integer
@@ -164,7 +170,7 @@ spec:
                 type: integer
                 minimum: 0
               skip:
-                description: Nodes to leave out after all, if they still wait.
+                description: Nodes to leave out after all. One that is out is finished first.
                 type: array
                 maxItems: 2000
                 x-kubernetes-list-type: set

@@ -193,6 +193,13 @@ spec:
                   skipBurnIn:
                     description: There is no burn-in.
                     type: boolean
+                  stops:
+                    description: The workloads that its drain may stop. If another has started there, the turn ends.
+                    type: array
+                    maxItems: 1024
+                    items:
+                      type: string
+                      maxLength: 400
               requestedBy:
                 description: Who asked for it.
                 type: string
@@ -249,8 +256,8 @@ spec:
                 description: The `metadata.generation` that this status was written for.
                 type: integer
               waiting:
-                description: 'What holds it up: Mode, Paused, Cap, Budget, Liveness, Repair, Jobs, Prerequisite
-                  or Software.'
+                description: 'What holds it up: Mode, Paused, Cap, Budget, Liveness, Repair, Maintenance, Jobs,
+                  Prerequisite or Software.'
                 type: string
               cards:
                 description: The cards that the node had when it was condemned.

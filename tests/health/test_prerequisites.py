@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from controllers.api.noderepair import NodeRepair, RepairAction, RepairSpec
+from controllers.api.noderepair import LADDER, NodeRepair, RepairAction, RepairSpec
 from controllers.config import Config
 from controllers.health.diagnosis import prerequisites, repair_taint
 from controllers.health.diagnosis.prerequisites import ClusterFacts, NodeFacts
@@ -33,7 +33,7 @@ def operator(*without, tolerant=(), manager="v0.11.0"):
 
 def blocked_steps(facts, **settings):
     config = Config(**{**EQUIPPED, **settings})
-    steps = list(RepairAction)[:-1]
+    steps = LADDER[:-1]
     return " ".join(each for each in steps if prerequisites.blockers(prerequisites.for_step(each, facts, config)))
 
 
@@ -166,7 +166,7 @@ def test_a_trial_on_a_dra_node_expects_gpus():
 @pytest.mark.parametrize(("released", "paused"), [(False, DRA[2:]), (True, DRA[1:])])
 def test_the_dra_driver_is_paused_only_after_the_pods_with_claims_have_gone(released, paused):
     node = facts_of([daemon_set(each) for each in DRA]).node
-    patch = repair_taint.node_patch(node, False, True, released)
+    patch = repair_taint.node_patch(node, None, True, released)
     assert [each["path"].replace("~1", "/") for each in patch] == [
         f"/metadata/labels/{DEPLOY}{each}" for each in paused
     ]

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from controllers.api import names
 from controllers.api.healthcheck import HealthCheck
+from controllers.api.maintenance import maintenance_of
 from controllers.api.noderepair import NodeRepair
 from controllers.health.diagnosis import acceptance, repair_taint
 from controllers.kube.objects import Node, Toleration
@@ -83,7 +84,8 @@ class CheckTarget:
     @property
     def in_repair(self) -> bool:
         return not self.awaits_checks and (
-            repair_taint.is_tainted(self.node) or bool(self.repair and self.repair.holds)
+            repair_taint.is_tainted(self.node)
+            or bool(self.repair and (self.repair.holds or self.repair.in_maintenance))
         )
 
     def is_for(self, check: HealthCheck) -> bool:
@@ -100,7 +102,7 @@ class CheckTarget:
         if work := self.assigned or next((display_name(each.pod) for each in self.usage.holders), ""):
             return f"{name} is in use by {job_name(work)}"
         if self.in_repair:
-            return f"{name} is under repair"
+            return f"{name} is out for maintenance" if maintenance_of(node) else f"{name} is under repair"
         if self.liveness is Liveness.DEAD:
             return f"{name} is Dead"
         if node.metadata.deletion_timestamp:

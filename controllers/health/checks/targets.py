@@ -9,7 +9,7 @@ from controllers.health.diagnosis import acceptance
 def target_of(cluster: ClusterCache, name: str) -> CheckTarget | None:
     if (usage := cluster.ledger.get(name)) is None:
         return None
-    repairs = [each for each in cluster.repairs_by_node[name] if not each.spec.drain_only]
+    repairs = [each for each in cluster.repairs_by_node[name] if not each.is_plain_drain]
     unfinished = (each for each in repairs if not each.finished)
     return CheckTarget(
         usage,

@@ -27,6 +27,7 @@ GIVEN_UP_SECONDS = 86400.0
 STALE_SECONDS = 15.0  # a watch that is merely reconnecting takes less
 MAX_UNGROUPED = 5
 HEALTH_PAGE = "/health/"
+CALENDAR_PAGE = "/calendar/"
 WARNINGS_PAGE = f"{HEALTH_PAGE}?view=watch"
 # The title and the page of a group of more than MAX_UNGROUPED alerts. The cap on cordons bounds the other names.
 GROUP_TITLES = {
@@ -35,6 +36,8 @@ GROUP_TITLES = {
     "JobRestarting": ("jobs keep restarting", "/queue/"),
     "DrainStuck": ("drains are stuck", HEALTH_PAGE),
     "NodeUnchecked": ("nodes have not passed their checks", HEALTH_PAGE),
+    "MaintenanceNodeHeld": ("nodes are ready for their maintenance", CALENDAR_PAGE),
+    "MaintenanceNodeFailed": ("nodes have failed their maintenance", CALENDAR_PAGE),
     "SourceStale": ("watches are stale", "/controllers/"),
 }
 
@@ -107,8 +110,7 @@ def stuck_drain(repair: NodeRepair, now: float, config: Config) -> Iterator[Aler
     status = repair.status
     began = parse_timestamp(status.drain_began) if status.drain_began else status.since
     slow = repair.phase is RepairPhase.DRAINING and now - began >= min(SLOW_DRAIN_SECONDS, config.drain_timeout / 2)
-    # Of all the ways for a person's drain to be cancelled, only its deadline leaves `answered_until` unset.
-    gave_up = repair.spec.drain_only and repair.phase is RepairPhase.CANCELLED and status.answered_until is None
+    gave_up = repair.is_plain_drain and repair.withdrawn  # which only its deadline brings about
     if (gave_up and now - status.since < GIVEN_UP_SECONDS) or (slow and not status.waiting):
         title = f"the drain of {node} {'gave up' if gave_up else 'is stuck'}"
         yield Alert("DrainStuck", "ticket", title, f"{title}: {status.message}", _repair_link(repair), node, began)

@@ -37,7 +37,9 @@ class NodeRules:
     def observe(self, node: Node, repairs: Iterable[NodeRepair]) -> Observation:
         seen = Observation()
         silent = node.ready in ("", "Unknown") or node.metadata.annotations.get(names.LIVENESS) == "Dead"
-        in_repair = any(each.spends_budget or (each.holds and each.status.steps) for each in repairs)
+        in_repair = any(
+            each.spends_budget or each.in_maintenance or (each.holds and each.status.steps) for each in repairs
+        )
         judged = has_gpus(node) and not silent and not in_repair
         for condition in node.status.conditions if self._mappings else ():
             if not judged or condition.status == "Unknown":

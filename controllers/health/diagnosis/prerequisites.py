@@ -109,6 +109,16 @@ def for_step(
     return found
 
 
+def for_maintenance(
+    actions: Collection[RepairAction], facts: NodeFacts, config: Config, burn_in: bool, checks: bool
+) -> list[Finding]:
+    """The findings on a maintenance's actions. Unlike a repair's, its checks run even where there is no burn-in."""
+    if RepairAction.REBOOT in actions:
+        found = for_step(RepairAction.REBOOT, facts, config, burn_in, checks)
+        return found if burn_in or not checks else [*found, *_returning(RepairAction.REBOOT, facts, config, checks)]
+    return list(for_jobs(facts.cluster)) if RepairAction.COMMAND in actions else []
+
+
 def for_gpu_pod(facts: NodeFacts, config: Config) -> list[Finding]:
     """The findings on running a privileged Job in the repair namespace with all of the node's GPUs."""
     return [*for_jobs(facts.cluster), *_access(facts, config)]

@@ -22,6 +22,8 @@ class BlockedReason(StrEnum):
     BUDGET = "Budget"
     LIVENESS = "Liveness"
     REPAIR = "Repair"
+    MAINTENANCE = "Maintenance"
+    JOBS = "Jobs"
     PREREQUISITE = "Prerequisite"
 
 
@@ -81,7 +83,7 @@ class RepairQueue:
     def to_drain(self, limits: RepairLimits) -> list[str]:
         """The nodes that the budget has room for."""
         disrupted = self.disrupted
-        unready = (BlockedReason.LIVENESS, BlockedReason.PREREQUISITE, SOFTWARE_STOP)
+        unready = (BlockedReason.LIVENESS, BlockedReason.MAINTENANCE, BlockedReason.PREREQUISITE, SOFTWARE_STOP)
         # A repair that waits for another of its node could not use a slot either.
         stopped = {each.spec.node for each in self.holding if each.status.waiting in unready}
         ready = (each for each in self.holding if each.spec.node not in stopped)
@@ -102,13 +104,14 @@ def blocked_by(
     """What keeps this repair from its next step, if anything. `blind` says that its node's liveness is unknown."""
     node = repair.spec.node
     phase = repair.phase
-    if repair.spec.drain_only or phase is RepairPhase.QUARANTINED:
+    if repair.is_plain_drain or phase is RepairPhase.QUARANTINED:
         return None
-    if limits.mode == "log" or (limits.mode == "cordon" and phase is not RepairPhase.PENDING):
+    planned = repair.spec.maintenance is not None  # a person's order, with a limit of its own
+    if not planned and (limits.mode == "log" or (limits.mode == "cordon" and phase is not RepairPhase.PENDING)):
         return RepairBlocked(BlockedReason.MODE, f"nothing more is done, since the repair mode is {limits.mode}")
     if limits.paused:
         return RepairBlocked(BlockedReason.PAUSED, f"automation is paused {limits.paused}")
-    if phase is RepairPhase.PENDING:
+    if phase is RepairPhase.PENDING and not planned:
         if node in queue.held or node in queue.to_cordon(limits):
             return None
         return RepairBlocked(
@@ -116,7 +119,7 @@ def blocked_by(
         )
     if blind:
         return RepairBlocked(BlockedReason.LIVENESS, "waiting until we can tell whether the node is alive")
-    if phase is not RepairPhase.CORDONED:
+    if planned or phase is not RepairPhase.CORDONED:
         return None
     same_node = [each for each in queue.holding if each.spec.node == node]
     first = min([repair, *same_node], key=lambda each: (not each.spends_budget, each.seniority))

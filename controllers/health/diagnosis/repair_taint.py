@@ -12,6 +12,7 @@ from controllers.nvidia.names import MIG_STATE_LABEL
 from controllers.nvidia.operator import GPU_CLIENTS, Component
 
 TAINT = Taint(names.REPAIR_TAINT, "automatic", "NoSchedule")  # one that a person put there has another value
+MAINTENANCE_TAINT = Taint(names.REPAIR_TAINT, "maintenance", "NoSchedule")  # so the same tolerations serve
 OPERANDS = tuple(each.label for each in GPU_CLIENTS)
 # Only "true" is ever changed to this, so the label itself records what to restore.
 PAUSED = "paused-for-gpucloud-reset"
@@ -27,21 +28,26 @@ def is_held(node: Node) -> bool:
     return TAINT in node.spec.taints
 
 
+def is_ours(node: Node) -> bool:
+    """Whether the node has a repair taint that gpucloud put there, for a repair or a maintenance."""
+    return is_held(node) or MAINTENANCE_TAINT in node.spec.taints
+
+
 def paused_operands(node: Node) -> set[str]:
     """The labels of the operands that a reset has paused on this node."""
     return {label for label in OPERANDS if node.metadata.labels.get(label) == PAUSED}
 
 
 def node_patch(
-    node: Node, held: bool, resetting: bool, claims_released: bool = False, losing_mig: bool = False
+    node: Node, taint: Taint | None, resetting: bool, claims_released: bool = False, losing_mig: bool = False
 ) -> list[dict[str, Any]]:
-    """The JSON patch that sets the taint to `held`, and pauses the operands while `resetting`. It may be empty.
+    """The JSON patch that sets our taint, and pauses the operands while `resetting`. It may be empty.
 
     No pod with a claim can terminate without the DRA driver, so that is paused last, once `claims_released`. While
     `losing_mig`, the MIG manager's last word is removed, so that its next one shows that the instances are back.
     """
     labels = node.metadata.labels
-    patch = taint_changes(node, TAINT, held)
+    patch = _taint_changes(node, taint)
     old, new = ("true", PAUSED) if resetting else (PAUSED, "true")
     for label in OPERANDS:
         too_early = resetting and label == Component.DRA_DRIVER.label and not claims_released
@@ -50,6 +56,16 @@ def node_patch(
     if losing_mig and MIG_STATE_LABEL in labels:
         patch.append({"op": "remove", "path": _path(MIG_STATE_LABEL)})
     return patch
+
+
+def _taint_changes(node: Node, wanted: Taint | None) -> list[dict[str, Any]]:
+    """A node has one taint of a key and an effect, so one of ours takes the other's place in a single write."""
+    present = next((each for each in node.spec.taints if each in (TAINT, MAINTENANCE_TAINT)), None)
+    if present and wanted and present != wanted:
+        return [
+            {"op": "replace", "path": f"/spec/taints/{node.spec.taints.index(present)}/value", "value": wanted.value}
+        ]
+    return taint_changes(node, wanted or present or TAINT, wanted is not None)
 
 
 def _path(label: str) -> str:

@@ -11,6 +11,7 @@ from controllers.health.checks.tickets import check_alerts
 from controllers.health.diagnosis import alerts
 from controllers.health.diagnosis.alerts import Alert
 from controllers.health.diagnosis.blame import Blame
+from controllers.health.diagnosis.maintenance_alerts import maintenance_alerts
 from controllers.health.diagnosis.verdicts import current_warnings
 from controllers.health.repair.drain import created_after, pods_to_drain
 from controllers.health.repair.overview import blame_of, limits_of, repair_queue_of
@@ -34,7 +35,7 @@ class FiringAlerts:
     @property
     def known(self) -> bool:
         """Without these caches, an alert that is missing may still be firing."""
-        return self._cluster.repairs.fresh and self._cluster.fault_logs.fresh
+        return self._cluster.repairs.fresh and self._cluster.fault_logs.fresh and self._cluster.maintenances.fresh
 
     def at(self, now: float) -> list[Alert]:
         if self._blame_is_stale:
@@ -56,6 +57,7 @@ def alerts_of(cluster: ClusterCache, blamed: Blame, now: float) -> list[Alert]:
         *_stalls(unfinished),
         *_restarts(unfinished, now),
         *_drains(cluster, now),
+        *(alert for maintenance in cluster.maintenances.store.values() for alert in maintenance_alerts(maintenance)),
         *stale_sources(cluster, now),
     ]
 
@@ -77,7 +79,7 @@ def _dead_nodes(cluster: ClusterCache) -> Iterator[Alert]:
         if state is Liveness.UNKNOWN and node.metadata.annotations.get(names.LIVENESS) == Liveness.DEAD:
             state = Liveness.DEAD
             reason = "it has not been heard since it was declared so"
-        # A repair that reboots or reimages a machine expects its silence, and has a deadline of its own.
+        # A repair or a maintenance that is at work on a machine expects its silence.
         if state is Liveness.DEAD and RepairPhase.REMEDIATING not in (
             each.phase for each in cluster.repairs_by_node[name]
         ):

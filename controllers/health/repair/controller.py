@@ -11,11 +11,12 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from controllers.api import names
-from controllers.api.noderepair import NODE_REPAIRS, RUNGS, NodeRepair, RepairPhase, RepairStatus
+from controllers.api.maintenance import maintenance_of
+from controllers.api.noderepair import IRREVOCABLE, NODE_REPAIRS, NodeRepair, RepairPhase, RepairStatus
 from controllers.cache import ClusterCache
 from controllers.health.diagnosis import repair_taint
 from controllers.health.diagnosis.prerequisites import NodeFacts
-from controllers.health.diagnosis.repair_limits import BlockedReason, RepairQueue
+from controllers.health.diagnosis.repair_limits import BlockedReason, RepairBlocked, RepairQueue
 from controllers.health.facts import FactsReader, pods_on
 from controllers.health.repair import final_checks
 from controllers.health.repair.effects import RepairEffects
@@ -108,7 +109,7 @@ class RepairController:
     def _reconcile_repair(self, repair: NodeRepair) -> float | None:
         if repair.phase is not RepairPhase.PENDING and self._awaits_liveness(repair.spec.node):
             return RETRY_SECONDS
-        if repair.phase in ACTIVE:
+        if repair.phase in ACTIVE or repair.spec.maintenance:
             current = self._client.find(NODE_REPAIRS, repair.name)
             if current is None or current.metadata.resource_version != repair.metadata.resource_version:
                 return RETRY_SECONDS
@@ -159,20 +160,33 @@ class RepairController:
             node = self._client.find(NODES, name)
         blind = node is not None and verdict in (LEASES_UNWATCHED, FROZEN)
         wait = self._reservations.reserve(repair, limits_of(cluster), blind)
+        others = [each for each in self._open_repairs(name) if each.name != repair.name]
+        cordoned = repair.holds and repair.phase is RepairPhase.CORDONED and checks_prerequisites(wait)
+        # A person may have their hands in the machine.
+        if cordoned and (
+            work := next(
+                (each.spec.maintenance for each in others if each.phase in ACTIVE and each.spec.maintenance), None
+            )
+        ):
+            wait, cordoned = (
+                RepairBlocked(BlockedReason.MAINTENANCE, f"the maintenance {work.name} has the node"),
+                False,
+            )
         observed = RepairObservation(
             node,
             wait,
             dead=verdict.state is Liveness.DEAD,
             faults=faults.spec.faults if faults else (),
             devices=cluster.devices.on(name),
+            condemned_by=next((each.name for each in others if each.holds), ""),
         )
-        cordoned = repair.phase is RepairPhase.CORDONED and checks_prerequisites(wait)
-        if not (cordoned or repair.phase in ACTIVE):
+        about_to_drain = repair.spec.drain_only and repair.phase in (RepairPhase.PENDING, RepairPhase.CORDONED)
+        if not (cordoned or about_to_drain or repair.phase in ACTIVE):
             return observed
         # The Job is read before the pods, so that a Job that has ended has its pod's final state in the list.
         job = self._effects.job(repair)
         pods = pods_on(self._client, name)
-        if not repair.spec.drain_only:
+        if not repair.is_plain_drain:
             observed = dataclasses.replace(
                 observed,
                 cluster=self._facts.cluster(),
@@ -190,12 +204,25 @@ class RepairController:
         steps = [each.status.step for each in self._open_repairs(node.name) if each.status.step]
         about_to = any(each.phase is RepairPhase.PENDING and not each.spec.drain_only for each in repairs)
         held = any(each.holds for each in repairs) or (about_to and repair_taint.is_held(node))
-        return self._effects.hold(node, held, steps, facts)
+        return self._effects.hold(node, held, self._turn(node, repairs), steps, facts)
+
+    def _turn(self, node: Node, repairs: list[NodeRepair]) -> NodeRepair | None:
+        """The maintenance's turn that keeps the node out.
+
+        Lifting a hold's cordon would hand the node back, so a cache that lacks the turn is not believed.
+        """
+        marked = maintenance_of(node)
+        if marked and not any(each.spec.maintenance for each in repairs):
+            repairs = [each for each in self._client.list(NODE_REPAIRS) if each.spec.node == node.name]
+        turns = [each for each in repairs if each.spec.maintenance and not each.finished]
+        # The mark is written before the status that says so.
+        holding = (each for each in turns if each.in_maintenance or each.maintenance == marked)
+        return min(holding, key=lambda each: (each.maintenance != marked, each.seniority), default=None)
 
     def _sync_finalizer(self, repair: NodeRepair) -> None:
         """Hold a finalizer while a rung runs, so that a deleted repair is cancelled but keeps its taint and slot."""
         step = repair.status.step
-        wanted = step is not None and step.action in RUNGS
+        wanted = step is not None and step.action in IRREVOCABLE
         if (FINALIZER in repair.metadata.finalizers) != wanted and not (wanted and repair.metadata.deletion_timestamp):
             written = self._client.finalize(NODE_REPAIRS, repair, FINALIZER, wanted)
             if not written.metadata.deletion_timestamp:  # or it is gone now, and only the watch can say so
@@ -209,7 +236,13 @@ class RepairController:
         if node and status.history[-1:] != repair.status.history[-1:]:
             message = f"{repair.name}: {status.message}"
             warning = written.phase in (RepairPhase.PENDING, RepairPhase.CORDONED, RepairPhase.QUARANTINED)
-            self._events.record(NODES, node, f"Repair{written.phase}", message, warning=warning)
+            self._events.record(
+                NODES,
+                node,
+                f"{'Maintenance' if repair.spec.maintenance else 'Repair'}{written.phase}",
+                message,
+                warning=warning,
+            )
 
     def _open_repairs(self, node: str) -> list[NodeRepair]:
         return [repair for repair in self._cluster.repairs_by_node[node] if not repair.finished]
@@ -232,7 +265,7 @@ class RepairController:
             self.controller.add(QUEUE_KEY)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        if new and (repair_taint.is_held(new) or repair_taint.paused_operands(new)):
+        if new and (repair_taint.is_ours(new) or maintenance_of(new) or repair_taint.paused_operands(new)):
             self.controller.add(new.name)
         elif node := new or old:
             self._enqueue(node.name)

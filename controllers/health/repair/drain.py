@@ -5,19 +5,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from controllers.api import names
+from controllers.api.gpugroup import workload_id
 from controllers.api.healthcheck import run_uid_of
 from controllers.kube.clock import parse_timestamp
 from controllers.kube.objects import Pod
 from controllers.kube.requests import pod_request
-from controllers.nodes.inventory.usage import display_name
+from controllers.nodes.inventory.usage import display_name, vm_of
 from controllers.nvidia.hardware import is_gpu_resource
-from controllers.util.words import some
+from controllers.util.words import job_name, some
 
 P = TypeVar("P", bound=Pod)
 
 MIRROR = "kubernetes.io/config.mirror"
 OVERDUE_SECONDS = 60.0  # past a pod's own grace period, which is always waited out
 LATECOMER_SECONDS = 30.0
+SERVERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
 
 def holds_gpus(pod: Pod) -> bool:
@@ -48,6 +50,16 @@ def pods_to_drain(pods: Iterable[P], began: float) -> list[P]:
         return not created_after(pod, began) or (holds_gpus(pod) and not run_uid_of(pod))
 
     return [pod for pod in pods if must_go(pod)]
+
+
+def jobs_among(pods: Iterable[Pod]) -> list[str]:
+    """The names of the work that a drain can wait for: our gangs, and other GPU pods. A server or a VM never ends."""
+
+    def ends(pod: Pod) -> bool:
+        serves = vm_of(pod) or (pod.owner and pod.owner.kind in SERVERS)
+        return bool(workload_id(pod)) or (holds_gpus(pod) and not (serves or run_uid_of(pod)))
+
+    return sorted({job_name(workload_id(pod)) or pod.key for pod in pods if ends(pod)})
 
 
 def created_after(pod: Pod, moment: float) -> bool:

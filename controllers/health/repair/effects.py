@@ -1,4 +1,4 @@
-"""A repair's writes other than its own status: evictions, the steps' Jobs, the reimage webhook and the Node's taint."""
+"""A repair's writes other than its own status: evictions, the steps' Jobs, their webhooks and the Node's taint."""
 
 import time
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from controllers.api import names
 from controllers.api.gpugroup import group_id
 from controllers.api.noderepair import (
     ACTION_NAMES,
+    CALLS,
     RUNGS,
     NodeRepair,
     RepairAction,
@@ -20,11 +21,12 @@ from controllers.cache import ClusterCache
 from controllers.groups.conventions import group_key
 from controllers.groups.objects import BATCH_JOBS, BatchJob
 from controllers.groups.takedown import replaces_eviction
-from controllers.health.diagnosis import repair_taint
+from controllers.health.diagnosis import maintenance_mark, repair_taint
 from controllers.health.diagnosis.prerequisites import NodeFacts, restores_mig
 from controllers.health.repair import eviction, step_jobs, webhook
 from controllers.health.repair.transitions import step_ended, step_launched
 from controllers.jobs import status as job_steps
+from controllers.jobs.planned_stops import attributed
 from controllers.jobs.status import AttemptEnd, EndReason
 from controllers.jobs.status_writer import write_status
 from controllers.kube.client import CONCURRENT_REQUESTS, Client
@@ -40,11 +42,15 @@ class RepairEffects:
         self._client = client
         self._cluster = cluster
 
-    def hold(self, node: Node, held: bool, steps: Sequence[RepairStep], facts: NodeFacts | None) -> bool:
+    def hold(
+        self, node: Node, held: bool, turn: NodeRepair | None, steps: Sequence[RepairStep], facts: NodeFacts | None
+    ) -> bool:
         """Set the node's taint, and its labels for the steps under way. Returns whether it changed.
 
-        Raises Conflict if `node` is stale. `facts` is None if the node's pods have not been read.
+        `held` is for a repair, and `turn` is the maintenance's that keeps it out. Raises Conflict if `node` is stale.
+        `facts` is None if the node's pods have not been read.
         """
+        planned = repair_taint.MAINTENANCE_TAINT if turn and maintenance_mark.wants_taint(turn) else None
         resetting = any(step.action is RepairAction.RESET for step in steps)
         released = losing_mig = False
         if facts:
@@ -52,7 +58,8 @@ class RepairEffects:
             boot_id = node.status.node_info.boot_id
             before_boot = (step for step in steps if step.action in RUNGS and step.boot_id == boot_id)
             losing_mig = any(restores_mig(step.action, facts) for step in before_boot)
-        if patch := repair_taint.node_patch(node, held, resetting, released, losing_mig):
+        patch = repair_taint.node_patch(node, repair_taint.TAINT if held else planned, resetting, released, losing_mig)
+        if patch := [*patch, *maintenance_mark.mark_changes(node, turn)]:
             self._cluster.nodes.assume(self._client.edit(NODES, node, patch))
         return bool(patch)
 
@@ -78,6 +85,7 @@ class RepairEffects:
             return ""
         if not (refusal := eviction.evict(self._client, pod, dry_run=True)):
             ending = AttemptEnd(EndReason.NODE_LOST, f"{pod.spec.node_name} is being drained")
+            ending = attributed(ending, group.status.nodes, self._cluster.nodes.store.get, self._cluster.liveness)
             status = job_steps.ended(group, ending, time.time())
             with suppress(Conflict):
                 self._cluster.assume(write_status(self._client, group, status))
@@ -86,7 +94,7 @@ class RepairEffects:
     def job(self, repair: NodeRepair) -> BatchJob | None:
         """The Job of the step under way, if it has one."""
         step = repair.status.step
-        if step is None or step.action is RepairAction.REIMAGE:
+        if step is None or step.action in (*CALLS, RepairAction.HOLD):
             return None
         try:
             return self._client.find(BATCH_JOBS, f"{names.REPAIR_NAMESPACE}/{step_jobs.job_name(repair)}")
@@ -104,15 +112,17 @@ class RepairEffects:
         step = repair.status.steps[-1]
         config = self._cluster.config
         try:
-            if step.action is RepairAction.REIMAGE:
-                self._ask_for_reimage(repair)
+            if step.action in CALLS:
+                self._call_webhook(repair)
             else:
                 with suppress(Conflict):
                     self._client.create(BATCH_JOBS, step_jobs.job(repair, config, access))
         except webhook.WebhookError as error:
             if not error.final:
                 raise
-            return step_ended(status, StepResult.FAILED, f"the reimage failed: {error}", time.time())
+            return step_ended(
+                status, StepResult.FAILED, f"the {ACTION_NAMES[step.action]} failed: {error}", time.time()
+            )
         except ApiError as error:
             if error.code not in (400, 403, 404, 422):
                 raise
@@ -122,7 +132,7 @@ class RepairEffects:
             )
         return step_launched(status)
 
-    def _ask_for_reimage(self, repair: NodeRepair) -> None:
+    def _call_webhook(self, repair: NodeRepair) -> None:
         self._client.may_write()
         body = {
             "id": step_jobs.job_name(repair),
@@ -131,4 +141,8 @@ class RepairEffects:
             "reason": repair.spec.reason,
             "bootId": repair.status.steps[-1].boot_id,
         }
-        webhook.post(self._cluster.config.reimage_webhook or "", body)
+        config = self._cluster.config
+        if work := repair.spec.maintenance:
+            webhook.post(dict(config.maintenance_webhooks).get(work.webhook, ""), {**body, "maintenance": work.name})
+        else:
+            webhook.post(config.reimage_webhook or "", body)

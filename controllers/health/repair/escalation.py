@@ -86,8 +86,8 @@ def stopped_by_software(status: RepairStatus, observed: RepairObservation) -> bo
 
 
 def last_cure(status: RepairStatus) -> RepairStep | None:
-    """The latest rung of this round that succeeded."""
-    rungs = (step for step in reversed(status.round) if step.action in RUNGS)
+    """The latest rung of this round that succeeded. A maintenance's action counts as one."""
+    rungs = (step for step in reversed(status.round) if step.action is not RepairAction.BURN_IN)
     return next((step for step in rungs if step.result is StepResult.PASSED), None)
 
 

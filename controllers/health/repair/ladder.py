@@ -6,6 +6,7 @@ from controllers.api import names
 from controllers.api.healthcheck import run_uid_of
 from controllers.api.noderepair import (
     ACTION_NAMES,
+    CALLS,
     RUNGS,
     SOFTWARE_STOP,
     NodeRepair,
@@ -41,6 +42,9 @@ PROGRESS_MESSAGES = {
     RepairAction.RESET: "resetting its GPUs",
     RepairAction.REBOOT: "rebooting",
     RepairAction.REIMAGE: "reimaging",
+    RepairAction.HOLD: "held for a person, who hands it back by uncordoning it",
+    RepairAction.COMMAND: "running its command",
+    RepairAction.WEBHOOK: "with the webhook's system, until it has rebooted or is handed back",
 }
 
 
@@ -220,7 +224,7 @@ def _prepare(
     if now >= deadline:
         why = blocker or ("the webhook failed" if step.called else "its Job was not created")
         return RepairDecision(step_ended(status, StepResult.SKIPPED, f"the {name} never began: {why}", now))
-    if step.action is RepairAction.REIMAGE and not (blocker or step.called):
+    if step.action in CALLS and not (blocker or step.called):
         return RepairDecision(step_called(status))
     message = blocker or PROGRESS_MESSAGES[step.action]
     return RepairDecision(

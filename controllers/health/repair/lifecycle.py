@@ -10,6 +10,7 @@ from controllers.api.healthcheck import run_uid_of
 from controllers.api.noderepair import (
     SOFTWARE_STOP,
     NodeRepair,
+    PlannedWork,
     RepairAction,
     RepairOrder,
     RepairPhase,
@@ -20,7 +21,7 @@ from controllers.api.noderepair import (
 from controllers.api.signals import HARDWARE_KINDS, SignalKind
 from controllers.config import Config
 from controllers.health.diagnosis.repair_limits import BlockedReason, RepairBlocked
-from controllers.health.repair import burn_in, drain, ladder
+from controllers.health.repair import burn_in, drain, ladder, planned
 from controllers.health.repair.transitions import (
     RepairDecision,
     RepairObservation,
@@ -29,15 +30,16 @@ from controllers.health.repair.transitions import (
     with_message,
     with_phase,
 )
-from controllers.kube.clock import format_timestamp
+from controllers.kube.clock import format_timestamp, parse_timestamp
 from controllers.kube.objects import Node
 from controllers.kube.quantity import amount
 from controllers.nodes.inventory.usage import display_name, vm_of
 from controllers.nvidia.hardware import hardware_of, has_gpus, is_gpu_resource, is_vm_resource
 from controllers.nvidia.operator import is_under_operator, uses_mig
-from controllers.util.words import count, duration
+from controllers.util.words import count, duration, some
 
 DISPLACED_KEPT = 32
+LEAVE = "asking its pods to checkpoint and leave"
 # The signals that a machine with no GPU can send, beside a flap.
 HOST_RULES = ("NicWedged", "NicTimeout", "IbPortDown", "IbPortSlow", "BadLink", "NodeCondition")
 
@@ -57,6 +59,11 @@ def _decide(repair: NodeRepair, observed: RepairObservation, now: float, config:
     status = repair.status
     phase = repair.phase
     step = repair.status.step
+    work = repair.spec.maintenance
+    if repair.order and repair.order.verb is RepairVerb.HAND_BACK:
+        how = f"it was handed back by {repair.order.by or 'somebody'}"
+        status = planned.handed_back(status, how, now, config) if repair.awaits_hand_back else status
+        return RepairDecision(replace(status, obeyed=repair.order.number))
     # A machine that is being reset or is about to go down must not be handed work, so an order waits for that.
     if repair.order and not (
         step and step.action is not RepairAction.BURN_IN and (step.launched or step.called or observed.job)
@@ -64,20 +71,30 @@ def _decide(repair: NodeRepair, observed: RepairObservation, now: float, config:
         return RepairDecision(
             _apply_order(repair, repair.order, observed, now), stop_job=repair.order.verb is RepairVerb.CANCEL
         )
-    if observed.node is None and not (step and step.action is RepairAction.REIMAGE):
+    # A node that vanishes after a maintenance's action has not come back, and must go on counting against its limit.
+    acted = work and any(each.called or each.launched for each in status.steps if each.action in work.actions)
+    if observed.node is None and not (acted or (step and step.action is RepairAction.REIMAGE)):
         return RepairDecision(
             closed(status, RepairPhase.CANCELLED, f"there is no node called {repair.spec.node}", now), stop_job=True
         )
-    if observed.node and repair.spec.drain_only and not observed.node.spec.unschedulable:
+    if observed.node and repair.is_plain_drain and not observed.node.spec.unschedulable:
         return RepairDecision(closed(status, RepairPhase.CANCELLED, "the node is not cordoned any more", now))
+    if work and (ended := planned.called_off(repair, work, observed, now)):
+        return RepairDecision(ended)
 
     if phase in (RepairPhase.REMEDIATING, RepairPhase.VALIDATING):
+        if work:
+            return planned.advance_step(repair, work, observed, now, config)
         return ladder.advance_step(repair, observed, now, config)
     if phase is RepairPhase.QUARANTINED:
         return RepairDecision(status)
+    if work and phase is not RepairPhase.DRAINING:
+        return RepairDecision(_begin_turn(repair, work, observed, now, config))
+    if repair.awaits_jobs and (waiting := _await_jobs(repair, observed, now)):
+        return waiting
     if phase is RepairPhase.PENDING and observed.node and not repair.spec.drain_only:
         return _cordon(repair, observed.node, observed, now, config)
-    if phase is RepairPhase.CORDONED and checks_prerequisites(observed.wait):
+    if phase is RepairPhase.CORDONED and repair.holds and checks_prerequisites(observed.wait):
         if unmet := ladder.blocked(repair, status, observed, now, config):
             return RepairDecision(with_blocker(status, unmet))
         if status.waiting == BlockedReason.PREREQUISITE:  # which kept it out of the line for a slot
@@ -85,7 +102,7 @@ def _decide(repair: NodeRepair, observed: RepairObservation, now: float, config:
     if observed.wait:
         return RepairDecision(with_blocker(status, observed.wait))
     if phase is not RepairPhase.DRAINING:
-        return RepairDecision(_begin_drain(status, "asking its pods to checkpoint and leave", now))
+        return RepairDecision(_begin_drain(status, LEAVE, now))
     if status.waiting:  # the time that it was held does not count against its deadline
         return RepairDecision(replace(with_message(status, "the drain goes on"), drain_began=format_timestamp(now)))
     return _drain(repair, observed, now, config)
@@ -105,7 +122,7 @@ def _apply_order(repair: NodeRepair, order: RepairOrder, observed: RepairObserva
     why = f"by {order.by or 'somebody'}" + (f": {order.reason}" if order.reason else "")
     if order.verb is RepairVerb.CANCEL:
         return closed(status, RepairPhase.CANCELLED, f"cancelled {why}", now)
-    if order.verb is RepairVerb.WITHDRAW and repair.doubtful:
+    if order.verb is RepairVerb.WITHDRAW and (repair.doubtful or (repair.spec.maintenance and repair.is_untouched)):
         return with_phase(status, RepairPhase.CANCELLED, order.reason, now)  # the node's faults stay active
     if order.verb is RepairVerb.RELEASE and repair.phase is RepairPhase.QUARANTINED:
         return closed(status, RepairPhase.HEALTHY, f"released {why}", now)
@@ -150,6 +167,35 @@ def _cordon(repair: NodeRepair, node: Node, observed: RepairObservation, now: fl
     )
 
 
+def _begin_turn(
+    repair: NodeRepair, work: PlannedWork, observed: RepairObservation, now: float, config: Config
+) -> RepairStatus:
+    """Take a node out for its maintenance, once its action has all that it needs."""
+    status = repair.status
+    if observed.node and repair.phase is RepairPhase.PENDING:
+        cards = _expected_cards(repair, observed.node, observed)
+        status = replace(status, cards=cards, offered=planned.offered_by(observed.node))
+    if wait := observed.wait or planned.blocked(work, status, observed, config):
+        return with_blocker(
+            status if status.phase else with_phase(status, RepairPhase.PENDING, wait.message, now), wait
+        )
+    return _begin_drain(status, LEAVE, now)
+
+
+def _await_jobs(repair: NodeRepair, observed: RepairObservation, now: float) -> RepairDecision | None:
+    """The decision for a drain that lets its node's jobs end first, or None once that wait is over."""
+    until = parse_timestamp(repair.spec.wait_until) if repair.spec.wait_until else None
+    jobs = [] if observed.dead else drain.jobs_among(drain.pods_to_drain(observed.pods, now))
+    if not jobs or (until and now >= until):
+        return None
+    limit = f", until {repair.spec.wait_until[:19]}Z at the latest" if repair.spec.wait_until else ""
+    wait = RepairBlocked(BlockedReason.JOBS, f"waiting for {some(jobs)} to end{limit}")
+    status = (
+        repair.status if repair.status.phase else with_phase(repair.status, RepairPhase.CORDONED, wait.message, now)
+    )
+    return RepairDecision(with_blocker(status, wait), wake_at=until)
+
+
 def _expected_cards(repair: NodeRepair, node: Node, observed: RepairObservation) -> int | None:
     """How many cards a burn-in must find, or None if the labels do not say. Under MIG, CUDA would count slices."""
     devices = observed.devices
@@ -185,6 +231,8 @@ def _drain(repair: NodeRepair, observed: RepairObservation, now: float, config: 
         stuck = f"{count(len(left), 'pod')} cannot finish terminating" if left else ""
         if stuck and observed.dead:
             stuck = f"the node is unreachable, so {stuck}"
+        if repair.spec.maintenance:
+            return planned.begin_next(repair.spec.maintenance, status, observed, now, config, stuck)
         if repair.spec.drain_only:
             return RepairDecision(
                 with_phase(status, RepairPhase.DRAINED, stuck or "its pods have left; it stays cordoned", now)
@@ -214,7 +262,7 @@ def _drain(repair: NodeRepair, observed: RepairObservation, now: float, config: 
         message = f"it was not drained within {duration(config.drain_timeout)}: {obstacle}"
         return RepairDecision(
             with_phase(
-                status, RepairPhase.CANCELLED if repair.spec.drain_only else RepairPhase.QUARANTINED, message, now
+                status, RepairPhase.CANCELLED if repair.is_plain_drain else RepairPhase.QUARANTINED, message, now
             )
         )
     return RepairDecision(with_message(status, obstacle), due, wake_at=min([deadline, *leaving]))

@@ -22,7 +22,7 @@ def outcome(status: RepairStatus, pod: Pod | None, observed: RepairObservation) 
     """How the step under way has ended, or None while it runs."""
     step = status.steps[-1]
     name = ACTION_NAMES[step.action]
-    if step.action in BOOTS:
+    if step.action in (*BOOTS, RepairAction.WEBHOOK):
         return _boot_outcome(step, pod, observed)
     if step.action is RepairAction.BURN_IN and (decided := burn_in.by_faults(status, observed)):
         return decided

@@ -39,8 +39,10 @@ class RetentionController:
     def reconcile(self, _: str) -> float:
         cluster = self._cluster
         before = time.time() - cluster.config.keep_repairs_days * 86400
-        for repair in expired(cluster.repairs.store.values(), before):
-            self._client.delete(NODE_REPAIRS, repair)
+        repairs = cluster.repairs.store.values()
+        for planned in (False, True):  # apart, so that maintenance never pushes the record of a fault out
+            for repair in expired((each for each in repairs if bool(each.maintenance) is planned), before):
+                self._client.delete(NODE_REPAIRS, repair)
         for log in cluster.fault_logs.store.values():
             entries = (*log.spec.faults, *log.spec.warnings)
             if cluster.nodes.store.get(log.name) is None and all(each.at < before for each in entries):

@@ -1,4 +1,4 @@
-"""The privileged Jobs that reset, reboot and burn in a node. A step's Job has a fixed name, so it is created once."""
+"""The privileged Jobs that run a step on a node. A step's Job has a fixed name, so it is created once."""
 
 from typing import Any
 
@@ -10,7 +10,9 @@ from controllers.nvidia.gpu_access import GpuAccess, with_all_gpus
 KEPT_SECONDS = 7 * 86400  # for the logs
 ON_THE_HOST = ["nsenter", "--target", "1", "--mount", "--uts", "--ipc", "--net", "--pid", "--", "sh", "-c"]
 # A kubelet that went down before it had recorded the container would start it again after the boot.
-ONLY_THIS_BOOT = '[ "$(cat /proc/sys/kernel/random/boot_id)" = "$GPUCLOUD_BOOT_ID" ] || exit 0\n'
+_SAME_BOOT = '[ "$(cat /proc/sys/kernel/random/boot_id)" = "$GPUCLOUD_BOOT_ID" ]'
+ONLY_THIS_BOOT = f"{_SAME_BOOT} || exit 0\n"
+FAIL_AFTER_A_BOOT = f'{_SAME_BOOT} || {{ echo "the node has rebooted meanwhile"; exit 1; }}\n'
 # The GPU Operator keeps its driver under /run. The persistence daemon holds the GPUs open, which makes a reset fail.
 RESET = """\
 smi=nvidia-smi
@@ -31,6 +33,8 @@ def seconds_for(action: RepairAction, config: Config) -> float:
         RepairAction.RESET: config.reset_timeout,
         RepairAction.REBOOT: config.reboot_timeout,
         RepairAction.REIMAGE: config.reimage_timeout,
+        RepairAction.COMMAND: config.maintenance_timeout,
+        RepairAction.WEBHOOK: config.maintenance_timeout,
     }[action]
 
 
@@ -53,13 +57,13 @@ def job(repair: NodeRepair, config: Config, access: GpuAccess) -> dict[str, Any]
         variables = {}
         own: dict[str, Any] = {"terminationGracePeriodSeconds": 1}  # a cancelled repair returns the machine at once
     else:
-        reset = config.reset_command or RESET
-        reboot = ONLY_THIS_BOOT + config.reboot_command
-        script = reset if step.action is RepairAction.RESET else reboot
+        script = _script(repair, step.action, config)
         # The kubelet reads $(NAME) and $$ in a command as its own syntax.
         image = config.repair_image
         command = [*ON_THE_HOST, script.replace("$", "$$")]
         variables = {"NVIDIA_VISIBLE_DEVICES": "void", "GPUCLOUD_BOOT_ID": step.boot_id}
+        if step.action is RepairAction.COMMAND:
+            variables["GPUCLOUD_NODE"] = repair.spec.node
         own = {"hostPID": True}
     container = {
         "name": "main",
@@ -95,3 +99,9 @@ def job(repair: NodeRepair, config: Config, access: GpuAccess) -> dict[str, Any]
             "template": template,
         },
     }
+
+
+def _script(repair: NodeRepair, action: RepairAction, config: Config) -> str:
+    if action is RepairAction.COMMAND and (work := repair.spec.maintenance):
+        return FAIL_AFTER_A_BOOT + dict(config.maintenance_commands)[work.command]
+    return config.reset_command or RESET if action is RepairAction.RESET else ONLY_THIS_BOOT + config.reboot_command

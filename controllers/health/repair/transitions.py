@@ -40,6 +40,7 @@ class RepairObservation:
     devices: NodeDevices | None = None  # where DRA gives out the node's GPUs
     has_checks: bool = False  # that run after the burn-in
     checks: tuple[StepResult | None, str] | None = None  # their outcome, with no result while they run
+    condemned_by: str = ""  # for a maintenance's turn, a repair that holds the same node
 
     @property
     def boot_id(self) -> str:

@@ -13,6 +13,7 @@ from controllers.cache import ClusterCache
 from controllers.health.diagnosis.assessment import Assessment, NodeHistory, assess
 from controllers.health.diagnosis.blame import Blame
 from controllers.health.diagnosis.faults import Faults
+from controllers.health.repair import planned
 from controllers.health.repair.overview import blame_of
 from controllers.health.repair.schema_probe import SchemaProbe
 from controllers.health.repair.signal_buffer import SignalBatch, SignalBuffer
@@ -72,7 +73,11 @@ class TriageController:
         if missing and (behind := self._client.find(NODE_REPAIRS, old.repair)):
             repairs.append(behind)
         new = self._schema.storable(batch) if batch else SignalBatch()
-        history = NodeHistory(node, old, repairs, self._with_images(new.faults), new.warnings)
+        faults, warnings = (
+            tuple(each for each in entries if not planned.excuses(cluster.repairs_by_node[node], each))
+            for entries in (new.faults, new.warnings)
+        )
+        history = NodeHistory(node, old, repairs, self._with_images(faults), warnings)
         assessment = self._assess(history, now)
 
         # The repair is written before the log: after a crash in between, the signals are read again and join it.

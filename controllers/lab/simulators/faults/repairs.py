@@ -26,6 +26,7 @@ from controllers.lab.simulators.programs.outputs import Host
 HOLD = "lab.gpucloud.dev/hold-repairs"  # "true" keeps every step from ending
 RESTARTING = "lab.gpucloud.dev/restarting"  # the action and when it began; the machine is away meanwhile
 SECONDS = 3.0
+PLAYED = (RepairAction.RESET, RepairAction.REBOOT, RepairAction.BURN_IN, RepairAction.COMMAND)
 
 
 def create_repair_namespace(client: Client) -> None:
@@ -36,7 +37,7 @@ def create_repair_namespace(client: Client) -> None:
 
 def action_of(pod: LabPod) -> RepairAction | None:
     label = pod.metadata.labels.get(names.REPAIR_ACTION)
-    return RepairAction(label) if label in (RepairAction.RESET, RepairAction.REBOOT, RepairAction.BURN_IN) else None
+    return RepairAction(label) if label in PLAYED else None
 
 
 def held(node: Node) -> bool:
@@ -69,6 +70,9 @@ class RepairSimulator:
         if action is RepairAction.REBOOT:
             self._write(node, {"metadata": {"annotations": restarting(action)}})
             return None
+        if action is RepairAction.COMMAND:  # it is meant for a host, so it is never run
+            fails = script(pod).command.endswith("\nfalse")
+            return ContainerExit(int(fails), f"The command has {'failed' if fails else 'succeeded'} (simulated)")
         if refusal := restarts.reset_refusal(node, self.pods_on(node.name)):
             return refusal
         cure = damage.after(node, action)
