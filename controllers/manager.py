@@ -40,6 +40,7 @@ from controllers.kube.leader_election import LeaderElector
 from controllers.kube.metrics import observe_request
 from controllers.kube.objects import KubeObject, ObjectMeta
 from controllers.kube.resources import LEASES
+from controllers.maintenance.controller import MaintenanceController
 from controllers.nodes.liveness.controller import LivenessController
 from controllers.scheduling.bookings.node_marks import ReservedNodeController
 from controllers.scheduling.cache import SchedulerCache
@@ -107,6 +108,7 @@ class Manager:
             self.triage,
             NodeSignalController(writer, cluster, self._leading),
             RepairController(writer, cluster, self._events, self._leading),
+            MaintenanceController(writer, cluster, self._events, self._leading),
             AcceptanceController(writer, cluster, self._events, self._leading),
             CheckController(writer, cluster, self.scheduler_cache, self._leading),
             CheckRunner(writer, cluster, self._leading),

@@ -7,6 +7,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from controllers.kube.metrics import REGISTRY
+from controllers.maintenance.metrics import maintenance_gauges
 from controllers.manager import Manager
 from controllers.scheduling.metrics import queue_gauges
 
@@ -36,6 +37,8 @@ class ManagerMetrics(Collector):
         for controller in (manager.cluster.devices.controller, *(each.controller for each in manager.reconcilers)):
             depth.add_metric([controller.name], controller.queue.depth)
         yield depth
+        if manager.cluster.maintenances.fresh:
+            yield from maintenance_gauges(manager.cluster.maintenances.store.values())
         # A stale figure is left out, so that it is never graphed as current.
         if fresh and (gauges := manager.scheduler_cache.inspect(queue_gauges, CACHE_WAIT_SECONDS)):
             yield from gauges
