@@ -24,6 +24,7 @@ from controllers.cli import (
     jobs,
     login,
     logs,
+    maintenance,
     notifications,
     plan,
     ranking,
@@ -134,6 +135,7 @@ def _parser() -> ArgumentParser:
     hours.commands(add)
     notifications.commands(add)
     completion.commands(add)
+    maintenance.commands(commands, common)
     plan.commands(commands, common)
     artifacts.commands(commands, common)
     _replay_flags(add(replay.replay, "run the scheduler on a trace, with no cluster"))
