@@ -11,6 +11,7 @@ from controllers.api.gpugroup import GPU_GROUPS
 from controllers.api.gpujob import GPU_JOBS
 from controllers.api.healthcheck import CHECK_RUNS, HEALTH_CHECKS
 from controllers.api.installation import install
+from controllers.api.maintenance import MAINTENANCES
 from controllers.api.noderepair import NODE_REPAIRS
 from controllers.api.signals import ONLY_SIGNALS, SIGNALS
 from controllers.capacity.pools import bootstrap
@@ -140,7 +141,7 @@ def tolerate(client, *keys):
 def clear(client):
     """Remove what is cluster-wide or holds GPUs. Everything else stays in its test's namespace."""
     client.write("DELETE", SIGNALS.path(namespace=names.SYSTEM_NAMESPACE), {}, ONLY_SIGNALS)
-    for resource in (HEALTH_CHECKS, CHECK_RUNS, CHECK_LOGS, FAULT_LOGS, NODE_REPAIRS, GPU_CLAIMS):
+    for resource in (HEALTH_CHECKS, CHECK_RUNS, CHECK_LOGS, FAULT_LOGS, MAINTENANCES, NODE_REPAIRS, GPU_CLAIMS):
         client.write("DELETE", resource.path(), {})
     for resource in (NODE_REPAIRS, GPU_CLAIMS):
         for each in client.list(resource):
