@@ -17,7 +17,7 @@ from controllers.util.problem import Problem
 from dashboard.core import actions, connections, csv_export
 from dashboard.core.audit import actor_of, storable
 from dashboard.core.schemas import ActionResponse, ReasonBody, StrictSchema, parse_field
-from dashboard.models.usage import Price
+from dashboard.models import Price
 from dashboard.usage import exchange, prices, reports, statement, statement_csv, timeline
 
 MOST_ROWS = 200_000

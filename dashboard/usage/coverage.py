@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from controllers.usage.accounting import LATE_SECONDS
 from controllers.usage.periods import UTC, Month, date_of, day_at, end_of, start_of
-from dashboard.models.usage import CountedDay, UsageDay
+from dashboard.models import CountedDay, UsageDay
 
 _SLACK_SECONDS = 1.0
 

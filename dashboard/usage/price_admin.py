@@ -16,7 +16,7 @@ from controllers.util.words import capital
 from dashboard.admin.cluster import ModelAdmin
 from dashboard.auth.access import rights_of
 from dashboard.core.audit import actor_of
-from dashboard.models.usage import Price
+from dashboard.models import Price
 from dashboard.usage import prices
 from dashboard.usage.coverage import Coverage
 from dashboard.usage.price_list import PriceList, Rate

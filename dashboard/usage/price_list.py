@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from controllers.scheduling.core.layout import is_model
 from controllers.usage.money import plain_price
-from dashboard.models.usage import Price
+from dashboard.models import Price
 
 DEFAULT = ""
 

@@ -15,7 +15,7 @@ from controllers.util.problem import Problem
 from controllers.util.words import count, some
 from dashboard.core.audit import Actor, record
 from dashboard.core.schemas import parse_field
-from dashboard.models.usage import Price, UsageBook, UsageDay
+from dashboard.models import Price, UsageBook, UsageDay
 from dashboard.usage.coverage import Coverage
 from dashboard.usage.price_list import PriceList, Rate, parse_model
 

@@ -9,7 +9,7 @@ from controllers.api.field_types import INT32_MAX
 from controllers.usage.accounting import LOSSES, HeldSpan, UsageAccount, UsageKey, UsageKind, cards_per_unit
 from controllers.usage.exposure import Cohort, Exposure
 from controllers.usage.periods import MINUTE, by_day, by_minute, date_of
-from dashboard.models.usage import AttemptUsage, CountedDay, NodeWork, UsageDay, UsageMinute, WaitDay
+from dashboard.models import AttemptUsage, CountedDay, NodeWork, UsageDay, UsageMinute, WaitDay
 from dashboard.usage.attempts import split_attempt_key
 
 BATCH = 500

@@ -11,7 +11,7 @@ from controllers.nvidia.hardware import GpuUnit
 from controllers.scheduling.core.layout import is_model
 from controllers.usage.accounting import LOSSES, UsageKind
 from controllers.usage.periods import MINUTE, Month, date_of, day_at
-from dashboard.models.usage import UsageMinute, WaitDay
+from dashboard.models import UsageMinute, WaitDay
 from dashboard.usage import goodput, statement
 from dashboard.usage.coverage import Coverage, MonthCoverage
 from dashboard.usage.price_list import PriceList
@@ -51,6 +51,7 @@ def month_by_day(month: Month | None, by: str, only: Only) -> dict[str, Any]:
             {"name": name or None, **_waited(alike, days, coverage), "total": _waited_total(alike)}
             for name, alike in _grouped(waits, [getattr(each, by) for each in waits])
         ],
+        "waitsKnown": [day in coverage.days for day in days],
         "waitedTotal": _waited_total(waits) if coverage.days else None,
         "waitedSince": None if since is None else format_timestamp(since),
         "choices": _choices([line.key for line in everything], all_waits),

@@ -109,7 +109,7 @@ def test_two_installations_keep_to_their_shares_apart_and_add_up_once_healed(vis
 
             to_desk.refuse()
             to_shelf.refuse()
-            page = visitor.open("/usage/")
+            page = visitor.open("/usage/?days=30")
             expect(page.locator("#sites")).to_contain_text("Out of contact")
             for team, holds in ((here, "3 of this site's share of 4"), (there, "1 of this site's share of 2")):
                 team.submit("second", gpus=2)

@@ -13,8 +13,7 @@ from controllers.cli.main import main
 from controllers.client.transport import Transport
 from controllers.usage.accounting import GpuAllocation, UsageAccount, UsageKind
 from controllers.usage.periods import start_of
-from dashboard.models import AuditEntry
-from dashboard.models.usage import Price, UsageDay
+from dashboard.models import AuditEntry, Price, UsageDay
 from dashboard.usage import coverage
 from dashboard.usage.ledger import UsageLedger
 from tests.console.support import person

@@ -13,7 +13,7 @@ from controllers.kube.clock import format_timestamp
 from controllers.kube.objects import ObjectMeta
 from controllers.nvidia.names import GPU_RESOURCE
 from controllers.usage.periods import Month, date_of
-from dashboard.models.usage import UsageMinute, WaitDay
+from dashboard.models import UsageMinute, WaitDay
 from dashboard.usage import meter, timeline
 from tests.support import builders
 from tests.support.builders import NOW

@@ -40,6 +40,7 @@ QUEUES = {
     "vision": {"guaranteed": 48, "weight": 1},
     "speech": {"guaranteed": 40, "limit": 64, "weight": 1, "maxPriority": 10},
 }
+PEOPLE = {"research": ("ada", "kofi", "mei"), "vision": ("ines", "ravi"), "speech": ("noor", "tomas")}
 
 
 class DemoJob(NamedTuple):
@@ -142,7 +143,7 @@ class JobDemo:
             "namespace": team,
             "name": f"{name}-{chance.randint(100, 999)}",
             "labels": {DEMO: "true"},
-            "annotations": {names.SUBMITTED_BY: SUBMITTER},
+            "annotations": {names.SUBMITTED_BY: f"{chance.choice(PEOPLE[team])} (simulated)"},
         }
         with suppress(Conflict):
             self._client.create(GPU_JOBS, {"metadata": metadata, "spec": spec})

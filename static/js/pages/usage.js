@@ -1,4 +1,5 @@
-// The Usage page: GPU-hours by team, the jobs that wasted most, and the usage and quotas across sites.
+// The Usage page. One view shows a month over time, and the other what was wasted in the last days. Below both are the
+// usage and quotas across sites.
 
 import { adminLink, quotaInUse, siteAge, siteState } from "../capacity/labels.js";
 import { emptyState, meter, noDataState, pill } from "../lib/components.js";
@@ -7,6 +8,7 @@ import { feed, rowsUnder } from "../lib/feed.js";
 import { onFilterChange, queryParam } from "../lib/filters.js";
 import { byName, formatNumber, sum, timeSince } from "../lib/format.js";
 import { table } from "../lib/table.js";
+import { isRewound } from "../rewind/clock.js";
 import {
   formatHours,
   KIND_COLUMNS,
@@ -16,9 +18,12 @@ import {
   usageChart,
   usageTile,
 } from "../usage/chart.js";
+import { MonthView } from "../usage/month-view.js";
 
+const month = new MonthView();
 const refresh = coalesced(draw, 250);
 const usage = feed("usage").on(refresh);
+
 function sitesPanel(sites) {
   const keys = [
     ...new Set(
@@ -93,11 +98,26 @@ function quotaRow([name, quota]) {
   );
 }
 
+/** Only the feeds are recorded, so the past has only the recent view. A link that names `days` means that view too. */
+function currentView() {
+  const named = queryParam("view") || (queryParam("days") && "recent");
+  const view = isRewound() || named === "recent" ? "recent" : "month";
+  document.querySelector(`[name=view][value=${view}]`).checked = true;
+  return view;
+}
+
 function draw() {
+  const view = currentView();
+  for (const part of document.querySelectorAll("[data-view]")) part.hidden = part.dataset.view !== view;
+  if (view === "month") month.refresh(usage.rows.get("status")?.until);
+  else drawRecent();
+  patch(byId("sites"), sitesPanel(rowsUnder(usage, "site")), rowsUnder(usage, "quota").map(quotaRow));
+}
+
+function drawRecent() {
   const days = ["1", "7"].includes(queryParam("days")) ? queryParam("days") : "30";
   const status = usage.rows.get("status");
   const teams = rowsUnder(usage, "team");
-  const quotas = rowsUnder(usage, "quota");
   const of = (unit) => teams.filter(([, team]) => team[days][unit]).map(([name, team]) => [name, team[days][unit]]);
   const units = Object.keys(UNIT_NOUNS).filter((unit) => of(unit).length);
   const none = status
@@ -125,7 +145,6 @@ function draw() {
       jobs.map((job) => [[job.team, job.queue, job.job, job.unit].join("/"), job]),
     ),
   );
-  patch(byId("sites"), sitesPanel(rowsUnder(usage, "site")), quotas.map(quotaRow));
 }
 
 feed("summary").on(refresh);
