@@ -1,6 +1,6 @@
 # One image for the web server, the workers and the agent.
 # From the repository's root: docker build -f deploy/Dockerfile -t REGISTRY/gpucloud:0.1.0 .
-# With --build-arg BASE=IMAGE it builds on any image that has Python 3.11 or newer as `python`, venv, tzdata and `useradd`.
+# With --build-arg BASE=IMAGE it builds on any image that has Python 3.11 or newer as `python`, venv and `useradd`.
 ARG BASE=python:3.12-slim
 
 # The dependencies have a layer of their own, which a change of the source leaves alone.
