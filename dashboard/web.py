@@ -95,6 +95,13 @@ class BoundedSocket(SharedDeflate):
             self.registerProducer(self.backpressure, True)
         return super().onConnect(request)
 
+    def handle_reply(self, message: dict[str, Any]) -> None:
+        """Daphne's own leaves out the reason for closing."""
+        if message.get("type") == "websocket.close" and message.get("reason") and self.state == self.STATE_OPEN:
+            self.sendClose(code=message.get("code", 1000), reason=message["reason"])
+        else:
+            super().handle_reply(message)
+
     def onClose(self, *how: Any) -> None:
         if self.backpressure:
             self.backpressure.room.set()

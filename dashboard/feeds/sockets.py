@@ -27,6 +27,8 @@ SENDS_A_TURN = 200  # then the event loop gets a turn
 SIGNED_OUT = 4401
 FAILED = 4500
 
+LOG_IN_AGAIN = "the login has expired or has been revoked; log in again"
+
 
 class Login(NamedTuple):
     user: User
@@ -160,7 +162,7 @@ class SocketManager:
         while True:
             await asyncio.sleep(RECHECK_SECONDS)
             if sockets := dict(self.sockets):
-                ending = (SIGNED_OUT, "signed out")
+                ending = (SIGNED_OUT, LOG_IN_AGAIN)
                 try:
                     allowed = await database_sync_to_async(permitted)(set(sockets.values()))
                 except Exception:  # a check that cannot be made has not passed

@@ -105,8 +105,7 @@ class StreamingSession:
         await self._send_event({"text": text})
 
     async def end(self, code: int, reason: str) -> None:
-        expired = Refused("the login has expired or has been revoked; log in again", 401)
-        self._stop(expired if code == SIGNED_OUT else Refused(f"the console {reason}", NO_ANSWER))
+        self._stop(Refused(reason, 401) if code == SIGNED_OUT else Refused(f"the console {reason}", NO_ANSWER))
 
     async def _audited(self, credentials: SocketCredentials) -> Refused:
         """Hold the session. Every ending is a Refused, with the code 200 if nothing went wrong."""

@@ -56,10 +56,14 @@ def refused(console, path="nodes", **headers):
     return None
 
 
-def close_code(opened):
+def close_frame(opened):
     with pytest.raises(ConnectionClosed) as closed:
         opened.until(lambda: False, acknowledge=False)
-    return closed.value.rcvd.code
+    return closed.value.rcvd
+
+
+def close_code(opened):
+    return close_frame(opened).code
 
 
 def test_a_snapshot_is_followed_by_gapless_deltas_of_whole_rows(console, fleet, kube):
@@ -261,13 +265,15 @@ def test_logging_out_closes_the_socket(console):
         assert close_code(opened) == 4401
 
 
-def test_revoking_a_token_closes_its_socket(console):
+@pytest.mark.parametrize("ending", ["delete()", "update(expires_at='2001-01-01T00:00Z')"])
+def test_a_token_that_is_revoked_or_expires_closes_its_socket_and_says_to_log_in_again(console, ending):
     script = "token = Token(user=User.objects.first(), name='tv'); print(token.issue(), token.pk)"
     secret, number = console.manage("shell", "-v0", "-c", script).split()
     with display(console, "summary", Authorization=f"Bearer {secret}") as opened:
         opened.until(lambda: True)
-        console.manage("shell", "-c", f"Token.objects.get(pk={number}).delete()")
-        assert close_code(opened) == 4401
+        console.manage("shell", "-c", f"Token.objects.filter(pk={number}).{ending}")
+        frame = close_frame(opened)
+        assert (frame.code, frame.reason) == (4401, "the login has expired or has been revoked; log in again")
 
 
 @pytest.mark.parametrize("text", ["hello", '{"ack": "1"}', "[]", b"\xff"])
