@@ -57,7 +57,9 @@ def _explain(found: dict[str, Any]) -> None:
     status = "provisional" if found["provisional"] else "final"
     simulated = "; it counts simulated machines" * found["simulated"]
     say(f"the statement of {found['month']} is {status}, and its days are those of {found['timeZone']}{simulated}")
-    if (found["firstDay"] or "") > f"{found['month']}-01":
+    if total["gpuHours"] is None:
+        warn(f"the ledger has counted no day of {found['month']}")
+    elif (found["firstDay"] or "") > f"{found['month']}-01":
         warn(f"nothing is known of the days before {found['firstDay']}, when the ledger began")
     if float(total["unpricedGpuHours"]):
         warn(f"{total['unpricedGpuHours']} GPU-hours have no price, and are not in the amount")

@@ -58,6 +58,10 @@ class MonthCoverage:
         return ", then ".join(dict.fromkeys(zones)) or self.ledger.zone
 
     @property
+    def recorded(self) -> bool:
+        return any(map(self.is_counted, self.month.days))
+
+    @property
     def simulated(self) -> bool:
         return any(each.simulated for each in self.days.values())
 

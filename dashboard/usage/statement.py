@@ -119,6 +119,11 @@ def total(lines: Iterable[Line]) -> dict[str, Any]:
     return {"gpuHours": gpu_hours, "amount": amount, "unpricedGpuHours": unpriced, "unsizedHours": dict(unsized)}
 
 
+def unless_unrecorded(whole: dict[str, Any], coverage: MonthCoverage) -> dict[str, Any]:
+    """A month's total. The hours of a month of which no day was counted are unknown, and not zero."""
+    return whole if coverage.recorded else {**whole, "gpuHours": None}
+
+
 def heading(coverage: MonthCoverage, prices: PriceList) -> dict[str, Any]:
     """What every answer about a month says of it."""
     until = coverage.ledger.until
@@ -137,4 +142,5 @@ def statement(month: Month | None, only: Mapping[str, str]) -> dict[str, Any]:
     # The coverage is read first, so that a month is never called final on the strength of a later count.
     coverage, prices = MonthCoverage.read(month), PriceList.read()
     lines = read_lines(coverage.month, prices, **only)
-    return {**heading(coverage, prices), "lines": [line.row() for line in lines], "total": total(lines)}
+    whole = unless_unrecorded(total(lines), coverage)
+    return {**heading(coverage, prices), "lines": [line.row() for line in lines], "total": whole}

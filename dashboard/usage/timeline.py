@@ -46,7 +46,7 @@ def month_by_day(month: Month | None, by: str, only: Only) -> dict[str, Any]:
             kind: [hours(by_kind[day][at]) if day in counted else None for day in days]
             for at, kind in enumerate(UsageKind)
         },
-        "total": _total(lines),
+        "total": statement.unless_unrecorded(_total(lines), coverage),
         "waited": [
             {"name": name or None, **_waited(alike, days, coverage), "total": _waited_total(alike)}
             for name, alike in _grouped(waits, [getattr(each, by) for each in waits])

@@ -20,6 +20,7 @@ from tests.support.waiting import until
 
 IMAGES = Path(__file__).parents[2] / "docs/images"
 PATIENCE = 600
+USAGE_MINUTES = 10
 LIGHT = ("array", "jobs", "node", "queue", "submit", "usage")
 SIZES = {
     "checks": (1440, 920),
@@ -27,7 +28,7 @@ SIZES = {
     "wall": (1920, 1080),
     "health": (1440, 1040),
     "migrations": (1440, 1100),
-    "usage": (1440, 1100),
+    "usage": (1440, 1180),
 }
 
 
@@ -120,7 +121,16 @@ class Scenes:
         return "/capacity/", ".providers .pod.ready"
 
     def usage(self):
-        return "/usage/", ".team"
+        """The demo has no past, so this is the last hour's chart, once that has some minutes."""
+        for model, price in (("", "1.20"), ("H100", "2.90")):
+            self._post("prices", model=model, price=price, currency="USD")
+
+        def minutes():
+            time.sleep(5)
+            return len(self._console.request("GET", "/api/v1/usage/last-hour").json()["at"])
+
+        until(lambda: minutes() >= USAGE_MINUTES, PATIENCE + 60)
+        return "/usage/", "#over-time .bars path"
 
     def _repair(self):
         """Breaks a machine that has work on it, and returns its repair's name."""

@@ -74,6 +74,13 @@ def test_a_month_ends_at_its_zones_midnight_and_is_provisional_until_late_pods_h
     assert april["gpuHours"][:2] == ["2.0000", None]
 
 
+def test_a_month_that_was_not_counted_is_unknown_and_one_without_work_is_zero(operator):
+    count()
+    for route in ("month", "statement"):
+        answers = (operator.get(f"/api/v1/usage/{route}?month=2026-{number}").json() for number in (1, 3, 5))
+        assert [each["total"]["gpuHours"] for each in answers] == [None, "0.0000", None]
+
+
 def test_each_hour_has_the_price_of_its_model_and_day_and_a_part_of_a_card_costs_its_fraction(operator):
     count(
         pod("long", 1, MARCH + 8 * DAY, 48),

@@ -1,7 +1,7 @@
 // What stands around the chart of a month: its tiles, its table of totals, and where the time went.
 
 import { h } from "../lib/dom.js";
-import { capitalise, sum } from "../lib/format.js";
+import { capitalise, pluralise, sum } from "../lib/format.js";
 import { USAGE_KINDS } from "./chart.js";
 import { formatGpuHours, formatMoney, formatPercent, formatUnsized, nameOf, waiterOf } from "./labels.js";
 import { REST } from "./over-time.js";
@@ -27,14 +27,14 @@ export function goodputByDay({ at, kinds }) {
   });
 }
 
-export function monthTiles({ total, waitedTotal, currency, simulated }) {
+export function monthTiles({ total, kinds, waitedTotal, waitsKnown, currency, simulated }) {
   const source = simulated ? "simulated" : "measured";
   const tile = (title, figure, unit, note) =>
     h(
       "section.panel.tile",
       { key: title, "aria-label": title },
       h("h2", title, h("span.provenance", source)),
-      h("p.muted", h("b", figure), unit && ` ${unit}`),
+      h("p.muted", h("b", figure), unit && [" ", h("span.unit", unit)]),
       h("small.muted", note),
     );
   const all = Number(total.gpuHours);
@@ -45,9 +45,12 @@ export function monthTiles({ total, waitedTotal, currency, simulated }) {
   const besides = (byUnit, otherwise) => (formatUnsized(byUnit) ? `and ${formatUnsized(byUnit)}` : otherwise);
   const [amount, code] = capitalise(formatMoney(total.amount, currency)).split(" ");
   const priceNote = unpriced ? `${formatGpuHours(unpriced)} GPU-hours are unpriced` : "at the operator's prices";
-  const waitNote = waitedTotal ? besides(waitedTotal.unsizedHours, "asked for by jobs in line") : "not recorded then";
+  const waitDays = waitsKnown.filter(Boolean).length;
+  const partly = waitDays < kinds.busy.filter((each) => each !== null).length;
+  const waiters = partly ? `recorded on only ${pluralise(waitDays, "day")}` : "asked for by jobs in line";
+  const waitNote = waitedTotal ? besides(waitedTotal.unsizedHours, waiters) : "not recorded then";
   return [
-    tile("Used", formatGpuHours(all), "GPU-hours", besides(total.unsizedHours, "parts of a card count as such")),
+    tile("Used", formatGpuHours(all), "GPU-hours", besides(total.unsizedHours, "in whole cards")),
     tile("Cost", amount, code, currency ? priceNote : "no price is set"),
     tile(
       "Goodput",
@@ -108,7 +111,7 @@ export function groupColumns({ by, series, currency, waitedTotal }) {
   return [
     [capitalise(by), ({ label, token }) => seriesName(label, token)],
     ["GPU-hours", ({ used }) => used && formatGpuHours(used.gpuHours), "numeric"],
-    ["Where the time went", bar, "bar"],
+    ["Where the time went", bar, "time-split"],
     ["Goodput", ({ used }) => used && formatPercent(used.goodput), "numeric"],
     ["Waited", waiting, "numeric"],
     ["Cost", cost, "numeric"],

@@ -3,7 +3,7 @@
 import { callApi } from "../lib/api.js";
 import { onThemeChange } from "../lib/colours.js";
 import { emptyState, pill } from "../lib/components.js";
-import { byId, h, patch } from "../lib/dom.js";
+import { byId, coalesced, h, patch } from "../lib/dom.js";
 import { queryParam } from "../lib/filters.js";
 import { capitalise } from "../lib/format.js";
 import { PagedTable } from "../lib/table.js";
@@ -29,6 +29,7 @@ const select = (name) => document.querySelector(`select[name=${name}]`);
 const given = (names) => Object.fromEntries(names.map((name) => [name, queryParam(name)]).filter(([, value]) => value));
 const ask = (route, query) => callApi(`usage/${route}?${new URLSearchParams(query)}`);
 const isCurrent = (month) => month.today.startsWith(month.month);
+const isRecorded = (month) => month.total.gpuHours !== null;
 
 /** The ledger's first day would be a single bar, so it is shown by the minute. */
 function showsLastHour(month) {
@@ -70,7 +71,8 @@ function drawControls(month, lastHour) {
     ...given(Object.keys(DIMENSIONS)),
     format: "csv",
   });
-  patch(byId("month-status"), pill(month.provisional ? ["Provisional", "info"] : ["Final", "good"]));
+  const status = month.provisional ? ["Provisional", "info"] : ["Final", "good"];
+  patch(byId("month-status"), isRecorded(month) && pill(status));
 }
 
 function notes(month, lastHour, cost) {
@@ -80,9 +82,8 @@ function notes(month, lastHour, cost) {
     lastHour && `The minutes are in your time zone. The other figures are for all of ${formatMonth(month.month)}.`,
     `Days and months end at midnight in ${timeZone}.`,
     firstDay > month.at[0] && `The ledger began on ${formatDay(firstDay)} ${firstDay.slice(0, 4)}.`,
-    waitedSince &&
-      waitedSince.slice(0, 10) > firstDay &&
-      `Waiting has been recorded since ${new Date(waitedSince).toLocaleString()}.`,
+    waitedSince?.slice(0, 10) > firstDay &&
+      `Waiting has been recorded since ${formatDay(month.at[month.waitsKnown.indexOf(true)])}.`,
     cost && total.unpricedGpuHours > 0 && `${formatGpuHours(total.unpricedGpuHours)} unpriced GPU-hours are not drawn.`,
     unsized && `${unsized} are left out, because their size was not recorded.`,
   ]
@@ -92,8 +93,11 @@ function notes(month, lastHour, cost) {
 
 function whyEmpty(month, data, cost) {
   const when = data === month ? `in ${formatMonth(month.month)}` : "in the last hour";
-  if (data === month && month.firstDay > month.at.at(-1))
-    return emptyState(`Nothing is known of ${formatMonth(month.month)}`, "The ledger had not begun.");
+  if (!isRecorded(month))
+    return emptyState(
+      `Nothing is known of ${formatMonth(month.month)}`,
+      month.firstDay > month.at.at(-1) ? "The ledger had not begun." : "The ledger has not counted that far yet.",
+    );
   if (!data.series.length && !data.waited.length)
     return Object.keys(given(Object.keys(DIMENSIONS))).length
       ? emptyState(`Nothing matches these filters ${when}`, "Choose all teams, queues, people or models.")
@@ -136,6 +140,7 @@ export class MonthView {
   constructor() {
     this.#details.addEventListener("toggle", () => this.#drawBarTable());
     onThemeChange(() => this.#draw());
+    new ResizeObserver(coalesced(() => this.#draw())).observe(byId("over-time"));
   }
 
   /** Loads the month at once if the address has changed, and after a pause if only the ledger has moved on. */
@@ -161,7 +166,10 @@ export class MonthView {
     const now = performance.now();
     this.#notBefore = now + Math.max(LEAST_PAUSE_MS, PAUSE_PER_MS_OF_WORK * (now - began));
     const failed = answers instanceof Error;
-    patch(byId("month-error"), failed && [`${capitalise(answers.message)}. `, h("a", { href: "?" }, "Show this month")]);
+    patch(
+      byId("month-error"),
+      failed && [`${capitalise(answers.message)}. `, h("a", { href: "?" }, "Show this month")],
+    );
     if (failed) return;
     [this.#month, this.#hour] = answers;
     this.#draw();

@@ -9,7 +9,7 @@ export const REST = "border"; // the colour of the names that have none of their
 const MOST_SERIES = 8; // as many as there are colours
 const FEWEST_BARS = 12; // so that the first few are not as wide as the page
 const PIXELS_A_TICK = 75;
-const CONFIG = { displayModeBar: false, responsive: true };
+const CONFIG = { displayModeBar: false };
 // From the bottom of each plot to its top, with goodput and without.
 const DOMAINS = {
   3: [
@@ -83,7 +83,6 @@ function unknownBands(unknown, [y0, y1]) {
     const end = [...unknown, false].indexOf(false, start);
     return {
       type: "rect",
-      layer: "below",
       yref: "paper",
       y0,
       y1,
@@ -114,6 +113,8 @@ function layout(element, { labels, titles, unknown }) {
     font: { size: 12, weight: 600, color: resolveColour("text") },
   });
   return {
+    width: element.clientWidth,
+    height: element.clientHeight,
     font: { family: getComputedStyle(document.body).fontFamily, color: resolveColour("muted"), size: 11 },
     margin: { l: 40, r: 12, t: 24, b: 24 },
     paper_bgcolor: "rgba(0,0,0,0)",
@@ -133,7 +134,7 @@ function layout(element, { labels, titles, unknown }) {
       categoryarray: labels,
       range: [-0.5, slots - 0.5],
       anchor: `y${titles.length}`,
-      dtick: Math.ceil((slots * PIXELS_A_TICK) / (element.clientWidth || 1000)),
+      dtick: Math.ceil((slots * PIXELS_A_TICK) / element.clientWidth),
       tickangle: 0,
       showgrid: false,
       showspikes: false,
@@ -153,6 +154,7 @@ function layout(element, { labels, titles, unknown }) {
  */
 export async function drawOverTime(element, data, { labels, step, cost, colours, goodput, unknown = [] }) {
   const Plotly = await loadPlotly();
+  if (!element.clientWidth) return; // it is drawn when it is next shown
   const { by, currency } = data;
   const hours = (value) => `${formatGpuHours(value)} GPU-hours`;
   const money = (value) => formatMoney(value, currency);
