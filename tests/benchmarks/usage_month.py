@@ -1,8 +1,9 @@
 """How long a large fleet's month takes to read: `python -m tests.benchmarks.usage_month [--jobs N]`.
 
 A month is written to SQLite through the ledger's own functions: each day has N jobs of 500 people in 40 teams, on four
-models, and every person waits each day. The routes are then asked through Django's test client. The times are seconds
-of CPU, and have no target.
+models, and every person waits each day. The routes are then asked in turn through Django's test client, and each time
+is the median of its seconds of CPU. It is compared with the report by days for the same month, which has the database
+add up the same rows once and does nothing more.
 """
 
 import argparse
@@ -15,9 +16,8 @@ import time
 
 import django
 from django.core.management import call_command
-from django.db import connection, transaction
+from django.db import transaction
 from django.test import Client
-from django.test.utils import CaptureQueriesContext
 
 from controllers.usage.accounting import DAY, HeldSpan, UsageAccount, UsageKey, UsageKind
 from controllers.usage.periods import EPOCH, UTC, Month
@@ -26,8 +26,11 @@ from tests.benchmarks.targets import Targets
 MONTH = Month(2026, 3)
 PEOPLE, TEAMS = 500, 40
 MODELS = ("NVIDIA-H100-80GB-HBM3", "NVIDIA-A100-SXM4-80GB", "NVIDIA-L40S", "NVIDIA-B200")
-ROUTES = ("month?by=team", "month?by=person", "statement?format=csv", "statement?format=csv&team=team-7")
-MOST_QUERIES = 10
+BASELINE = f"?by=day&from={MONTH.first}&to={MONTH.last}"
+REPORTS = ("month?by=team", "month?by=person", "statement?format=csv", "statement?format=csv&team=team-7")
+ROUTES = (BASELINE, *(f"/{report}&month={MONTH}" for report in REPORTS))
+ROUNDS = 3
+MOST_RATIO = 4
 
 
 def account_of(person, job, model):
@@ -51,10 +54,9 @@ def write_month(jobs):
 
 def measure(browser, route):
     began = time.process_time()
-    with CaptureQueriesContext(connection) as queries:
-        answer = browser.get(f"/api/v1/usage/{route}&month={MONTH}")
+    answer = browser.get(f"/api/v1/usage{route}")
     assert answer.status_code == 200, answer.content
-    return time.process_time() - began, len(queries), len(answer.content)
+    return time.process_time() - began
 
 
 def main():
@@ -73,10 +75,11 @@ def main():
         Price.objects.create(since=MONTH.first, amount="2.50", currency="USD")
         browser = Client(headers={"Host": "localhost"})
         browser.force_login(person("viewer"))
-        for route in ROUTES:
-            seconds, queries, sizes = zip(*(measure(browser, route) for _ in range(3)), strict=True)
-            print(f"{route}: {statistics.median(seconds):.2f} s, {sizes[0] / 1e3:,.0f} kB")
-            targets.at_most(f"the queries of {route}", max(queries), MOST_QUERIES)
+        rounds = [[measure(browser, route) for route in ROUTES] for _ in range(ROUNDS)]
+    baseline, *medians = map(statistics.median, zip(*rounds, strict=True))
+    print(f"the report by days: {baseline:.2f} s")
+    for report, seconds in zip(REPORTS, medians, strict=True):
+        targets.at_most(f"{report}, {seconds:.2f} s, against that", seconds / baseline, MOST_RATIO)
     return targets.exit_code
 
 
