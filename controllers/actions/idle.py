@@ -20,12 +20,12 @@ from controllers.api.gpuqueue import GPU_QUEUES, MAX_IDLE_POLICY_SECONDS
 from controllers.api.idle import KEEP_UNTIL, IdleNotice, IdleState, kept_until, notice_of, notice_patch
 from controllers.idle import wording
 from controllers.idle.lifecycle import is_running
-from controllers.idle.policy import IdlePolicy, policy_of
+from controllers.idle.policy import LONGEST_KEEP_SECONDS, IdlePolicy, policy_of
 from controllers.kube.client import Client
 from controllers.kube.clock import format_timestamp
 from controllers.util.problem import Problem
 from controllers.util.units import parse_seconds
-from controllers.util.words import count
+from controllers.util.words import capital, count
 from controllers.util.words import duration as in_words
 
 KEEP_SECONDS = 4 * 3600  # unless another time is asked for, or the queue allows only less
@@ -40,6 +40,7 @@ class IdleFinding:
     since: str
     gpus: int  # that are idle
     held: int
+    live: bool = False  # the readings are known to be current
 
 
 def plan_keep(
@@ -59,6 +60,10 @@ def plan_keep(
     policy = _policy(client, job)
     seconds = _keep_seconds(duration, job.queue, policy, operator)
 
+    earlier = kept_until(job)
+    cuts = earlier > time.time() + seconds
+    warnings = (f"this shortens its keep, which would have lasted until {wording.moment(earlier)}",) if cuts else ()
+
     def noticed_copies() -> list[GpuJob]:
         selector = {"labelSelector": f"{ARRAY}={job.name}"}
         copies = client.list(GPU_JOBS, job.metadata.namespace, selector) if job.spec.array else []
@@ -69,6 +74,7 @@ def plan_keep(
         what = f"every copy of {key}" if job.spec.array else key
         words = f"Keeps {what} for {in_words(seconds)}: no warning and no suspension for idle GPUs in that time."
         yield Effect("keep", key, words, {"uid": job.metadata.uid, "seconds": seconds})
+        yield from (note(f"{capital(each)}.") for each in warnings)
         notice = notice_of(job)
         if notice and notice.state is IdleState.SUSPENDED:
             yield note("It has been suspended for idle GPUs, so this also resumes it.")
@@ -88,9 +94,16 @@ def plan_keep(
             job_changes.reprieve(client, copy)
         resumed = ", and is resumed" if before.spec.suspend and not after.spec.suspend else ""
         message = f"{key} is kept until {wording.moment(until)}{resumed}"
-        return ActionOutcome(key, message, _audited(before), _audited(after))
+        return ActionOutcome(key, message, _audited(before), _audited(after), warnings)
 
     return ActionPlan(effects, act)
+
+
+def refuse_keep_in_manifest(job: GpuJob) -> None:
+    """A keep that came with a new job would be bound by no queue's longest keep."""
+    if kept_until(job) > time.time():
+        advice = "only an operator may submit a job with a keep; remove this, and keep the job once it is submitted"
+        raise Refused([Problem(f"metadata.annotations.{KEEP_UNTIL}", advice)], 403)
 
 
 def plan_warning(client: Client, key: str, uid: str, found: IdleFinding | None) -> ActionPlan:
@@ -121,6 +134,9 @@ def plan_suspension(client: Client, key: str, uid: str, found: IdleFinding | Non
         if others := found.held - found.gpus:
             words = f"It also loses {count(others, 'GPU')} that may be in use."
             yield Effect("stop-used", key, words)
+        if not found.live:
+            why = "the last read failed, or the power and the temperature stand still, as when an exporter hangs"
+            yield Effect("stop-unread", key, f"It may be busy, since its readings may be old: {why}.")
         yield note("Its owner is told why, and how to resume it.")
 
     return ActionPlan(effects, lambda _reason, by: _store(client, job, found, IdleState.SUSPENDED, by))
@@ -141,8 +157,10 @@ def _keep_seconds(asked: str | int | None, queue: str, policy: IdlePolicy | None
         raise Refused([Problem("duration", str(error))]) from None
     if not 1 <= seconds <= MAX_IDLE_POLICY_SECONDS:
         raise Refused([Problem("duration", f"must be between 1 s and {in_words(MAX_IDLE_POLICY_SECONDS)}")])
-    if policy and not operator and seconds > policy.longest_keep_seconds:
-        limit = f"the queue {queue} allows a keep of at most {in_words(policy.longest_keep_seconds)}"
+    # A queue with no policy has a bound too, since it may get a policy, and a waiting job can move to another queue.
+    longest = policy.longest_keep_seconds if policy else LONGEST_KEEP_SECONDS
+    if not operator and seconds > longest:
+        limit = f"the queue {queue} allows a keep of at most {in_words(longest)}"
         raise Refused([Problem("duration", f"{limit}; keep the job again later, or ask an operator")])
     return seconds
 

@@ -17,12 +17,14 @@ from controllers.api.arrays import (
     copy_name,
 )
 from controllers.api.gpujob import EDITABLE_WITHOUT_RESTART, GPU_JOBS, SPEC_FIELDS, CheckpointSpec, GpuJob, JobSpec
+from controllers.api.idle import KEEP_UNTIL
 from controllers.api.pod_inputs import EnvVar
 from controllers.arrays.progress import Progress
 from controllers.kube.objects import ObjectMeta, OwnerReference
 
 # With these labels and annotations, kubectl or Argo CD would take a copy for an object of its own, and prune it.
-_NOT_INHERITED = ("kubectl.kubernetes.io/", "applyset.kubernetes.io/", "argocd.argoproj.io/")
+_OF_TOOLS = ("kubectl.kubernetes.io/", "applyset.kubernetes.io/", "argocd.argoproj.io/")
+_NOT_INHERITED = (*_OF_TOOLS, KEEP_UNTIL)  # a keep is read from the array, where it can still be shortened
 _SUSPENDED = "-suspended"
 
 

@@ -177,6 +177,12 @@ def pulses(readings: Sequence[GpuReading], before: Mapping[int, Pulse], now: flo
     return after
 
 
+def is_live(idle: IdleAllocation, live: Mapping[int, Pulse]) -> bool:
+    """Whether each card that the allocation has, or may have, has been seen to change since it was last in doubt."""
+    cards = {int(device.partition("/")[0]) for device in idle.devices} or live.keys()
+    return bool(cards) and all(card in live and live[card].at > live[card].since for card in cards)
+
+
 def activity(
     pod: Pod,
     usage: NodeUsage,

@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from controllers.actions import jobs
 from controllers.actions.action_context import ActionContext
+from controllers.actions.field_errors import convert_or_refuse
+from controllers.actions.idle import refuse_keep_in_manifest
 from controllers.actions.outcome import ActionOutcome, Refused
 from controllers.actions.plans import ActionPlan, Effect
 from controllers.api.gpujob import GpuJob
@@ -76,6 +78,8 @@ class Submission:
     def make_plan(self, context: ActionContext, _key: str) -> ActionPlan:
         """For an action that has checked the caller's rights."""
         plan = jobs.plan_submission(context.client, self._body, self._effects, strict=self.strict)
+        if not rights_of(self.request.user).operates:
+            refuse_keep_in_manifest(convert_or_refuse({"metadata": self._body["metadata"]}, GpuJob))
         code.check_submission(self._body["metadata"]["namespace"], self._body["spec"].get("code", ""))
         return plan
 

@@ -205,10 +205,12 @@ class ReadingCache:
                 idle_holder_row(self._cluster, nodes[idle.holder.pod.spec.node_name], idle)
                 for idle in self._listed_idle
             ],
-            jobs=self._idle_job_rows(allocations),
+            jobs=self._idle_job_rows(allocations, nodes),
         )
 
-    def _idle_job_rows(self, allocations: Sequence[IdleAllocation]) -> dict[str, IdleJobRow]:
+    def _idle_job_rows(
+        self, allocations: Sequence[IdleAllocation], nodes: Mapping[str, NodeTelemetry]
+    ) -> dict[str, IdleJobRow]:
         listed = {job_key(idle.holder.pod) for idle in self._listed_idle}
         jobs = {key: job for key in listed if (job := self._cluster.jobs.store.get(key))}
         by_job: dict[str, list[IdleAllocation]] = {}
@@ -216,7 +218,14 @@ class ReadingCache:
             pod = idle.holder.pod
             if (job := jobs.get(job_key(pod))) and belongs_to(pod, job) and epoch_of(pod) == job.status.epoch:
                 by_job.setdefault(job.key, []).append(idle)
-        return {key: idle_job_row(self._cluster, jobs[key], found) for key, found in sorted(by_job.items())}
+
+        def is_live(idle: IdleAllocation) -> bool:
+            return holdings.is_live(idle, nodes[idle.holder.pod.spec.node_name].pulses)
+
+        return {
+            key: idle_job_row(self._cluster, jobs[key], found, all(map(is_live, found)))
+            for key, found in sorted(by_job.items())
+        }
 
     def _status_row(self, nodes: Mapping[str, NodeTelemetry]) -> TelemetryStatusRow:
         read = [node for node in nodes.values() if node.readings]

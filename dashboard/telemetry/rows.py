@@ -97,6 +97,7 @@ class IdleJobRow(Row):
     since: str | None  # of the GPU that became idle last
     gpus: int  # that are idle
     held: int
+    live: bool  # the last reads succeeded, and show that no exporter has frozen
     notice: IdleNotice | None
     kept_until: str | None
 
@@ -200,7 +201,7 @@ def idle_holder_row(cluster: ClusterCache, node: NodeTelemetry, idle: IdleAlloca
     )
 
 
-def idle_job_row(cluster: ClusterCache, job: GpuJob, allocations: Sequence[IdleAllocation]) -> IdleJobRow:
+def idle_job_row(cluster: ClusterCache, job: GpuJob, allocations: Sequence[IdleAllocation], live: bool) -> IdleJobRow:
     """`allocations` are those of the job's pods. Its workers are alike, so one says what each holds."""
     status = job.status
     return IdleJobRow(
@@ -209,6 +210,7 @@ def idle_job_row(cluster: ClusterCache, job: GpuJob, allocations: Sequence[IdleA
         since=format_second(max(idle.since for idle in allocations)),
         gpus=sum(idle.units for idle in allocations),
         held=allocations[0].holder.units * max(len(allocations), len(status.nodes) - len(status.succeeded_ranks)),
+        live=live,
         notice=notice_of(job),
         kept_until=format_second(kept_until(job, cluster.jobs.store.get(job.array_key)) or None),
     )

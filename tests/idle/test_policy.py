@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from controllers.actions.job_copies import copy_of
 from controllers.api.idle import KEEP_UNTIL, NOTICE, IdleState, kept_until, notice_of, notice_patch
+from controllers.arrays.copies import copy_for
 from controllers.jobs.dependencies import no_jobs
 from controllers.jobs.holds import with_holds
 from controllers.kube.clock import parse_timestamp
@@ -191,12 +192,32 @@ def test_a_persons_warning_suspends_nothing_and_ends_when_one_more_gpu_is_used()
     assert world.run(ROUND, lambda node: world.cards(node, 0, 90)) == ""
 
 
-def test_the_idle_list_has_a_job_as_soon_as_its_queue_would_warn_it():
-    world = warned()
+def listed(world):
     table = Table()
     world.cache.fill(table, Table(), [])
-    row = msgspec.json.decode(table.take(whole=True).upsert["idle"])["jobs"]["team/train"]
-    assert (row["gpus"], row["held"], row["notice"]["state"]) == (4, 4, "Warned")
+    return msgspec.json.decode(table.take(whole=True).upsert["idle"])["jobs"]["team/train"]
+
+
+def test_the_idle_list_has_a_job_as_soon_as_its_queue_would_warn_it():
+    row = listed(warned())
+    assert (row["gpus"], row["held"], row["live"], row["notice"]["state"]) == (4, 4, True, "Warned")
+
+
+@pytest.mark.parametrize(
+    ("doubt", "seconds"), [("an exporter that is down", ROUND), ("a frozen exporter", LONG), ("one frozen card", LONG)]
+)
+def test_the_idle_list_says_when_a_jobs_readings_may_be_old(doubt, seconds):
+    world = warned()
+    world.run(seconds, on_n2(world, (DOUBTS | LASTING_DOUBTS)[doubt]))
+    row = listed(world)
+    assert (row["gpus"], row["live"]) == (4, False)
+
+
+def test_a_copy_is_kept_only_as_long_as_its_array_is():
+    array = job("sweep")
+    array = replace(array, metadata=replace(array.metadata, annotations={KEEP_UNTIL: "2999-01-01T00:00:00Z"}))
+    copy = copy_for(array, 0)
+    assert (kept_until(copy, array) > NOW, kept_until(copy, job("sweep"))) == (True, 0)
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,14 @@
 """Keeping, warning and suspending idle jobs by hand, on a real API server."""
 
 import time
+from dataclasses import replace
 
 import pytest
 
 from controllers.actions import idle, job_changes
 from controllers.actions.plans import carry_out
 from controllers.api.gpujob import GPU_JOBS
-from controllers.api.idle import IdleNotice, IdleState, kept_until, notice_of, notice_patch
+from controllers.api.idle import KEEP_UNTIL, IdleNotice, IdleState, kept_until, notice_of, notice_patch
 from controllers.cli.cluster_jobs import ClusterJobs
 from controllers.cli.idle import listed_message
 from controllers.cli.why import lines
@@ -15,7 +16,7 @@ from controllers.kube.clock import format_timestamp
 from dashboard.idle import actions
 from dashboard.models import AuditEntry
 from tests.console.support import post
-from tests.support.builders import machines
+from tests.support.builders import machines, manifest
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.django_db
@@ -50,6 +51,9 @@ def test_an_idle_job_is_warned_suspended_and_kept_and_a_keep_or_a_resumption_win
     assert "allows a keep of at most 10 min" in error(submitter, "keep", duration="1h")
     assert [error(operator, "keep", duration=each)[:3] for each in ("soon", 0, "31d", True)] == ["400"] * 4
     assert notice_of(team.job("notebook")).by == operator.user.username
+
+    previews = (idle.plan_suspension(kube, job.key, "", replace(found, live=each)).preview for each in (False, True))
+    assert ["It may be busy" in str(each.row()["effects"]) for each in previews] == [True, False]
 
     # The suspension is planned first, and written after the keep.
     planned = idle.plan_suspension(kube, job.key, "", found)
@@ -89,3 +93,18 @@ def test_keeping_an_array_resumes_the_copies_that_were_suspended_as_idle_and_no_
     jobs.keep("sweep", "2h")
     assert [team.job(name).spec.suspend for name in ("sweep-0", "sweep-1")] == [False, True]
     assert kept_until(team.job("sweep-1"), team.job(array.name)) > time.time() + 7000
+
+
+def test_a_submitter_has_no_way_to_a_longer_keep_than_a_queue_allows(login, submitter, live, team):
+    live(machines(1))
+    body = manifest("kept", suspend=True)
+    body["metadata"] |= {"namespace": team.namespace, "annotations": {KEEP_UNTIL: "2999-01-01T00:00:00Z"}}
+    refused = post(submitter, "jobs", body)
+    assert (refused.status_code, KEEP_UNTIL in refused.json()["error"], team.job("kept")) == (403, True, None)
+    assert post(login("operator"), "jobs", body).status_code == 201
+
+    route = f"jobs/{team.namespace}/kept/keep"
+    assert "the queue default allows a keep of at most" in post(submitter, route, {"duration": "25h"}).json()["error"]
+    shortened = "this shortens its keep, which would have lasted until 2999-01-01 00:00:00 UTC"
+    assert post(submitter, route, {"duration": "1h"}).json()["warnings"] == [shortened]
+    assert not post(submitter, route, {"duration": "24h"}).json().get("warnings")
