@@ -22,7 +22,7 @@ from controllers.lab.controlplane.components import ControlPlane
 from controllers.lab.controlplane.pki import CertificateAuthority
 from controllers.lab.controlplane.ports import is_listening
 from controllers.lab.controlplane.supervision import Service, Supervisor
-from controllers.lab.demo import check_demo, fault_demo, job_demo, team_data, vm_demo
+from controllers.lab.demo import calendar_demo, check_demo, fault_demo, job_demo, team_data, vm_demo
 from controllers.lab.demo import overflow_demo as cloud_demo
 from controllers.lab.fleets import LabFleet, LabMachine, parse_fleet
 from controllers.lab.simulators.cloud.joining import allow_joining
@@ -94,6 +94,7 @@ def start_machines(
         team_data.create_team_data(plane.client)
     else:
         check_demo.delete_checks(plane.client)
+        calendar_demo.delete_plans(plane.client)
     create_repair_namespace(plane.client)
     publish_faults(plane.client)
     install_operator(plane.client)
@@ -166,6 +167,7 @@ def main(directory: Path, settings: RunSettings) -> None:
         Ticker("demo", job_demo.TICK_SECONDS, job_demo.JobDemo(client).tick).start()
         Ticker("vm-demo", vm_demo.TICK_SECONDS, vm_demo.VmDemo(client).tick).start()
         Ticker("tug-of-war", cloud_demo.TICK_SECONDS, cloud_demo.OverflowDemo(client).tick).start()
+        Ticker("calendar-demo", calendar_demo.TICK_SECONDS, calendar_demo.CalendarDemo(client).tick).start()
         spares = partial(check_demo.release_spares, client, kubelets.nodes.store)
         Ticker("check-demo", check_demo.TICK_SECONDS, spares).start()
         fault_demo.FaultDemo(client, kubelets, injector).start()

@@ -14,6 +14,7 @@ from django.urls import URLPattern, URLResolver
 from dashboard import models
 from dashboard.admin.displays import DisplayAdmin
 from dashboard.admin.users import AuditAdmin, TokenAdmin, UserAdmin, changing_password
+from dashboard.calendar.admin import MaintenanceAdmin, ReservationAdmin
 from dashboard.capacity.admin import PoolAdmin, ProviderAdmin
 from dashboard.core.idempotency import idempotent, new_key
 from dashboard.health.admin import RepairAdmin
@@ -67,10 +68,12 @@ site = ConsoleAdminSite()
 site.register(models.Node, NodeAdmin)
 site.register(models.GpuClaim, ClaimAdmin)
 site.register(models.NodeRepair, RepairAdmin)
+site.register(models.Maintenance, MaintenanceAdmin)
 site.register(models.VirtualMachine, VmAdmin)
 site.register(models.GpuJob, JobAdmin)
 site.register(models.GpuQueue, QueueAdmin)
 site.register(models.Team, TeamAdmin)
+site.register(models.GpuReservation, ReservationAdmin)
 site.register(models.Provider, ProviderAdmin)
 site.register(models.MachinePool, PoolAdmin)
 site.register(models.Price, PriceAdmin)

@@ -40,6 +40,15 @@ class NodeRepair(ClusterObject):
         verbose_name = "repair"
 
 
+class Maintenance(ClusterObject):
+    pass
+
+
+class GpuReservation(ClusterObject):
+    class Meta(ClusterObject.Meta):
+        verbose_name = "reservation"
+
+
 class GpuClaim(ClusterObject):
     class Meta(ClusterObject.Meta):
         verbose_name = "claim"

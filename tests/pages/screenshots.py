@@ -23,6 +23,7 @@ PATIENCE = 600
 USAGE_MINUTES = 10
 LIGHT = ("array", "jobs", "node", "queue", "submit", "usage")
 SIZES = {
+    "calendar": (1440, 1320),
     "checks": (1440, 920),
     "job": (1440, 1100),
     "wall": (1920, 1080),
@@ -50,6 +51,10 @@ class Scenes:
 
     def queue(self):
         return "/queue/", ".queued-job dt:has-text('Remedy')"
+
+    def calendar(self):
+        self._row("calendar", lambda key, row: row.get("phase") == "Running" and 3 <= row["states"].get("Done", 0) < 6)
+        return "/calendar/", "#details .pill:text-is('Rebooting'), #details .pill:text-is('Checking')"
 
     def node(self):
         return "/nodes/h100-notebooks-1/", ".pill:has-text('Held but idle')"

@@ -41,7 +41,8 @@ def choices(
     under_repair = {each.spec.node for each in repairs if not each.finished}
     serving = [node for node in servers if not (node.name in under_repair or node.spec.unschedulable)]
     rested = [node.name for node in serving if now - _broken_at(node) > REST_SECONDS]
-    if len(under_repair) >= BUDGET or any(not each.finished for each in _demo_repairs(servers, repairs)):
+    broken = {each.spec.node for each in repairs if not (each.finished or each.spec.maintenance)}
+    if len(broken) >= BUDGET or any(not each.finished for each in _demo_repairs(servers, repairs)):
         rested = []
     by_scope = {
         FaultScope.CARD: rested,
@@ -65,7 +66,9 @@ def _demo_repairs(servers: Iterable[Node], repairs: list[NodeRepair]) -> list[No
     broken_at = {node.name: at for node in servers if (at := _broken_at(node))}
     first: dict[str, NodeRepair] = {}
     for repair in sorted(repairs, key=lambda each: each.seniority):
-        if not repair.spec.requested_by and repair.seniority[0] >= broken_at.get(repair.spec.node, float("inf")):
+        if not (repair.spec.requested_by or repair.spec.maintenance) and repair.seniority[0] >= broken_at.get(
+            repair.spec.node, float("inf")
+        ):
             first.setdefault(repair.spec.node, repair)
     return list(first.values())
 

@@ -74,6 +74,9 @@ IDLER_PERCENT = 4
 SWEEP = DemoJob("sweep", "vision", (1,), 1)
 SWEEP_ARRAY = {"count": 60, "parallelism": 6}
 SWEEP_SECONDS = 20
+# These run for days, so that the calendar has something to plan around. Each has its time limit in hours.
+LONG_RUNS = {DemoJob("foundation", "research", (2,), 8): 68, DemoJob("ablation", "vision", (1,), 8): 30}
+LONG_RUN_PRIORITY = 10
 POOLS = {"notebook": "notebooks", "embed": "mig", "jupyter": "idlers"}
 
 
@@ -92,6 +95,9 @@ class JobDemo:
             self.submit(SWEEP)
         for _ in range(IDLERS - (len(unfinished) - len(active))):
             self.submit(IDLER)
+        for kind in LONG_RUNS:
+            if not any(job.name.startswith(kind.name) for job in active):
+                self.submit(kind)
         if hangers := [job for job in active if job.name.startswith(HANGER.name)]:
             self._hang(hangers[0])
         else:
@@ -133,6 +139,9 @@ class JobDemo:
             spec |= {"command": ["sleep", str(HANGER_SECONDS)], "priority": HANGER_PRIORITY, "maxRestarts": 3}
         if kind is SWEEP:
             spec |= {"command": ["sleep", str(SWEEP_SECONDS)], "array": SWEEP_ARRAY}
+        if hours := LONG_RUNS.get(kind):
+            spec |= {"command": ["sleep", str((hours - 1) * 3600)], "activeDeadlineSeconds": hours * 3600}
+            spec |= {"gpuModel": "H100", "priority": LONG_RUN_PRIORITY}
         if kind is IDLER:
             spec["podAnnotations"] = {UTILISATION: str(IDLER_PERCENT)}
         if name == "embed":

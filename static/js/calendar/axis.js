@@ -111,9 +111,10 @@ export class Axis {
   }
 
   #dayTicks(daysNeeded) {
-    const every = Math.ceil(daysNeeded);
+    const weekdaysFit = this.range === "week" && daysNeeded > 1 && daysNeeded < 1.5;
+    const every = weekdaysFit ? 1 : Math.ceil(daysNeeded);
     const starts = this.days().map(([start]) => start);
-    const label = daysNeeded < 0.7 ? formatDay : formatDayOfMonth;
+    const label = weekdaysFit ? formatWeekday : daysNeeded < 0.7 ? formatDay : formatDayOfMonth;
     return starts.filter((at) => this.has(at)).flatMap((at, index) => (index % every ? [] : [[at, label(at)]]));
   }
 

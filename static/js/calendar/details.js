@@ -3,7 +3,7 @@
 import { repairUrl } from "../health/labels.js";
 import { jobLink, nodeLink, nodeUrl, pill } from "../lib/components.js";
 import { h } from "../lib/dom.js";
-import { byName, capitalise, formatDuration, formatNumber, formatShortDuration, pluralise } from "../lib/format.js";
+import { byName, capitalise, formatNumber, formatShortDuration, pluralise } from "../lib/format.js";
 import { table } from "../lib/table.js";
 import { formatEstimate, modelledTag } from "../scheduling/labels.js";
 import { Axis } from "./axis.js";
@@ -111,8 +111,8 @@ function turnWhen(turn, now) {
   if (!out) return "";
   if (waits) return `Out ${soon(out)}`;
   return pending
-    ? `Out for ${formatDuration((now - out) / 1000)}`
-    : back && `Took ${formatDuration((back - out) / 1000)}`;
+    ? `Out for ${roughly(now - out)}`
+    : back && `Took ${formatShortDuration((back - out) / 1000)}`;
 }
 
 function turnNote({ state, message, job, repair }) {

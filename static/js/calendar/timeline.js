@@ -11,7 +11,7 @@ import { formatClock, formatNear, formatOffset, formatPeriod } from "./times.js"
 
 const ROWS_SHOWN = 12; // of each kind
 const LETTER_PIXELS = 6.6;
-const NOW_LABEL_PIXELS = 38; // how far it reaches to each side
+const NARROW_PIXELS = 560;
 
 export const bar = (axis, kind, from, to) =>
   to >= from &&
@@ -21,17 +21,17 @@ export const bar = (axis, kind, from, to) =>
     style: axis.place(from, to),
   });
 
-/** A bar's text. It goes inside the bar if it fits, and otherwise on the side that has more room. */
-function caption({ axis, pixels }, from, to, text) {
+/** A bar's text. It goes beside the bar if there is room, and on a phone below it. A `roomy` bar takes it inside. */
+function caption({ axis, pixels }, from, to, text, roomy = false) {
   const [left, right] = [axis.share(from), axis.share(to)];
   const needed = (text.length * LETTER_PIXELS + 20) / pixels;
   const percent = (share) => `${(100 * share).toFixed(2)}%`;
-  if (right - left >= Math.min(needed, Math.max(left, 1 - right))) {
-    return h("span.caption.inside", { style: axis.place(from, to) }, text);
-  }
-  const after = 1 - right >= Math.min(needed, left);
-  const style = after ? { left: percent(right), right: 0 } : { left: 0, right: percent(1 - left) };
-  return h("span.caption", { class: after ? "after" : "before", style }, text);
+  if (pixels < NARROW_PIXELS) return h("span.caption.below", text);
+  const fitsInside = roomy && right - left >= needed;
+  if (!fitsInside && 1 - right >= needed) return h("span.caption", { style: { left: percent(right) } }, text);
+  if (!fitsInside && left >= needed) return h("span.caption", { style: { right: percent(1 - left) } }, text);
+  if (fitsInside) return h("span.caption", { style: { left: percent(left) } }, text);
+  return h("span.caption.over", { style: { right: percent(Math.min(1 - right, Math.max(0, 1 - needed))) } }, text);
 }
 
 function maintenanceTrack(view, plan) {
@@ -58,7 +58,7 @@ function reservationTrack(view, plan) {
   const use = plan.use ? ` · ${formatNumber(plan.use.used)} in use, ${formatNumber(plan.use.lent)} lent` : "";
   return [
     bar(view.axis, plan.phase === "Refused" ? "allowed" : "booked", plan.from, plan.to),
-    caption(view, plan.from, plan.to, `${trouble}${planPurpose(plan)}${use}`),
+    caption(view, plan.from, plan.to, `${trouble}${planPurpose(plan)}${use}`, true),
   ];
 }
 
@@ -129,7 +129,7 @@ function heldRow(view, { gpus, unlimited, steps }) {
     h(
       "span.row-track",
       h("span.area", { style: { "clip-path": `polygon(${corners.join(",")})` } }),
-      h("span.caption", words.filter(Boolean).join(" · ")),
+      h("span.caption", { class: view.pixels < NARROW_PIXELS && "below" }, words.filter(Boolean).join(" · ")),
     ),
   );
 }
@@ -160,7 +160,7 @@ function jobGroup(view, ends) {
   const rows = largest.map((each) => jobRow(view, each)).filter(Boolean);
   const note = held?.jobs
     ? [
-        `${rows.length < held.jobs ? `The ${rows.length} largest of ${formatNumber(held.jobs)}, to` : "To"} their time limits `,
+        `${formatNumber(held.jobs)} in all, each to its time limit `,
         modelledTag(),
       ]
     : ends.known && "None holds a whole GPU";
@@ -176,10 +176,6 @@ function jobGroup(view, ends) {
 
 /** The labels of an axis, and the lines that run down from them behind the rows. */
 export function ruler({ axis, now, pixels }) {
-  const nearNow = (at) => {
-    const ahead = (axis.share(now) - axis.share(at)) * pixels;
-    return axis.has(now) && ahead > -NOW_LABEL_PIXELS && ahead < NOW_LABEL_PIXELS + 44;
-  };
   const ticks = axis.ticks(pixels);
   const weekend = ([start]) => [0, 6].includes(new Date(start).getDay()) && axis.days().length > 3;
   const change = axis.clockChange();
@@ -191,7 +187,7 @@ export function ruler({ axis, now, pixels }) {
       .filter(weekend)
       .map((day) => h("span.weekend", { style: axis.place(...day) })),
     ticks.map(([at, label]) =>
-      h("span.tick", { style: axis.place(at) }, (1 - axis.share(at)) * pixels > 40 && !nearNow(at) && label),
+      h("span.tick", { style: axis.place(at) }, (1 - axis.share(at)) * pixels > 40 && label),
     ),
     change &&
       h(

@@ -1,0 +1,3 @@
+from dashboard.pages import Page
+
+urlpatterns = [Page("calendar/", "calendar", "calendar/calendar.html", tab="Calendar")]
