@@ -80,13 +80,13 @@ def plan(
         raise Refused([Problem("name", f"{rule}, with a letter or digit at each end")])
     before = None if wanted.verb == "create" else find(client, kind, name)
     if before and wanted.version not in ("", version_of(before)):
-        raise _outdated(wanted)
+        raise outdated(kind, name)
 
     def compute_effects() -> Iterator[Effect]:
         try:
             trial = _change(client, wanted, before, body, dry_run=True)
         except Conflict:
-            raise _outdated(wanted) from None
+            raise outdated(kind, name) from None
         old, new = (each and each["spec"] for each in (trial.before, trial.after))
         yield from (note(f"{capital(warning)}.") for warning in trial.warnings)
         if old == new:
@@ -112,7 +112,7 @@ def _change(
             raise
         raise Refused([Problem("name", f"there is already a {kind.noun} {name}")], 409) from None
     except NotFound:
-        raise (_outdated(wanted) if before else not_installed(kind)) from None
+        raise (outdated(kind, name) if before else not_installed(kind)) from None
     except ApiError as error:
         if error.code not in (400, 422):
             raise
@@ -131,9 +131,8 @@ def not_installed(kind: EditableKind) -> Refused:
     return Refused(f"this cluster has no {kind.resource.kind} resource yet: {advice}", 409)
 
 
-def _outdated(wanted: ObjectChange) -> Refused:
-    what = f"the {wanted.kind.noun} {wanted.name}"
-    return Refused(f"somebody has changed {what} since it was shown; look at it again", 409)
+def outdated(kind: EditableKind, name: str) -> Refused:
+    return Refused(f"somebody has changed the {kind.noun} {name} since it was shown; look at it again", 409)
 
 
 def find(client: Client, kind: EditableKind, name: str) -> Any:

@@ -5,11 +5,13 @@ from typing import Any
 
 from controllers.actions.reservations import RESERVATION
 
-from controllers.actions import maintenance, reservations
+from controllers.actions import maintenance, objects, reservations
 from controllers.actions.action_context import ActionContext
 from controllers.actions.objects import ObjectChange
 from controllers.actions.outcome import Refused
 from controllers.actions.plans import ActionPlan
+from controllers.kube.clock import parse_timestamp
+from controllers.util.times import rfc3339
 from dashboard.core.actions import ConsoleAction, require_operator
 
 Planner = Callable[[ActionContext, str], ActionPlan]
@@ -35,6 +37,26 @@ def change_reservation(spec: dict[str, Any] | None, version: str = "") -> Consol
         return reservations.plan(context.client, ObjectChange(name, spec, version, RESERVATION))
 
     return ConsoleAction(f"{verb} reservation", require_operator(f"{verb} a reservation"), plan)
+
+
+def extend_maintenance(seconds: int) -> ConsoleAction:
+    def plan(context: ActionContext, name: str) -> ActionPlan:
+        due = maintenance.find(context.client, name).spec.due
+        return maintenance.plan_edit(context, name, {"deadline": rfc3339(due + seconds)})
+
+    return _maintenance_action("extend", plan)
+
+
+def extend_reservation(seconds: int) -> ConsoleAction:
+    """It extends what is in force, and so drops an edit that could not be honoured."""
+
+    def plan(context: ActionContext, name: str) -> ActionPlan:
+        found = objects.find(context.client, RESERVATION, name)
+        spec = found.status.granted or found.spec
+        longer = {**objects.settings_of(spec), "end": rfc3339(parse_timestamp(spec.end) + seconds)}
+        return reservations.plan(context.client, ObjectChange(name, longer, objects.version_of(found), RESERVATION))
+
+    return ConsoleAction("extend reservation", require_operator("extend a reservation"), plan)
 
 
 def _turn_action(verb: str, plan: Callable[[ActionContext, str, str], ActionPlan]) -> ConsoleAction:

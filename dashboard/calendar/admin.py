@@ -42,14 +42,15 @@ class PlanAdmin(ClusterAdmin):
         back = reverse(f"admin:dashboard_{self.opts.model_name}_changelist")
         previewing = "preview" in request.POST
         now = int(time.time()) if previewing else _time_of_preview(request)
+        form = self.plan_form(name, now, request.POST if request.method == "POST" else None)
         try:
             with actions.kube_client() as client:
-                form = self.plan_form(client, name, now, request.POST if request.method == "POST" else None)
+                form.load(client)
         except Refused as refused:
-            if previewing:
-                return JsonResponse({"problems": [f"{refused}."]})
-            messages.error(request, f"{capital(str(refused))}.")
-            return redirect(back)
+            if not form.is_bound:
+                messages.error(request, f"{capital(str(refused))}.")
+                return redirect(back)
+            form.add_refusal(refused)
 
         digest = "" if previewing else request.POST.get("shown", "")
         why = ReasonForm(request.POST) if digest else ReasonForm(initial={"reason": request.POST.get("reason", "")})

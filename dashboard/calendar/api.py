@@ -1,6 +1,6 @@
 """The routes of maintenances and reservations."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from controllers.actions.reservations import RESERVATION, reservations
@@ -8,13 +8,17 @@ from django.http import HttpRequest
 from ninja import Field, Router, Status
 
 from controllers.actions import maintenance, objects
-from dashboard.calendar.actions import ACTIONS, change_reservation, create_maintenance, edit_maintenance
+from dashboard.calendar.actions import ACTIONS, change_reservation, create_maintenance, edit_maintenance, extend_maintenance, extend_reservation
+from controllers.actions.outcome import Refused
+from controllers.util.problem import Problem
+from controllers.util.units import parse_seconds
 from dashboard.calendar.rows import maintenance_row, reservation_row
 from dashboard.core import actions
-from dashboard.core.schemas import EMPTY_BODY, ActionResponse, ConfirmationBody, StrictSchema
+from dashboard.core.schemas import EMPTY_BODY, ActionResponse, ConfirmationBody, StrictSchema, parse_field
 
 router = Router()
 
+MAX_EXTENSION_DAYS = 366
 _TIMES = "Each time is in RFC 3339, with its zone."
 
 
@@ -44,6 +48,17 @@ class ReservationEditBody(ReservationChanges, ConfirmationBody):
     pass
 
 
+class ExtensionBody(ConfirmationBody):
+    duration: str | Annotated[int, Field(strict=True)] = Field(description="Such as `6h`, or seconds.")
+
+
+def _extension(duration: str | int) -> int:
+    seconds = parse_field("duration", str(duration), parse_seconds)
+    if not 0 < seconds <= MAX_EXTENSION_DAYS * 86400:
+        raise Refused([Problem("duration", f"must be above 0, and at most {MAX_EXTENSION_DAYS} days")])
+    return seconds
+
+
 @router.get("/maintenances", summary="Every maintenance, without its nodes")
 def list_maintenances(request: HttpRequest) -> dict[str, Any]:
     with actions.kube_client() as client:
@@ -64,6 +79,16 @@ def get_maintenance(request: HttpRequest, name: str) -> Any:
 @router.post("/maintenances/{name}", response=ActionResponse, summary="Change a maintenance's times or limits")
 def change_maintenance(request: HttpRequest, name: str, body: MaintenanceEditBody) -> dict[str, Any]:
     return actions.act_for_api(request, edit_maintenance(body.spec), name, body)
+
+
+@router.get("/maintenances/{name}/extend", summary="What a later deadline would change")
+def preview_maintenance_extension(request: HttpRequest, name: str, duration: str) -> dict[str, Any]:
+    return actions.plan(request, extend_maintenance(_extension(duration)), name).preview.row()
+
+
+@router.post("/maintenances/{name}/extend", response=ActionResponse, summary="Put a maintenance's deadline off")
+def put_deadline_off(request: HttpRequest, name: str, body: ExtensionBody) -> dict[str, Any]:
+    return actions.act_for_api(request, extend_maintenance(_extension(body.duration)), name, body)
 
 
 @router.post("/maintenances/{name}/{verb}", response=ActionResponse, summary="Pause, resume or end a maintenance")
@@ -117,6 +142,16 @@ def get_reservation(request: HttpRequest, name: str) -> Any:
 @router.post("/reservations/{name}", response=ActionResponse, summary="Replace a reservation's settings")
 def edit_reservation(request: HttpRequest, name: str, body: ReservationEditBody) -> dict[str, Any]:
     return actions.act_for_api(request, change_reservation(body.spec, body.version), name, body)
+
+
+@router.get("/reservations/{name}/extend", summary="Whether a reservation can last longer")
+def preview_reservation_extension(request: HttpRequest, name: str, duration: str) -> dict[str, Any]:
+    return actions.plan(request, extend_reservation(_extension(duration)), name).preview.row()
+
+
+@router.post("/reservations/{name}/extend", response=ActionResponse, summary="Put a reservation's end off")
+def put_end_off(request: HttpRequest, name: str, body: ExtensionBody) -> dict[str, Any]:
+    return actions.act_for_api(request, extend_reservation(_extension(body.duration)), name, body)
 
 
 @router.post("/reservations/{name}/cancel", response=ActionResponse, summary="Cancel a reservation, and delete it")

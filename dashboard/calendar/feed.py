@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from controllers.api.gpureservation import ReservationPhase
 from controllers.kube.clock import parse_timestamp
+from controllers.scheduling.bookings.use import Use, use_of
 from dashboard.calendar.job_ends import EndsRow, ends_rows
 from dashboard.calendar.rows import NODES_LISTED, CalendarRow, CalendarStatusRow, maintenance_row, reservation_row
 from dashboard.feeds.builders import FeedBuilder, FeedSet
@@ -31,6 +32,7 @@ class CalendarFeedBuilder(FeedBuilder):
         self._queues = feeds.builder(QueueFeedBuilder)
         self._changes = feeds.builder(FleetChanges)
         self._seen_state: object = None
+        self._uses: dict[str, Use] = {}
         self._plan_step = Throttle(self._build_calendar, PLAN_SECONDS)
         self._work_step = Throttle(self._build_ends, WORK_SECONDS)
         self._installed: list[bool] = []
@@ -49,7 +51,8 @@ class CalendarFeedBuilder(FeedBuilder):
         self._seen_state = state = self._queues.state
         if state:
             self._ends.replace(ends_rows(state.running.values(), self._changes.colours.of))
-            if state.planned.bookings:  # their use has changed with the work
+            if (uses := use_of(state) if state.planned.bookings else {}) != self._uses:
+                self._uses = uses
                 self._plan_step.request()
 
     def _build_calendar(self) -> None:
@@ -63,13 +66,12 @@ class CalendarFeedBuilder(FeedBuilder):
             rows[f"maintenance/{maintenance.name}"] = maintenance_row(maintenance, most_nodes)
 
         reservations = self.cluster.reservations.store.values()
-        uses: dict[str, dict[str, int]] = {}
         coming, past = _split(
             reservations, lambda each: each.status.phase is ReservationPhase.ENDED, lambda each: each.spec.start
         )
         for reservation in (*coming, *past):
-            use = uses.get(reservation.name) if reservation.status.phase is ReservationPhase.ACTIVE else None
-            rows[f"reservation/{reservation.name}"] = reservation_row(reservation, use)
+            use = self._uses.get(reservation.name) if reservation.status.phase is ReservationPhase.ACTIVE else None
+            rows[f"reservation/{reservation.name}"] = reservation_row(reservation, use._asdict() if use else None)
 
         has_maintenances, has_reservations = self._installed
         unlisted = len(maintenances) + len(reservations) - len(rows)

@@ -11,6 +11,7 @@ from controllers.maintenance.offer import read_offer
 from django import forms
 
 from controllers.actions import maintenance, objects
+from controllers.actions.objects import EditableKind
 from controllers.api import names
 from controllers.api.gpuqueue import GPU_QUEUES
 from controllers.api.gpureservation import ReservationSpec
@@ -72,17 +73,28 @@ class SelectorField(forms.CharField):
 class PlanForm(SpecForm):
     """Edits the object called `name`, or creates one. A time such as `+2h` counts from `now`."""
 
+    kind: ClassVar[EditableKind]
     fixed: ClassVar[tuple[str, ...]] = ("name",)  # the fields that only a new one has
 
-    def __init__(self, client: Client, name: str, now: float, data: Any = None) -> None:
-        super().__init__(data, initial=self.stored(client, name) if name else None)
+    version = forms.CharField(widget=forms.HiddenInput)
+
+    def __init__(self, name: str, now: float, data: Any = None) -> None:
+        super().__init__(data)
         self.target = name
         self.now = now
-        for field in self.fixed if name else ():
-            del self.fields[field]
+        for unused in self.fixed if name else ("version",):
+            del self.fields[unused]
+        for key, field in self.fields.items():  # so that a choice is kept even if the cluster cannot be read
+            if isinstance(field, forms.ChoiceField) and not field.choices and (typed := self.data.get(key)):
+                field.choices = [(typed, typed)]
 
-    def stored(self, client: Client, name: str) -> dict[str, Any]:
-        raise NotImplementedError
+    def load(self, client: Client) -> None:
+        """Read the stored values and the choices. Raises Refused."""
+        if self.target:
+            found = objects.find(client, self.kind, self.target)
+            self.initial = {**msgspec.structs.asdict(found.spec), "version": objects.version_of(found)}
+            if self.data.get("version", self.initial["version"]) != self.initial["version"]:
+                raise objects.outdated(self.kind, self.target)
 
     def console_action(self) -> ConsoleAction:
         raise NotImplementedError
@@ -113,6 +125,8 @@ def _only_for(action: MaintenanceAction) -> dict[str, str]:
 
 
 class MaintenanceForm(PlanForm):
+    kind = maintenance.KIND
+
     name = forms.CharField(widget=forms.TextInput({"placeholder": "kernel-update"}))
     action = forms.ChoiceField(label="What to do with each emptied node", choices=list(_ACTION_LABELS.items()))
     command = forms.ChoiceField(required=False, widget=forms.Select(_only_for(MaintenanceAction.COMMAND)))
@@ -147,9 +161,9 @@ class MaintenanceForm(PlanForm):
         "skip_burn_in",
     )
 
-    def __init__(self, client: Client, name: str, now: float, data: Any = None) -> None:
-        super().__init__(client, name, now, data)
-        if not name:
+    def load(self, client: Client) -> None:
+        super().load(client)
+        if not self.target:
             offer = read_offer(client)
             self._offer("command", offer.commands if offer else (), "GPUCLOUD_MAINTENANCE_COMMANDS")
             self._offer("webhook", offer.webhooks if offer else (), "GPUCLOUD_MAINTENANCE_WEBHOOKS")
@@ -158,9 +172,6 @@ class MaintenanceForm(PlanForm):
         field = cast(forms.ChoiceField, self.fields[name])
         field.choices = [(each, each) for each in choices]
         field.help_text = f"The setting {setting} names {'these' if field.choices else 'none'}."
-
-    def stored(self, client: Client, name: str) -> dict[str, Any]:
-        return msgspec.structs.asdict(maintenance.find(client, name).spec)
 
     def clean(self) -> dict[str, Any]:
         data = super().clean()
@@ -181,7 +192,8 @@ class MaintenanceForm(PlanForm):
 
 
 class ReservationForm(PlanForm):
-    version = forms.CharField(widget=forms.HiddenInput)
+    kind = RESERVATION
+
     name = forms.CharField(widget=forms.TextInput({"placeholder": "paper-deadline"}))
     queue = forms.ChoiceField()
     gpus = forms.IntegerField(min_value=1, label="GPUs")
@@ -195,17 +207,11 @@ class ReservationForm(PlanForm):
     node_selector = SelectorField(required=False, label="Only nodes with the labels", help_text="LABEL=VALUE.")
     tolerated_taints = WordsField(required=False, help_text="The keys of taints that its nodes may have.")
 
-    def __init__(self, client: Client, name: str, now: float, data: Any = None) -> None:
-        super().__init__(client, name, now, data)
+    def load(self, client: Client) -> None:
+        super().load(client)
         queues = {DEFAULT_QUEUE, self.initial.get("queue", ""), *(each.name for each in client.list(GPU_QUEUES))}
         choices = [("", "Choose a queue"), *((each, each) for each in sorted(queues - {""}))]
         cast(forms.ChoiceField, self.fields["queue"]).choices = choices
-        if not name:
-            del self.fields["version"]
-
-    def stored(self, client: Client, name: str) -> dict[str, Any]:
-        found = objects.find(client, RESERVATION, name)
-        return {**msgspec.structs.asdict(found.spec), "version": objects.version_of(found)}
 
     def console_action(self) -> ConsoleAction:
         return actions.change_reservation(self.spec(ReservationSpec), self.cleaned_data.get("version", ""))

@@ -66,9 +66,8 @@ def _demo_repairs(servers: Iterable[Node], repairs: list[NodeRepair]) -> list[No
     broken_at = {node.name: at for node in servers if (at := _broken_at(node))}
     first: dict[str, NodeRepair] = {}
     for repair in sorted(repairs, key=lambda each: each.seniority):
-        if not (repair.spec.requested_by or repair.spec.maintenance) and repair.seniority[0] >= broken_at.get(
-            repair.spec.node, float("inf")
-        ):
+        wanted = repair.spec.requested_by or repair.spec.maintenance
+        if not wanted and repair.seniority[0] >= broken_at.get(repair.spec.node, float("inf")):
             first.setdefault(repair.spec.node, repair)
     return list(first.values())
 

@@ -1,8 +1,12 @@
 // Operators' buttons for a maintenance, one of its nodes, and a reservation.
 
-import { confirmAction } from "../lib/api.js";
+import { confirmAction, selectChoice } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { isMaintenance } from "./plans.js";
+
+const EXTENSIONS = Object.entries({ "1 hour": "1h", "6 hours": "6h", "1 day": "1d", "1 week": "7d" }).map(
+  ([label, duration]) => [label, { duration }],
+);
 
 /** `request` holds the arguments of `confirmAction`, whose title also names the button for a screen reader. */
 function actionButton(label, request) {
@@ -13,8 +17,10 @@ function actionButton(label, request) {
 /** Lets the buttons under `root` open their dialogs. */
 export function bindPlanButtons(root) {
   root.addEventListener("click", ({ target }) => {
-    const request = target.closest("[data-ask]")?.dataset.ask;
-    if (request) confirmAction(JSON.parse(request));
+    const asked = target.closest("[data-ask]")?.dataset.ask;
+    if (!asked) return;
+    const { extension, ...request } = JSON.parse(asked);
+    confirmAction({ ...request, choice: extension && selectChoice(extension, EXTENSIONS) });
   });
 }
 
@@ -31,10 +37,13 @@ export function planButtons(plan) {
     });
   const href = `/admin/dashboard/${isMaintenance(plan) ? kind : "gpureservation"}/${name}/change/`;
   const edit = h("a.btn", { key: "Edit", href, "aria-label": `Edit ${name}` }, "Edit");
+  const path = `${kind}s/${name}/extend`;
+  const extension = `Put the ${isMaintenance(plan) ? "deadline" : "end"} off by`;
+  const extend = actionButton("Extend", { title: `Extend ${name}`, path, preview: path, query: {}, extension });
   if (finished) return group([button("Delete", isMaintenance(plan) ? "delete" : "cancel")]);
-  if (!isMaintenance(plan)) return group([edit, button("Cancel")]);
+  if (!isMaintenance(plan)) return group([plan.phase !== "Refused" && extend, edit, button("Cancel")]);
   const resumable = plan.paused || plan.phase === "Stopped";
-  return !plan.cancelled && group([button(resumable ? "Resume" : "Pause"), edit, button("Cancel")]);
+  return !plan.cancelled && group([button(resumable ? "Resume" : "Pause"), extend, edit, button("Cancel")]);
 }
 
 /** The buttons for the turn of `node`, which is in this state, in the maintenance of that name. */

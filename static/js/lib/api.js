@@ -89,6 +89,19 @@ export function previewPanel(id) {
   return panel;
 }
 
+/** A `choice` for `confirmAction` from a list of [label, values]. */
+export function selectChoice(label, options) {
+  const select = h(
+    "select",
+    { id: "dialog-select" },
+    options.map(([text]) => h("option", text)),
+  );
+  return {
+    field: h("div.field", h("label", { for: select.id }, label), select),
+    values: () => options[select.selectedIndex][1],
+  };
+}
+
 /**
  * Opens the dialog that previews an action, asks for a reason and sends it. The feeds then bring the result. `query` is
  * the preview's, and `done` is given the outcome of a success. A `choice` has a `field` to show, and `values()` that

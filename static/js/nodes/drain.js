@@ -1,7 +1,6 @@
 // The dialog that drains a node, at once or after waiting for its jobs.
 
-import { confirmAction } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { confirmAction, selectChoice } from "../lib/api.js";
 
 const WAITS = [
   ["Evict them now", {}],
@@ -10,14 +9,6 @@ const WAITS = [
 ];
 
 export function confirmDrain(name) {
-  const select = h(
-    "select",
-    { id: "drain-wait" },
-    WAITS.map(([label]) => h("option", label)),
-  );
-  const choice = {
-    field: h("div.field", h("label", { for: select.id }, "Running jobs"), select),
-    values: () => WAITS[select.selectedIndex][1],
-  };
+  const choice = selectChoice("Running jobs", WAITS);
   confirmAction({ title: `Drain ${name}`, action: "drain", target: name, path: `nodes/${name}/drain`, choice });
 }

@@ -14,6 +14,7 @@ from controllers.kube.resources import NODES
 from controllers.sdk.gpucloud_artifacts import digest_of
 from controllers.streaming.messages import ACTIONS
 from dashboard.auth.job_tokens import issue_token
+from dashboard.calendar.actions import ACTIONS as PLAN_ACTIONS
 from dashboard.models import AuditEntry, Destination, Display, Token
 from dashboard.pages import all_pages
 from tests.artifacts.support import manifest_of
@@ -34,6 +35,9 @@ IDLE_ACTIONS = (("operator", "warn-idle"), ("submitter", "suspend-idle"))
 QUEUE_VIEWS = ("add", "old/change", "old/delete")
 CONFIGURED = ("provider", "machinepool", "site", "sharedquota")
 SHARING = ("time-slicing", "mps", "mig", "undo-sharing")
+PLANS = ("maintenances", "reservations")
+PLAN_LISTS = ("/admin/dashboard/maintenance/", "/admin/dashboard/gpureservation/")
+TURN_VERBS = ("hand-back", "retry", "release", "skip")
 STORE, CHUNK = "/api/v1/artifacts", b"weights"
 CHUNK_LINE = manifest_of(CHUNK)
 DIGEST = digest_of(CHUNK_LINE)
@@ -53,6 +57,10 @@ BODIES = {
     **{f"/api/v1/{route}": {"name": "default"} for route in ("teams", "previews/team")},
     **{f"/api/v1/{route}/none/members": {"members": []} for route in ("teams", "previews/teams")},
     "/api/v1/queues": {"name": "new"},
+    **{f"/api/v1/{part}{kind}": {"name": "new", "spec": {}} for kind in PLANS for part in ("", "previews/")},
+    **{f"/api/v1/{part}maintenances/none": {"spec": {}} for part in ("", "previews/")},
+    **{f"/api/v1/{part}reservations/none": {"spec": {}, "version": "1"} for part in ("", "previews/")},
+    **{f"/api/v1/{kind}/none/extend": {"duration": "1h"} for kind in PLANS},
     "/api/v1/queues/new": {"spec": {}, "version": "1"},
 }
 
@@ -180,6 +188,19 @@ MATRIX = [
     ("operator", "POST /api/v1/sharing/undo", 409),
     ("operator", "POST /api/v1/previews/sharing/mps", 200),
     ("viewer", "POST /api/v1/previews/mig/H100-80GB", 200),
+    *(("viewer", f"GET /api/v1/{kind}", 200) for kind in PLANS),
+    *(("viewer", f"GET /api/v1/{kind}/none", 404) for kind in PLANS),
+    *(("operator", f"POST /api/v1/{part}{kind}", 400) for kind in PLANS for part in ("", "previews/")),
+    *(("operator", f"POST /api/v1/{part}{kind}/none", 404) for kind in PLANS for part in ("", "previews/")),
+    *(("operator", f"{how} /api/v1/{kind}/none/extend?duration=1h", 404) for kind in PLANS for how in ("GET", "POST")),
+    *(("operator", f"POST /api/v1/maintenances/none/{verb}", 404) for verb in ("pause", "resume", "cancel", "delete")),
+    *(("operator", f"POST /api/v1/maintenances/none/nodes/n1/{verb}", 404) for verb in TURN_VERBS),
+    ("operator", "POST /api/v1/reservations/none/cancel", 404),
+    *(("operator", f"GET /api/v1/previews/{action}?target=none", 404) for action in PLAN_ACTIONS),
+    *(("viewer", f"GET {plans}", 200) for plans in PLAN_LISTS),
+    *(("operator", f"{method} {plans}add/", 200) for plans in PLAN_LISTS for method in ("GET", "POST")),
+    *(("operator", f"GET {plans}none/change/", 302) for plans in PLAN_LISTS),
+    *(("operator", f"POST {plans}none/change/", 200) for plans in PLAN_LISTS),
     ("viewer", "GET /api/v1/nodes/n1/evidence?format=csv", 200),
     ("viewer", "GET /api/v1/faults", 200),
     ("operator", "GET /api/v1/doctor", 503),

@@ -1,7 +1,9 @@
 """Maintenances and reservations through the admin's forms and the API."""
 
 import pytest
+from django.utils.html import escape
 
+from controllers.actions.objects import version_of
 from controllers.api.gpureservation import GPU_RESERVATIONS
 from controllers.api.maintenance import MAINTENANCES
 from controllers.api.noderepair import NODE_REPAIRS
@@ -45,6 +47,8 @@ def test_bad_input_is_named_beside_its_field_and_nothing_is_written(operator, fl
         (RESERVE, {**BOOKING, "start": "2099-10-01 09:00", "zone": ""}, "start", "has no time zone"),
         (RESERVE, {**BOOKING, "start": "now", "zone": "CST"}, "zone", "is not a time zone"),
         (RESERVE, {**BOOKING, "start": "2099-12-02 09:00"}, "end", "start"),
+        (RESERVE, {**BOOKING, "start": "now", "gpus": 3}, "gpus", "2"),
+        (MAINTAIN, {**ROLL, "nodes": "a1, a2", "deadline": "+5m"}, "deadline", "cannot be met"),
         (MAINTAIN, ROLL, "node_selector", "Give labels or names"),
         (MAINTAIN, {**ROLL, "node_selector": "rack!=a"}, "node_selector", "is not LABEL=VALUE"),
         (MAINTAIN, {**ROLL, "node_selector": "rack=none"}, "node_selector", "rack=none"),
@@ -54,10 +58,13 @@ def test_bad_input_is_named_beside_its_field_and_nothing_is_written(operator, fl
         assert words in " ".join(preview(operator, f"{path}add/", form)["errors"].get(field, [])), form
         page = operator.post(f"{path}add/", {**form, "shown": "any", "reason": "hurry"})
         assert field in page.context["form"].errors
+        assert all(f'value="{escape(typed)}"' in page.text for typed in (*filter(None, form.values()), "hurry"))
     no_zone = {"nodes": ["a1"], "action": "Hold", "deadline": "2099-01-01T09:00:00"}
     answer = post(operator, "maintenances", {"name": "roll", "spec": no_zone})
     assert (answer.status_code, answer.json()["fields"][0]["field"]) == (400, "spec.deadline")
     assert post(operator, "nodes/a1/drain", {"waitSeconds": 5}).json()["error"] == "waitSeconds: needs waitForJobs"
+    for duration in ("0", "soon", 10**30):
+        assert post(operator, "reservations/paper/extend", {"duration": duration}).json()["error"][:9] == "duration:"
     assert kube.list(MAINTENANCES) == kube.list(GPU_RESERVATIONS) == []
 
 
@@ -80,11 +87,21 @@ def test_plans_are_made_as_previewed_and_every_feed_follows_them(operator, live,
 
     busy = job.status.nodes[0]
     idle = min({"a1", "a2", "a3"} - {busy})
+    hurried = " ".join(preview(operator, f"{MAINTAIN}add/", {**ROLL, "nodes": busy, "deadline": "+40m"})["effects"])
+    assert all(each in hurried for each in ("GPU-hour", job.name)), hurried
     assert confirm(operator, f"{MAINTAIN}add/", {**ROLL, "nodes": f"{idle}, {busy}"}).status_code == 302
     until(lambda: hub.rows("calendar").get("maintenance/roll", {}).get("states") == {"Held": 1, "Waiting": 1})
+    assert until(lambda: hub.rows("alerts").get(f"MaintenanceNodeHeld/{idle}"))["link"].endswith("show=maintenance/roll")
     until(lambda: hub.rows("map")[idle]["health"] == "Maintenance" and hub.rows("health")["status"]["inMaintenance"])
     assert hub.rows("health")["status"]["underWay"] == 0
-    confirm(operator, f"{MAINTAIN}roll/change/", {**ROLL, "max_failures": 2})
+    before = kube.get(MAINTENANCES, "roll")
+    edit = {**ROLL, "deadline": before.spec.deadline, "max_failures": 2, "version": version_of(before)}
+    confirm(operator, f"{MAINTAIN}roll/change/", edit)
+    page = operator.post(f"{MAINTAIN}roll/change/", {**edit, "max_failures": 77, "shown": "any", "reason": "mine"})
+    assert all(each in page.text for each in ("has changed the maintenance roll", 'value="77"', 'value="mine"'))
+    assert post(operator, "maintenances/roll/extend", {"duration": "6h"}).status_code == 200
+    after = kube.get(MAINTENANCES, "roll").spec
+    assert (after.due - before.spec.due, after.max_failures) == (6 * 3600, 2)
     assert operator.get("/api/v1/maintenances").json()["items"][0]["reason"] == "as agreed"
     assert post(operator, f"maintenances/other/nodes/{idle}/hand-back").status_code == 404
     for path in (f"nodes/{busy}/skip", f"nodes/{idle}/hand-back"):
@@ -100,7 +117,7 @@ def test_plans_are_made_as_previewed_and_every_feed_follows_them(operator, live,
     assert team.job().status.epoch == job.status.epoch
     assert audited() == [
         *((f"{verb} reservation", "paper") for verb in ("create", "edit", "cancel")),
-        *((f"{verb} maintenance", "roll") for verb in ("create", "edit")),
+        *((f"{verb} maintenance", "roll") for verb in ("create", "edit", "extend")),
         ("skip node", f"roll/{busy}"),
         ("hand back node", f"roll/{idle}"),
         ("delete maintenance", "roll"),

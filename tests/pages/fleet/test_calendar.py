@@ -35,6 +35,9 @@ def test_an_operator_in_berlin_plans_across_a_change_of_the_clocks(plans, browse
     page.get_by_role("link", name="Edit paper").click()
     expect(page.get_by_label("Start", exact=True)).to_have_value("2099-10-25 02:00 UTC+1")
     expect(page.locator("#preview")).to_contain_text("This would change nothing")
+    page.get_by_role("link", name="Back").click()
+    confirm(page, "Extend paper", "2099-10-25 14:00 UTC")
+    expect(page.locator("#table")).to_contain_text("Sun 25 Oct 15:00")
 
     spec = {"nodes": ["a1"], "action": "Hold", "deadline": "2098-01-01T00:00:00Z"}
     assert console.request("POST", "/api/v1/maintenances", {"name": "fans", "spec": spec, "reason": MARKUP}).status == 201
