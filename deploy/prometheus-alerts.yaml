@@ -46,6 +46,13 @@ groups:
           summary: "Many nodes reported {{ $labels.subject }} at once"
           description: No machine is condemned for it. Look for something that they share.
 
+      - alert: GpucloudReservationShort
+        expr: max by (subject) (gpucloud_alert{name="ReservationShort"})
+        labels: {severity: ticket}
+        annotations:
+          summary: '{{ or $labels.subject "More than one reservation" }} is short of GPUs'
+          description: The Calendar page says why. Bring nodes back, or cancel another reservation.
+
       - alert: GpucloudCheckBroken
         expr: max by (subject) (gpucloud_alert{name="CheckBroken"})
         labels: {severity: ticket}

@@ -119,21 +119,36 @@ class ClusterAdmin(ModelAdmin):
         """Show a form, then its effects, and act once they are confirmed. `asked` gives the action and its target."""
         digest = request.POST.get("shown", "")
         why = ReasonForm(request.POST) if digest else ReasonForm(initial={"reason": request.POST.get("reason", "")})
-        preview = None
-        if form.is_valid():
-            action, target = asked()
-            try:
-                if why.is_valid():
-                    self._report(request, actions.act(request, action, target, why.cleaned_data["reason"], digest))
-                    return redirect(self._list_url)
-                preview = actions.plan(request, action, target).preview
-            except EffectsChanged as changed:
-                preview = changed.preview
-            except Refused as refused:
-                form.add_refusal(refused)
+        result = self._submit(request, form, asked, why, digest)
+        if isinstance(result, ActionOutcome):
+            return redirect(self._list_url)
         context = {"back": self._list_url, "form": form, "name": name, "why": why}
-        shown = self._effects_context(preview, digest) if preview else {}
+        shown = self._effects_context(result, digest) if result else {}
         return self._render(request, "admin/object.html", title, **context, **shown)
+
+    def _submit(
+        self,
+        request: HttpRequest,
+        form: SpecForm,
+        asked: Callable[[], tuple[ConsoleAction, str]],
+        why: ReasonForm,
+        digest: str,
+    ) -> ActionOutcome | Preview | None:
+        """The outcome of a confirmed form, the preview of another, or None if the form has errors."""
+        if not form.is_valid():
+            return None
+        action, target = asked()
+        try:
+            if not why.is_valid():
+                return actions.plan(request, action, target).preview
+            outcome = actions.act(request, action, target, why.cleaned_data["reason"], digest)
+        except EffectsChanged as changed:
+            return changed.preview
+        except Refused as refused:
+            form.add_refusal(refused)
+            return None
+        self._report(request, outcome)
+        return outcome
 
     @property
     def _list_url(self) -> str:

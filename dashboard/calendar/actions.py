@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from controllers.actions.reservations import RESERVATION
-
 from controllers.actions import maintenance, objects, reservations
 from controllers.actions.action_context import ActionContext
 from controllers.actions.objects import ObjectChange
 from controllers.actions.outcome import Refused
 from controllers.actions.plans import ActionPlan
+from controllers.actions.reservations import RESERVATION
 from controllers.kube.clock import parse_timestamp
 from controllers.util.times import rfc3339
 from dashboard.core.actions import ConsoleAction, require_operator

@@ -11,8 +11,8 @@ from django.shortcuts import redirect
 from django.urls import URLPattern, reverse
 from django.utils.http import urlencode
 
-from controllers.actions.outcome import Refused
-from controllers.actions.plans import EffectsChanged, Preview
+from controllers.actions.outcome import ActionOutcome, Refused
+from controllers.actions.plans import Preview
 from controllers.util.words import capital
 from dashboard.admin.cluster import ClusterAdmin
 from dashboard.calendar.forms import MaintenanceForm, PlanForm, ReservationForm
@@ -39,7 +39,6 @@ class PlanAdmin(ClusterAdmin):
         """A POST with `preview` is the page's script asking for the preview alone."""
         if not self.may_act(request):
             raise PermissionDenied
-        back = reverse(f"admin:dashboard_{self.opts.model_name}_changelist")
         previewing = "preview" in request.POST
         now = int(time.time()) if previewing else _time_of_preview(request)
         form = self.plan_form(name, now, request.POST if request.method == "POST" else None)
@@ -49,30 +48,23 @@ class PlanAdmin(ClusterAdmin):
         except Refused as refused:
             if not form.is_bound:
                 messages.error(request, f"{capital(str(refused))}.")
-                return redirect(back)
+                return redirect(self._list_url)
             form.add_refusal(refused)
 
         digest = "" if previewing else request.POST.get("shown", "")
         why = ReasonForm(request.POST) if digest else ReasonForm(initial={"reason": request.POST.get("reason", "")})
         why.fields["reason"].help_text = self.reason_help
-        preview = None
-        if form.is_valid():
-            action, target = form.console_action(), name or form.cleaned_data["name"]
-            try:
-                if why.is_valid():
-                    self._report(request, actions.act(request, action, target, why.cleaned_data["reason"], digest))
-                    shown = urlencode({"show": f"{self.opts.verbose_name}/{target}"})
-                    return redirect(f"{reverse('calendar')}?{shown}")
-                preview = actions.plan(request, action, target).preview
-            except EffectsChanged as changed:
-                preview = changed.preview
-            except Refused as refused:
-                form.add_refusal(refused)
+        preview = self._submit(
+            request, form, lambda: (form.console_action(), name or form.cleaned_data["name"]), why, digest
+        )
+        if isinstance(preview, ActionOutcome):
+            shown = urlencode({"show": f"{self.opts.verbose_name}/{preview.target}"})
+            return redirect(f"{reverse('calendar')}?{shown}")
         if previewing:
             return JsonResponse(_preview_answer(form, preview))
         title, button = (f"Edit {name}", f"Save {name}") if name else (self.add_title, self.add_title)
         effects = self._effects_context(preview, digest) if preview else {}
-        context = {"back": back, "form": form, "why": why, "button": button, "now": now, **effects}
+        context = {"back": self._list_url, "form": form, "why": why, "button": button, "now": now, **effects}
         return self._render(request, "admin/plan.html", title, **context)
 
     def _render(self, request: HttpRequest, template: str, title: str, **context: Any) -> HttpResponse:

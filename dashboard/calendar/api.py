@@ -3,15 +3,22 @@
 from typing import Annotated, Any, Literal
 
 import msgspec
-from controllers.actions.reservations import RESERVATION, reservations
 from django.http import HttpRequest
 from ninja import Field, Router, Status
 
 from controllers.actions import maintenance, objects
-from dashboard.calendar.actions import ACTIONS, change_reservation, create_maintenance, edit_maintenance, extend_maintenance, extend_reservation
 from controllers.actions.outcome import Refused
+from controllers.actions.reservations import RESERVATION, reservations
 from controllers.util.problem import Problem
 from controllers.util.units import parse_seconds
+from dashboard.calendar.actions import (
+    ACTIONS,
+    change_reservation,
+    create_maintenance,
+    edit_maintenance,
+    extend_maintenance,
+    extend_reservation,
+)
 from dashboard.calendar.rows import maintenance_row, reservation_row
 from dashboard.core import actions
 from dashboard.core.schemas import EMPTY_BODY, ActionResponse, ConfirmationBody, StrictSchema, parse_field

@@ -6,18 +6,18 @@ from datetime import tzinfo
 from typing import Any, ClassVar, cast
 
 import msgspec
-from controllers.actions.reservations import RESERVATION
-from controllers.maintenance.offer import read_offer
 from django import forms
 
 from controllers.actions import maintenance, objects
 from controllers.actions.objects import EditableKind
+from controllers.actions.reservations import RESERVATION
 from controllers.api import names
 from controllers.api.gpuqueue import GPU_QUEUES
 from controllers.api.gpureservation import ReservationSpec
 from controllers.api.maintenance import MAX_NODES, MaintenanceAction, MaintenanceSpec
 from controllers.api.workload import DEFAULT_QUEUE
 from controllers.kube.client import Client
+from controllers.maintenance.offer import read_offer
 from controllers.util.times import parse_time, parse_zone, rfc3339
 from dashboard.calendar import actions
 from dashboard.core.actions import ConsoleAction

@@ -1,9 +1,10 @@
+from contextlib import suppress
+
 import pytest
 
 from controllers.api.gpureservation import GPU_RESERVATIONS
 from controllers.api.maintenance import MAINTENANCES
 from controllers.kube.errors import NotFound
-from contextlib import suppress
 
 
 @pytest.fixture

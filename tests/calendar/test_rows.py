@@ -51,7 +51,11 @@ def test_a_node_is_marked_only_by_plans_that_still_bear_on_it():
     closing = {"state": "Waiting", "closesAt": SOON}
     found = plans_by_node(
         [
-            maintenance("first", [{"name": "a", **closing}, {"name": "b", **closing}, {"name": "c", "state": "Done"}], deadline=SOON),
+            maintenance(
+                "first",
+                [{"name": "a", **closing}, {"name": "b", **closing}, {"name": "c", "state": "Done"}],
+                deadline=SOON,
+            ),
             maintenance("second", [{"name": "a", "state": "Held"}]),
             maintenance("paused", [{"name": "d", **closing}], "Paused"),
             maintenance("over", [{"name": "e", **closing}], "Cancelled"),

@@ -28,7 +28,9 @@ def test_what_is_over_or_overdue_is_replaced_and_the_rest_is_left_alone(plans, k
         demo.tick(later)
     assert kube.get(MAINTENANCES, f"{ROLL}-4").spec.cancelled
     assert kube.get(MAINTENANCES, FIRMWARE).spec.earliest > later
-    spans = [[parse_timestamp(at) > later for at in (each.spec.start, each.spec.end)] for each in kube.list(GPU_RESERVATIONS)]
+    spans = [
+        [parse_timestamp(at) > later for at in (each.spec.start, each.spec.end)] for each in kube.list(GPU_RESERVATIONS)
+    ]
     assert sorted(spans) == [[False, True], [True, True]]
     delete_plans(kube)
     assert kube.list(MAINTENANCES) == kube.list(GPU_RESERVATIONS) == []

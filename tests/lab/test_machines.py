@@ -129,7 +129,16 @@ def test_every_job_of_the_demo_may_use_its_queue_fits_its_racks_and_keeps_off_th
 
     users = job_demo.JobDemo(kube, Random(1))
     users.tick()
-    for kind in (kinds := (*job_demo.KINDS, job_demo.URGENT, job_demo.HANGER, job_demo.IDLER, job_demo.SWEEP, *job_demo.LONG_RUNS)):
+    for kind in (
+        kinds := (
+            *job_demo.KINDS,
+            job_demo.URGENT,
+            job_demo.HANGER,
+            job_demo.IDLER,
+            job_demo.SWEEP,
+            *job_demo.LONG_RUNS,
+        )
+    ):
         users.submit(kind)
     jobs = kube.list(GPU_JOBS)
     assert {job.name.partition("-")[0] for job in jobs} == {kind[0] for kind in kinds}

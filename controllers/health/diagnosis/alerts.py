@@ -10,6 +10,7 @@ from itertools import takewhile
 from typing import Literal
 
 from controllers.api.faultlog import Fault
+from controllers.api.gpureservation import GpuReservation
 from controllers.api.noderepair import DISRUPTED, NodeRepair, RepairPhase
 from controllers.api.signal_rules import RULES
 from controllers.config import Config
@@ -38,6 +39,7 @@ GROUP_TITLES = {
     "NodeUnchecked": ("nodes have not passed their checks", HEALTH_PAGE),
     "MaintenanceNodeHeld": ("nodes are ready for their maintenance", CALENDAR_PAGE),
     "MaintenanceNodeFailed": ("nodes have failed their maintenance", CALENDAR_PAGE),
+    "ReservationShort": ("reservations are short of GPUs", CALENDAR_PAGE),
     "SourceStale": ("watches are stale", "/controllers/"),
 }
 
@@ -114,6 +116,14 @@ def stuck_drain(repair: NodeRepair, now: float, config: Config) -> Iterator[Aler
     if (gave_up and now - status.since < GIVEN_UP_SECONDS) or (slow and not status.waiting):
         title = f"the drain of {node} {'gave up' if gave_up else 'is stuck'}"
         yield Alert("DrainStuck", "ticket", title, f"{title}: {status.message}", _repair_link(repair), node, began)
+
+
+def short_reservation(reservation: GpuReservation) -> Iterator[Alert]:
+    if reservation.holds and (short := reservation.status.short):
+        name = reservation.name
+        title = f"the reservation {name} is short of {count(short, 'GPU')}"
+        link = f"{CALENDAR_PAGE}?show=reservation/{name}"
+        yield Alert("ReservationShort", "ticket", title, f"{title}: it {reservation.status.message}", link, name)
 
 
 def stale_source(source: str, problem: str, age: float | None, now: float) -> Iterator[Alert]:

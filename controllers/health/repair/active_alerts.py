@@ -35,7 +35,10 @@ class FiringAlerts:
     @property
     def known(self) -> bool:
         """Without these caches, an alert that is missing may still be firing."""
-        return self._cluster.repairs.fresh and self._cluster.fault_logs.fresh and self._cluster.maintenances.fresh
+        cluster = self._cluster
+        return all(
+            each.fresh for each in (cluster.repairs, cluster.fault_logs, cluster.maintenances, cluster.reservations)
+        )
 
     def at(self, now: float) -> list[Alert]:
         if self._blame_is_stale:
@@ -58,6 +61,7 @@ def alerts_of(cluster: ClusterCache, blamed: Blame, now: float) -> list[Alert]:
         *_restarts(unfinished, now),
         *_drains(cluster, now),
         *(alert for maintenance in cluster.maintenances.store.values() for alert in maintenance_alerts(maintenance)),
+        *(alert for each in cluster.reservations.store.values() for alert in alerts.short_reservation(each)),
         *stale_sources(cluster, now),
     ]
 

@@ -110,9 +110,7 @@ function turnWhen(turn, now) {
     time - now < 3_600_000 ? formatEstimate((time - now) / 1000) : `about ${formatNear(time, now)}`;
   if (!out) return "";
   if (waits) return `Out ${soon(out)}`;
-  return pending
-    ? `Out for ${roughly(now - out)}`
-    : back && `Took ${formatShortDuration((back - out) / 1000)}`;
+  return pending ? `Out for ${roughly(now - out)}` : back && `Took ${formatShortDuration((back - out) / 1000)}`;
 }
 
 function turnNote({ state, message, job, repair }) {

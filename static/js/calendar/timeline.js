@@ -159,10 +159,7 @@ function jobGroup(view, ends) {
   const largest = rowsUnder(ends, "job").sort((a, b) => byName(endOf(b), endOf(a)));
   const rows = largest.map((each) => jobRow(view, each)).filter(Boolean);
   const note = held?.jobs
-    ? [
-        `${formatNumber(held.jobs)} in all, each to its time limit `,
-        modelledTag(),
-      ]
+    ? [`${formatNumber(held.jobs)} in all, each to its time limit `, modelledTag()]
     : ends.known && "None holds a whole GPU";
   const simulated = provenance() !== "measured" && held?.jobs > 0 && h("span.provenance", `, ${provenance()}`);
   return h(
@@ -186,9 +183,7 @@ export function ruler({ axis, now, pixels }) {
       .days()
       .filter(weekend)
       .map((day) => h("span.weekend", { style: axis.place(...day) })),
-    ticks.map(([at, label]) =>
-      h("span.tick", { style: axis.place(at) }, (1 - axis.share(at)) * pixels > 40 && label),
-    ),
+    ticks.map(([at, label]) => h("span.tick", { style: axis.place(at) }, (1 - axis.share(at)) * pixels > 40 && label)),
     change &&
       h(
         "span.clock-change",

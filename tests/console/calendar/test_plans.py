@@ -7,6 +7,7 @@ from controllers.actions.objects import version_of
 from controllers.api.gpureservation import GPU_RESERVATIONS
 from controllers.api.maintenance import MAINTENANCES
 from controllers.api.noderepair import NODE_REPAIRS
+from controllers.kube.resources import NODES
 from dashboard.models import AuditEntry
 from tests.calendar.support import plans
 from tests.console.support import post
@@ -82,6 +83,12 @@ def test_plans_are_made_as_previewed_and_every_feed_follows_them(operator, live,
     job = team.start(activeDeadlineSeconds=3600)
     until(lambda: hub.rows("calendar")["reservation/paper"]["use"] == {"used": 1, "lent": 0, "free": 2})
     assert until(lambda: hub.rows("ends").get(f"job/{job.key}"))["endsBy"]
+    spare = min({"a1", "a2", "a3"} - set(job.status.nodes))
+    kube.patch(NODES, spare, {"spec": {"unschedulable": True}})
+    alert = until(lambda: hub.rows("alerts").get("ReservationShort/paper"))
+    assert alert["title"] == "the reservation paper is short of 1 GPU"
+    kube.patch(NODES, spare, {"spec": {"unschedulable": False}})
+    until(lambda: "ReservationShort/paper" not in hub.rows("alerts"))
     assert post(operator, "reservations/paper/cancel").status_code == 200
     until(lambda: not any("reserved" in row or "plans" in row for row in hub.rows("nodes").values()))
 
@@ -91,7 +98,9 @@ def test_plans_are_made_as_previewed_and_every_feed_follows_them(operator, live,
     assert all(each in hurried for each in ("GPU-hour", job.name)), hurried
     assert confirm(operator, f"{MAINTAIN}add/", {**ROLL, "nodes": f"{idle}, {busy}"}).status_code == 302
     until(lambda: hub.rows("calendar").get("maintenance/roll", {}).get("states") == {"Held": 1, "Waiting": 1})
-    assert until(lambda: hub.rows("alerts").get(f"MaintenanceNodeHeld/{idle}"))["link"].endswith("show=maintenance/roll")
+    assert until(lambda: hub.rows("alerts").get(f"MaintenanceNodeHeld/{idle}"))["link"].endswith(
+        "show=maintenance/roll"
+    )
     until(lambda: hub.rows("map")[idle]["health"] == "Maintenance" and hub.rows("health")["status"]["inMaintenance"])
     assert hub.rows("health")["status"]["underWay"] == 0
     before = kube.get(MAINTENANCES, "roll")

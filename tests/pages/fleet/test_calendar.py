@@ -40,7 +40,9 @@ def test_an_operator_in_berlin_plans_across_a_change_of_the_clocks(plans, browse
     expect(page.locator("#table")).to_contain_text("Sun 25 Oct 15:00")
 
     spec = {"nodes": ["a1"], "action": "Hold", "deadline": "2098-01-01T00:00:00Z"}
-    assert console.request("POST", "/api/v1/maintenances", {"name": "fans", "spec": spec, "reason": MARKUP}).status == 201
+    assert (
+        console.request("POST", "/api/v1/maintenances", {"name": "fans", "spec": spec, "reason": MARKUP}).status == 201
+    )
     page.set_viewport_size({"width": 390, "height": 844})
     page.goto("/calendar/")
     expect(page.locator("#details")).to_contain_text(MARKUP)
