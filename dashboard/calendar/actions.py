@@ -1,6 +1,7 @@
 """Planning, changing and ending maintenances and reservations."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from controllers.actions import maintenance, objects, reservations
@@ -59,13 +60,14 @@ def extend_reservation(seconds: int) -> ConsoleAction:
 
 
 def _turn_action(verb: str, plan: Callable[[ActionContext, str, str], ActionPlan]) -> ConsoleAction:
-    """Its target is MAINTENANCE/NODE."""
+    """Its target is MAINTENANCE/NODE, in the audit log too."""
 
     def plan_turn(context: ActionContext, target: str) -> ActionPlan:
         name, _, node = target.partition("/")
         if maintenance.find(context.client, name).progress_of(node) is None:
             raise Refused(f"the maintenance {name} has no node {node}", 404)
-        return plan(context, name, node)
+        made = plan(context, name, node)
+        return ActionPlan(made.compute_effects, lambda reason, by: replace(made.act(reason, by), target=target))
 
     return ConsoleAction(f"{verb} node", require_operator(f"{verb} a node"), plan_turn)
 

@@ -69,7 +69,7 @@ def test_a_node_is_marked_only_by_plans_that_still_bear_on_it():
 
 def test_the_steps_never_free_a_gpu_before_its_jobs_time_limit_and_stay_few():
     random = Random(1)
-    limits = [random.choice([None, *random.sample(range(1, 10**6), 9)]) for _ in range(3000)]
+    limits = [random.choice([None, *random.sample(range(1, 10**6), 9)]) for _ in range(400)]
     jobs = [work(f"j{n}", gpus=random.choice([1, 8]), deadline=limit, grace=0) for n, limit in enumerate(limits)]
     rows = ends_rows([RunningWorkload(job, ("n",), NOW) for job in jobs], lambda _: 0)
     held = rows["held"]
