@@ -25,6 +25,7 @@ class ObservedNode(NamedTuple):
     name: str
     ready: str = "True"  # the status of the node's Ready condition
     recorded: str = ""  # the liveness that was last written on the node
+    planned: bool = False  # it is out for a maintenance, so its silence is expected
 
 
 class WatchSpan(NamedTuple):
@@ -152,7 +153,8 @@ class FailureDetector:
         living = [h.name for h in hosts if h.name not in self._declared_dead and h.recorded != Liveness.DEAD]
         silent = [name for name in living if verdicts[name].state in SILENT or verdicts[name] == DOWN_SINCE_START]
         was_frozen = self.frozen
-        self.frozen = self._too_many(len(silent), len(living))
+        planned = {host.name for host in hosts if host.planned}
+        self.frozen = self._too_many(len(set(silent) - planned), len(set(living) - planned))
         if was_frozen and not self.frozen:
             self._thawed_at = now
         if self.frozen or was_frozen:

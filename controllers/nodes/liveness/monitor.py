@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from controllers.api import names
+from controllers.api.maintenance import maintenance_of
 from controllers.config import Config
 from controllers.kube.clock import Clock
 from controllers.kube.controller import run_logged
@@ -122,7 +123,8 @@ class LivenessMonitor:
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if new:
-            self._hosts[new.name] = ObservedNode(new.name, new.ready, new.metadata.annotations.get(names.LIVENESS, ""))
+            recorded = new.metadata.annotations.get(names.LIVENESS, "")
+            self._hosts[new.name] = ObservedNode(new.name, new.ready, recorded, bool(maintenance_of(new)))
         elif old:
             del self._hosts[old.name]
 

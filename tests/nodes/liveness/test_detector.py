@@ -204,3 +204,11 @@ def test_death_takes_a_whole_lease_of_silence_in_our_sight_and_only_a_beat_impro
                     assert name in heard
                 elif host.recorded == "Dead" != before[name].recorded:
                     assert silent_for[name] >= 10
+
+
+def test_nodes_that_reboot_for_a_maintenance_do_not_freeze_liveness_and_others_still_do():
+    def fleet():
+        return Fleet([*(ObservedNode(name, planned=True) for name in "abcde"), "x", "y", "z"])
+
+    assert fleet().run(20, "xy") == ["Dead"] * 5 + ["Up", "Up", "Dead"]
+    assert fleet().run(20) == ["Unknown"] * 8
