@@ -109,12 +109,12 @@ class Survey:
         return [*found, *self.overlaps(draft)]
 
     def overlaps(self, maintenance: Maintenance) -> Iterator[Problem]:
-        ours = selection.unfinished_nodes(maintenance)
+        ours = selection.claimed_nodes(maintenance)
         spec = maintenance.spec
         now = time.time()
         for other in self._optional(MAINTENANCES):
             together = max(spec.earliest, other.spec.earliest, now) <= min(spec.due, max(other.spec.due, now))
-            shared = sorted(ours & selection.unfinished_nodes(other))
+            shared = sorted(ours & selection.claimed_nodes(other))
             if other.name != maintenance.name and together and shared and not other.leaving:
                 field = "spec.nodes" if spec.nodes else "spec.nodeSelector"
                 until = time_in_words(other.spec.due)

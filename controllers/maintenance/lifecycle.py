@@ -165,10 +165,10 @@ def _halt(
     phase = MaintenancePhase.RUNNING if status.started_at else MaintenancePhase.PENDING
     if status.blocked and observed.lacks:
         return phase, f"no node can go out: {status.blocked}"
-    ours = selection.unfinished_nodes(replace(maintenance, status=status))
+    ours = selection.claimed_nodes(replace(maintenance, status=status))
     for other in () if status.started_at else observed.others():
-        if other.status.started_at and (shared := sorted(ours & selection.unfinished_nodes(other))):
-            return phase, f"waiting for the maintenance {other.name} to finish with {some(shared)}"
+        if other.status.started_at and (shared := sorted(ours & selection.claimed_nodes(other))):
+            return phase, f"waiting for the maintenance {other.name} to end, since it also has {some(shared)}"
     return None
 
 

@@ -33,7 +33,8 @@ def problems(spec: MaintenanceSpec, chosen: list[str], known: Iterable[str], cre
     return found
 
 
-def unfinished_nodes(maintenance: Maintenance) -> set[str]:
+def claimed_nodes(maintenance: Maintenance) -> set[str]:
+    """The nodes that count against its limit. One that is done still does, so no other maintenance may take it out."""
     if maintenance.finished:
         return set()
-    return {each.name for each in maintenance.status.nodes if each.out or each.state is NodeState.WAITING}
+    return {each.name for each in maintenance.status.nodes if each.state is not NodeState.SKIPPED}

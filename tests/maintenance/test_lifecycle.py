@@ -252,8 +252,15 @@ def test_work_that_lands_just_as_its_node_is_chosen_is_not_evicted():
 def test_a_second_maintenance_waits_for_the_nodes_that_it_shares():
     world = World(2).plan("first", action="Hold").plan().run(600)
     assert (world.status.phase, world.marked()) == ("Pending", ["n1"])
-    assert world.status.message == "waiting for the maintenance first to finish with n1 and n2"
+    assert world.status.message == "waiting for the maintenance first to end, since it also has n1 and n2"
     assert finish(world.edit("first", cancelled=True)).states == ["Done", "Done"]
+
+
+def test_a_second_maintenance_leaves_alone_a_node_that_the_first_is_done_with_while_another_is_out():
+    world = World(2).plan("first", action="Hold").run().cordon("n1", False).run(60)
+    world.plan(nodes=["n1"]).run(600)
+    assert (world.status.phase, world.marked(), world.most_out) == ("Pending", ["n2"], 1)
+    assert (finish(world.cordon("n2", False)).states, world.most_out) == (["Done"], 1)
 
 
 def test_nothing_goes_out_before_the_earliest_start():

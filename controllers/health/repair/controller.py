@@ -163,15 +163,10 @@ class RepairController:
         others = [each for each in self._open_repairs(name) if each.name != repair.name]
         cordoned = repair.holds and repair.phase is RepairPhase.CORDONED and checks_prerequisites(wait)
         # A person may have their hands in the machine.
-        if cordoned and (
-            work := next(
-                (each.spec.maintenance for each in others if each.phase in ACTIVE and each.spec.maintenance), None
-            )
-        ):
-            wait, cordoned = (
-                RepairBlocked(BlockedReason.MAINTENANCE, f"the maintenance {work.name} has the node"),
-                False,
-            )
+        at_work = next((each.maintenance for each in others if each.maintenance and each.phase in ACTIVE), None)
+        if cordoned and at_work:
+            wait = RepairBlocked(BlockedReason.MAINTENANCE, f"the maintenance {at_work} has the node")
+            cordoned = False
         observed = RepairObservation(
             node,
             wait,
@@ -236,13 +231,8 @@ class RepairController:
         if node and status.history[-1:] != repair.status.history[-1:]:
             message = f"{repair.name}: {status.message}"
             warning = written.phase in (RepairPhase.PENDING, RepairPhase.CORDONED, RepairPhase.QUARANTINED)
-            self._events.record(
-                NODES,
-                node,
-                f"{'Maintenance' if repair.spec.maintenance else 'Repair'}{written.phase}",
-                message,
-                warning=warning,
-            )
+            reason = f"{'Maintenance' if repair.maintenance else 'Repair'}{written.phase}"
+            self._events.record(NODES, node, reason, message, warning=warning)
 
     def _open_repairs(self, node: str) -> list[NodeRepair]:
         return [repair for repair in self._cluster.repairs_by_node[node] if not repair.finished]
