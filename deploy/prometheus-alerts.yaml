@@ -97,6 +97,42 @@ groups:
           summary: '{{ with $labels.subject }}The drain of {{ . }} is stuck{{ else }}Many drains are stuck{{ end }}'
           description: The Health page names the pod that stays, and what keeps it.
 
+      - alert: GpucloudMaintenanceNodeHeld
+        expr: max by (subject) (gpucloud_alert{name="MaintenanceNodeHeld"})
+        labels: {severity: ticket}
+        annotations:
+          summary: '{{ or $labels.subject "More than one node" }} is ready for its maintenance'
+          description: It is empty and cordoned. Uncordon it when the work is done, and its checks then run.
+
+      - alert: GpucloudMaintenanceNodeFailed
+        expr: max by (subject) (gpucloud_alert{name="MaintenanceNodeFailed"})
+        labels: {severity: ticket}
+        annotations:
+          summary: '{{ or $labels.subject "More than one node" }} has failed its maintenance'
+          description: It stays out, and counts against the limit, until it is retried or released.
+
+      - alert: GpucloudMaintenanceStopped
+        expr: max by (subject) (gpucloud_alert{name="MaintenanceStopped"})
+        labels: {severity: ticket}
+        annotations:
+          summary: The maintenance {{ $labels.subject }} has stopped itself
+          description: It takes no more nodes out until somebody resumes it. The Calendar page says what has failed.
+
+      - alert: GpucloudMaintenanceBlocked
+        expr: max by (subject) (gpucloud_alert{name="MaintenanceBlocked"})
+        labels: {severity: ticket}
+        annotations:
+          summary: The maintenance {{ $labels.subject }} is blocked
+          description: Its action lacks a setting, a right or a toleration. It goes on by itself once that is mended.
+
+      - alert: GpucloudMaintenanceLate
+        expr: max by (subject) (gpucloud_alert{name="MaintenanceLate"})
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: The maintenance {{ $labels.subject }} is late
+          description: It has missed its deadline, or is expected to. Move the deadline, or raise the limit.
+
       - alert: GpucloudSourceStale
         expr: max by (subject) (gpucloud_alert{name="SourceStale"})
         for: 1m

@@ -14,17 +14,16 @@ def maintenance_alerts(maintenance: Maintenance) -> Iterator[Alert]:
     name = maintenance.name
     status = maintenance.status
     link = f"{CALENDAR_PAGE}?show=maintenance/{name}"
-
-    def about_it(alert: str, words: str, why: str) -> Alert:
-        title = f"the maintenance {name} {words}"
-        return Alert(alert, "ticket", title, f"{title}: {why}", link, name)
-
     if maintenance.phase is MaintenancePhase.STOPPED:
-        yield about_it("MaintenanceStopped", "has stopped itself", status.message)
+        title = f"the maintenance {name} has stopped itself"
+        yield Alert("MaintenanceStopped", "ticket", title, f"{title}: {status.message}", link, name)
     if status.blocked:
-        yield about_it("MaintenanceBlocked", "is blocked", status.blocked)
+        title = f"the maintenance {name} is blocked"
+        yield Alert("MaintenanceBlocked", "ticket", title, f"{title}: {status.blocked}", link, name)
     if status.late:
-        yield about_it("MaintenanceLate", "is late", f"its deadline is {time_in_words(maintenance.spec.due)}")
+        title = f"the maintenance {name} is late"
+        summary = f"{title}: its deadline is {time_in_words(maintenance.spec.due)}"
+        yield Alert("MaintenanceLate", "ticket", title, summary, link, name)
     for node in status.nodes:
         since = parse_timestamp(node.out_at) if node.out_at else None
         if node.state is NodeState.FAILED:

@@ -162,7 +162,7 @@ def test_operators_pause_retry_release_and_cancel_and_prometheus_hears_of_it(log
 
 def test_every_alert_that_the_controllers_raise_has_a_rule_of_its_severity():
     health = RULES.parents[1] / "controllers/health"
-    source = "".join((health / each).read_text() for each in ("diagnosis/alerts.py", "checks/tickets.py"))
+    source = "".join(each.read_text() for each in (*health.glob("diagnosis/*alerts.py"), health / "checks/tickets.py"))
     raised = dict(re.findall(r'Alert\(\s*"(\w+)",\s*"(\w+)"', source))
     rules = [rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]]
     ruled = {rule["alert"].removeprefix("Gpucloud"): rule["labels"]["severity"] for rule in rules}
