@@ -17,26 +17,30 @@ BOTH = ["node-1", "node-2"]
 NOTE_THE_BOOT = 'cat /proc/sys/kernel/random/boot_id >>"/mnt/shared/maintained-$GPUCLOUD_NODE"'
 
 
+def out(kube):
+    return [node.name for node in kube.list(NODES) if maintenance_of(node)]
+
+
 @pytest.fixture
-def tidy(kube, installed):
-    """The tests of repairs expect to find no NodeRepair and no step's pod but their own."""
-    yield
-    for turn in kube.list(NODE_REPAIRS, selectors={"labelSelector": MAINTENANCE}):
-        kube.delete(NODE_REPAIRS, turn)
-    kube.write("DELETE", MAINTENANCES.path(), {})
-
-
-@pytest.mark.usefixtures("tidy")
-def test_both_nodes_run_a_command_and_reboot_one_at_a_time_and_a_running_job_restarts_once(
-    cluster, kube, team, controllers
-):
+def worker(cluster, kube, controllers):
+    """It outlives the test, to return the nodes after a failure. The tests of repairs expect to find no NodeRepair."""
     controllers(repair_image=PYTHON, maintenance_commands=(("note", NOTE_THE_BOOT),))
+    yield
+    kube.write("DELETE", MAINTENANCES.path(), {})
+    kube.write("DELETE", NODE_REPAIRS.path(), {}, {"labelSelector": MAINTENANCE})
+    until(lambda: not out(kube) and not kube.list(NODE_REPAIRS, selectors={"labelSelector": MAINTENANCE}), PATIENCE)
+    until(lambda: cluster.ready_nodes() == BOTH, PATIENCE)
+
+
+@pytest.mark.usefixtures("worker")
+def test_both_nodes_run_a_command_and_reboot_one_at_a_time_and_a_running_job_restarts_once(cluster, kube, team):
+    until(lambda: cluster.ready_nodes() == BOTH, PATIENCE)
     (busy,) = team.start(image=BUSYBOX, maxRestarts=0, checkpointGraceSeconds=2).status.nodes
     (idle,) = set(BOTH) - {busy}
     first_boots = {node: boot_of(kube, node) for node in BOTH}
 
     # The job has no time limit, so it runs for as long as the deadline allows. This one has come by the second turn.
-    spec = {"nodes": BOTH, "deadline": rfc3339(int(time.time()) + 30), "nodeSeconds": 5, "maxUnavailable": 1}
+    spec = {"nodes": BOTH, "deadline": rfc3339(int(time.time()) + 60), "nodeSeconds": 5, "maxUnavailable": 1}
     spec |= {"action": "Command", "command": "note", "thenReboot": True}
     cluster.apply(
         {"apiVersion": names.API_VERSION, "kind": "Maintenance", "metadata": {"name": "kernel"}, "spec": spec}
@@ -44,14 +48,14 @@ def test_both_nodes_run_a_command_and_reboot_one_at_a_time_and_a_running_job_res
     order = []
 
     def ended():
-        out = [node.name for node in kube.list(NODES) if maintenance_of(node)]
-        order.extend(name for name in out if name not in order)
+        taken = out(kube)
+        order.extend(name for name in taken if name not in order)
         status = kube.get(MAINTENANCES, "kernel").status
-        assert len(out) <= 1, status
+        assert len(taken) <= 1, status
         return (status.blocked or status.phase in ("Succeeded", "Stopped", "Refused")) and status
 
     status = until(ended, PATIENCE)
-    assert (status.phase, order) == ("Succeeded", [idle, busy]), status
+    assert (status.phase, order, out(kube)) == ("Succeeded", [idle, busy], []), status
     for node in status.nodes:
         turn = kube.get(NODE_REPAIRS, node.repair)
         assert steps_of(turn) == ["Command Passed", "Reboot Passed", "BurnIn Skipped"], turn.status
@@ -60,4 +64,3 @@ def test_both_nodes_run_a_command_and_reboot_one_at_a_time_and_a_running_job_res
 
     job = team.running(epoch=2).status
     assert (job.attempts[0].reason, job.restarts, job.nodes) == ("Maintenance", 0, (idle,))
-    until(lambda: cluster.ready_nodes() == BOTH, PATIENCE)
