@@ -76,15 +76,15 @@ class _Claimant:
         wider = self._with_others(np.minimum(self._soon, self._ordinary))
         if (found := self._without_victims(wider)) and self._uses_booking(found.admission):
             return found
-        if found or not workload.may_preempt:
+        if not workload.may_preempt:
             return None
         # 4. Booked GPUs that are lent, then those of the queue's own lower priorities, then both with other GPUs.
         borrowers = [each for each in running_on(self._state, self._nodes) if self._is_borrower(each)]
-        admission = (
-            self._evicting(borrowers, booked)
-            or self._evicting_own(borrowers)
-            or self._evicting_widely(borrowers, wider)
-        )
+        admission = self._evicting(borrowers, booked)
+        if found:
+            # It fits elsewhere, but in its ordinary turn other work may get there first, time after time.
+            return admission and (found if found.ready else Claim(admission))
+        admission = admission or self._evicting_own(borrowers) or self._evicting_widely(borrowers, wider)
         return Claim(admission) if admission and self._uses_booking(admission) else None
 
     def _only_booked(self, unused: Ints) -> Ints:

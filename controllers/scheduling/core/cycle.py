@@ -153,8 +153,7 @@ class _Cycle:
         claimants = {key for each in self._clearance.promises for key in each.workloads}
         if any(each.workload.id in claimants or each.victims for each in self._result.admissions):
             return []
-        served = {key for key, each in self._result.reservations.items() if each.awaits is Awaits.STOPPING}
-        return [each for each in self._clearance.notices if each.claimant not in served]
+        return self._clearance.notices
 
     def _carry_over(self) -> CarryOver:
         """What the next cycle must know.

@@ -4,7 +4,7 @@ The start is rehearsed on a copy of the state. Each victim of that rehearsal is 
 before the start. Nothing is remembered between cycles, so a victim is spared if the work stops waiting in time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from controllers.scheduling.core.access import SHORTEST_LOAN_SECONDS, Access, Pr
 from controllers.scheduling.core.claims import claim
 from controllers.scheduling.core.cover import Covers
 from controllers.scheduling.core.fleet import add_footprint
+from controllers.scheduling.core.layout import Mask
 from controllers.scheduling.core.model import Admission, RunningWorkload
 from controllers.scheduling.core.planned import Booking, ends_by
 from controllers.scheduling.core.queues import QueueIterator, may_start
@@ -48,13 +49,13 @@ def clear_ahead(state: SchedulingState, covers: Covers, now: float, ageing: floa
         return clearance
     longest = max(each.grace for each in (*heads, *(running.workload for running in state.running.values())))
     told: set[str] = set()
-    for booking in (each for each in wanted if each.start < now + longest + SHORTEST_LOAN_SECONDS):
+    near = [each for each in wanted if each.start < now + longest + SHORTEST_LOAN_SECONDS]
+    for booking, admissions in _rehearse(state, near, ageing):
         room = np.zeros_like(state.fleet.free)
-        admissions = list(_rehearse(state, booking, ageing))
         for admission in admissions:
             placement = admission.placement
             add_footprint(room, state.fleet.footprint(admission.workload.gang, placement.nodes, placement.resources), 1)
-            for victim in (state.running[each.workload.id] for each in admission.victims):
+            for victim in filter(None, (state.running.get(each.workload.id) for each in admission.victims)):
                 due = now >= booking.start - victim.workload.grace - LEAD_SECONDS
                 # Work within a booking of its own is left alone until that has ended.
                 if due and victim.preemptible and not covers.is_inside(victim) and victim.workload.id not in told:
@@ -65,14 +66,30 @@ def clear_ahead(state: SchedulingState, covers: Covers, now: float, ageing: floa
     return clearance
 
 
-def _rehearse(present: SchedulingState, booking: Booking, ageing: float) -> Iterator[Admission]:
-    """The admissions that the booking would bring about at its start."""
+def _rehearse(
+    present: SchedulingState, bookings: Sequence[Booking], ageing: float
+) -> Iterator[tuple[Booking, list[Admission]]]:
+    """The admissions that each booking would bring about. They follow each other, so no room is counted on twice."""
+    if not bookings:
+        return
     state = present.copy()
+    concerned = (
+        each
+        for each in state.planned.bookings
+        if any(each.queue == other.queue and each.is_active(other.start) for other in bookings)
+    )
+    booked = booked_gpus(state.fleet.layout, concerned) > 0
+    for booking in sorted(bookings, key=lambda each: each.start):
+        _advance(state, booking.start, booked)
+        admissions = list(_start(state, booking, ageing))
+        for admission in admissions:
+            state.withdraw(admission.workload)
+        yield booking, admissions
+
+
+def _advance(state: SchedulingState, at: float, booked: Mask) -> None:
     fleet = state.fleet
-    at = booking.start
-    own = [each for each in state.planned.bookings if each.queue == booking.queue and each.is_active(at)]
-    booked = booked_gpus(fleet.layout, own) > 0
-    before = fleet.free + fleet.releasing
+    before = fleet.free.copy()
     for running in [each for each in state.running.values() if ends_by(each, at)]:
         state.finish(running.workload.id)
     state.release()
@@ -80,6 +97,10 @@ def _rehearse(present: SchedulingState, booking: Booking, ageing: float) -> Iter
     fleet.free = np.where(booked, fleet.free, before)
     for running in [each for each in running_on(state, booked) if not each.preemptible]:
         state.settle(running.workload.id)
+
+
+def _start(state: SchedulingState, booking: Booking, ageing: float) -> Iterator[Admission]:
+    at = booking.start
     covers = Covers(state, at)
     lines = (line for line in state.lines.values() if line[0].queue == booking.queue and may_start(line[0], state))
     limit = state.limit(booking.queue)
@@ -87,7 +108,7 @@ def _rehearse(present: SchedulingState, booking: Booking, ageing: float) -> Iter
         workload = entry.workload
         if limit is not None and state.usage[workload.queue] + state.charge(workload) > limit:
             continue
-        if found := claim(workload, state, covers, Access(state, at), fleet.free, at):
+        if found := claim(workload, state, covers, Access(state, at), state.fleet.free, at):
             admission = found.admission
             for victim in admission.victims:
                 state.finish(victim.workload.id)
