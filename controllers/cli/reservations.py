@@ -23,10 +23,11 @@ def commands(add: AddCommand) -> None:
     sub.add_argument("name", metavar="NAME")
     _spec_flags(sub, required=True)
     add(reservations, "list reservations").add_argument("--all", action="store_true", help="those that have ended too")
-    sub = add(reservation, "edit a reservation, or cancel it")
-    sub.add_argument("verb", choices=("edit", "cancel"))
+    sub = add(reservation, "edit a reservation, extend it, or cancel it")
+    sub.add_argument("verb", choices=("edit", "extend", "cancel", "delete"), help="delete is the same as cancel")
     sub.add_argument("name", metavar="NAME")
     _spec_flags(sub, required=False)
+    sub.add_argument("--by", type=flag_type(parse_duration), metavar="TIME", help="for extend, such as 12h")
     sub.set_defaults(usage_error=_usage_error)
 
 
@@ -53,7 +54,9 @@ def reservation(args: Namespace) -> None:
 
     client = connect(args)
     found = objects.find(client, RESERVATION, args.name)
-    spec = _spec(args, objects.settings_of(found.spec)) if args.verb == "edit" else None
+    spec = _spec(args, objects.settings_of(found.spec)) if args.verb in ("edit", "extend") else None
+    if spec and args.by:
+        spec["end"] = rfc3339(parse_time(spec["end"]) + timedelta(seconds=args.by))
     _carry_out(args, client, spec, objects.version_of(found))
 
 
@@ -108,9 +111,13 @@ def _spec(args: Namespace, before: dict[str, Any]) -> dict[str, Any]:
 
 def _usage_error(args: Namespace) -> str:
     changes = bool(_given(args) or args.length)
+    if args.verb == "extend":
+        return "" if args.by and not changes else "extend takes --by TIME, and edit takes every other change"
+    if args.by:
+        return "only extend takes --by"
     if args.verb == "edit":
         return "" if changes else "say what to change, such as --end TIME or --gpus N"
-    return "cancel takes no flag that changes a reservation" if changes else ""
+    return f"{args.verb} takes no flag that changes a reservation" if changes else ""
 
 
 def _label(text: str) -> tuple[str, str]:
