@@ -71,7 +71,8 @@ class Worker:
         self.now, self.leading, self.jobs = now, leading, Store()
         for job in jobs:
             self.jobs.put(job)
-        caches = {name: SimpleNamespace(store=Store(), fresh=True) for name in ("groups", "repairs", "fault_logs")}
+        watched = ("groups", "repairs", "fault_logs", "maintenances", "reservations")
+        caches = {name: SimpleNamespace(store=Store(), fresh=True) for name in watched}
         cluster = SimpleNamespace(jobs=SimpleNamespace(store=self.jobs, fresh=True), **caches)
         self.notifier = Notifier(cluster, lambda: self.leading, self.clock)
 
