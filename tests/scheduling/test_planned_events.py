@@ -191,3 +191,20 @@ def test_time_limits_tell_lines_apart_only_while_something_is_planned():
     assert len(scene.state.lines) == 5
     scene.at(2 * HOUR).settle()
     assert len(scene.state.lines) == 1
+
+
+def test_room_that_comes_free_elsewhere_costs_the_queue_neither_its_notice_nor_its_claim():
+    scene = reserved(2).run(work("borrower", gpus=8, grace=30), "a1").stopping(work("leaving", gpus=8), "a2")
+    scene.state.submit(ours())
+    assert scene.at(HOUR - 30).told_to_stop() == ["borrower"]
+    scene.at(HOUR).decide(work("older", gpus=8, waited=99))
+    assert scene.victims == {"train": ["borrower"]}
+
+
+def test_two_reservations_of_one_node_do_not_count_on_the_same_room():
+    scene = reserved(gpus=4)
+    scene.reserve("second", gpus=4, queue="default")
+    scene.state.queues = {**scene.state.queues, "guest": scene.state.quota("team")}
+    scene.run(work("one", gpus=4, queue="guest"), "a1").run(work("two", gpus=4, queue="guest"), "a1")
+    scene.decide(ours(gpus=4), work("theirs", gpus=4))
+    assert scene.at(HOUR - 1).told_to_stop() == ["one", "two"]

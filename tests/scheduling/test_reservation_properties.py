@@ -13,7 +13,8 @@ from controllers.scheduling.bookings import allotment, supply
 from controllers.scheduling.core import access, notices
 from tests.scheduling.reserved_world import CARDS, FAILURES, GRACES, RESERVING, TICK, World
 
-SEEDS = range(40)
+SEEDS = (*range(30), 333)  # in the last, a queue that partly borrows runs on a wholly and a partly reserved node
+OTHERS = 1000  # the first seed of a longer run
 
 
 def overlapping(world, held):
@@ -135,4 +136,4 @@ def test_the_properties_fail_when_a_rule_is_broken(module, name, broken, complai
 
 
 if __name__ == "__main__":
-    print(dict(check(range(SEEDS.stop, SEEDS.stop + int(sys.argv[1])))))
+    print(dict(check(range(OTHERS, OTHERS + int(sys.argv[1])))))

@@ -161,7 +161,13 @@ class _Claimant:
             lent[each.workload.queue] += state.charges[each.workload.id]
         losses = {queue: max(state.borrowed(queue), lent[queue]) for queue in state.usage}
         ranks = [
-            (not each.requeueable, each.queue == workload.queue, each.id not in yielding, each.priority)
+            (
+                not each.requeueable,
+                each.queue == workload.queue,
+                not state.borrowed(each.queue),
+                each.id not in yielding,
+                each.priority,
+            )
             for each in (running.workload for running in allowed)
         ]
         candidates = Candidates(allowed, state.footprints, state.charges, self._now)

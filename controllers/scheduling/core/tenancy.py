@@ -80,8 +80,9 @@ def may_be_lent(workload: WorkloadInfo, state: SchedulingState) -> bool:
 def giving_way(state: SchedulingState, at: float, wanted: Mask | None = None) -> set[str]:
     """The running workloads that will have stopped by that time, or that may be preempted then.
 
-    As in reclaiming a guarantee, a queue gives up whole gangs until it has given what it borrows. Those on booked nodes
-    count first, then those on the `wanted` nodes, and they are taken node by node so that whole nodes come free.
+    As in reclaiming a guarantee, a queue gives up whole gangs until it has given what it borrows. Those on wholly
+    booked nodes count first, since they will go in any case. Then come those on partly booked nodes, and on the
+    `wanted` ones. They are taken node by node, so that whole nodes come free.
     """
     layout = state.fleet.layout
     found = {key for key, each in state.running.items() if ends_by(each, at)}
@@ -94,13 +95,14 @@ def giving_way(state: SchedulingState, at: float, wanted: Mask | None = None) ->
         if key not in found and not 0 < covered >= workload.gang.gpus:
             borrowed[workload.queue] += state.charges[key] - covered
             lasting += [each] * (workload.requeueable and workload.gang.main.gpus > 0)
-    booked = {node for each in state.planned.bookings for node in each.nodes}
-    load = cards_of(layout).of(state.fleet.admitted)
+    cards = cards_of(layout)
+    booked = np.minimum(booked_gpus(layout, state.planned.bookings) / np.maximum(cards.total, 1), 1)
+    load = cards.of(state.fleet.admitted)
 
     def order(running: RunningWorkload) -> tuple[object, ...]:
         nodes = [layout.index[name] for name in running.nodes if name in layout.index]
         elsewhere = wanted is not None and not wanted[nodes].any()
-        return booked.isdisjoint(running.nodes), elsewhere, load[nodes[:1]].sum(), nodes, -running.since
+        return -booked[nodes].max(initial=0), elsewhere, load[nodes[:1]].sum(), nodes, -running.since
 
     unguaranteed = [each for each in lasting if not state.quota(each.workload.queue).guaranteed]
     found.update(each.workload.id for each in unguaranteed)
