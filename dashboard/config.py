@@ -32,13 +32,6 @@ class LauncherSettings(Settings, frozen=True):
     ] = ""
 
 
-def _split_namespaces(text: str) -> tuple[str, ...]:
-    given = tuple(text.replace(",", " ").split())
-    if wrong := [each for each in given if each != "*" and not names.is_namespace_name(each)]:
-        raise ValueError(f"{wrong[0]!r} is not a namespace's name")
-    return given
-
-
 def _split_hosts(text: str) -> tuple[str, ...]:
     return tuple(filter(None, text.split(",")))
 
@@ -132,7 +125,7 @@ class ConsoleSettings(Settings, frozen=True):
             "The namespaces whose jobs `gpuctl exec` and `port-forward` may reach through the console, separated by "
             "commas, or `*` for all. The chart sets it from `rights.exec`.",
             unset="none; in the lab, all",
-            parse=_split_namespaces,
+            parse=names.split_namespaces,
         ),
     ] = ()
     exec_sessions: Annotated[

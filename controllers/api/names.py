@@ -98,3 +98,11 @@ def is_object_name(text: str) -> bool:
 
 def is_namespace_name(text: str) -> bool:
     return len(text) <= 63 and re.fullmatch(_PART, text) is not None
+
+
+def split_namespaces(text: str) -> tuple[str, ...]:
+    """A setting's list of namespaces, in which `*` stands for all."""
+    given = tuple(text.replace(",", " ").split())
+    if wrong := [each for each in given if each != "*" and not is_namespace_name(each)]:
+        raise ValueError(f"{wrong[0]!r} is not a namespace's name")
+    return given

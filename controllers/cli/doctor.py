@@ -171,5 +171,5 @@ def _setting(text: str) -> tuple[str, str]:
     if variable not in VARIABLES:
         near = get_close_matches(variable, VARIABLES, 1, 0.85)
         hint = f"; did you mean {near[0].removeprefix(PREFIX)}?" if near else ""
-        raise ArgumentTypeError(f"the name before = is not a setting of the controllers or of telemetry{hint}")
+        raise ArgumentTypeError(f"the name before = is not a setting that the doctor judges{hint}")
     return variable, value

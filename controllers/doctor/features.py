@@ -11,6 +11,7 @@ class Feature(StrEnum):
     TELEMETRY = "telemetry"
     VMS = "vms"
     JOBS = "jobs"
+    EXEC = "exec"
     AUTOSCALING = "autoscaling"
     OVERFLOW = "overflow"
     POOLS = "pools"
@@ -40,6 +41,7 @@ GROUPS = {
     },
     "scheduling": {
         Feature.JOBS: "Jobs",
+        Feature.EXEC: "Exec and port-forward",
         Feature.AUTOSCALING: "Autoscaling",
         Feature.OVERFLOW: "Overflow",
         Feature.POOLS: "Machine pools",

@@ -15,11 +15,13 @@ from controllers.api.machinepool import MACHINE_POOLS
 from controllers.api.provider import PROVIDERS
 from controllers.api.sharedquota import SHARED_QUOTAS
 from controllers.doctor import exporters, schemas
+from controllers.doctor.exec_access import review_exec
 from controllers.doctor.node_kinds import in_service, node_kinds
 from controllers.doctor.requests import attempt, document, found, listed, review_rights
 from controllers.doctor.rights import Right, worker_rights
 from controllers.doctor.rules.sharing import sharing_namespaces
 from controllers.doctor.snapshot import NodeKind, Snapshot, TelemetryProbe, Unread, WorkerProfile
+from controllers.doctor.workers import web_beside
 from controllers.health.diagnosis.prerequisites import ClusterFacts
 from controllers.health.facts import pods_on, read_cluster
 from controllers.kube.client import CONCURRENT_REQUESTS, Client
@@ -74,6 +76,9 @@ def read_snapshot(client: Client, worker: WorkerProfile) -> Snapshot:
         pools=listed(client, MACHINE_POOLS),
         shared_quotas=listed(client, SHARED_QUOTAS),
     )
+    if worker.exec_namespaces:
+        access = review_exec(client, web_beside(client, worker), worker.exec_namespaces)
+        snapshot = replace(snapshot, exec_access=access)
     return replace(snapshot, rights=_rights(client, snapshot))
 
 

@@ -18,7 +18,7 @@ from controllers.doctor.findings import (
     Versions,
     findings,
 )
-from controllers.doctor.rules import fleet, health, installation, repairs, scheduling, sharing
+from controllers.doctor.rules import exec_access, fleet, health, installation, repairs, scheduling, sharing
 from controllers.doctor.snapshot import Snapshot, Unread, WorkerProfile
 from controllers.kube.clock import format_timestamp
 from controllers.nvidia.operator import operands_of, operator_version
@@ -38,6 +38,7 @@ RULES: Sequence[tuple[Rule, Collection[Feature]]] = (
     (fleet.telemetry, [Feature.TELEMETRY, Feature.COUNTERS]),
     (fleet.vms, [Feature.VMS]),
     (scheduling.jobs, []),
+    (exec_access.rights, [Feature.EXEC]),
     (scheduling.autoscaling, [Feature.AUTOSCALING]),
     (scheduling.overflow, [Feature.OVERFLOW]),
     (scheduling.pools, [Feature.POOLS]),

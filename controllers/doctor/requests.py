@@ -65,7 +65,9 @@ def document(client: Client, path: str) -> dict[str, Any] | Unread:
     return attempt(f"get {path}", read)
 
 
-def review_rights(client: Client, worker: WorkerProfile, rights: Sequence[Right]) -> dict[Right, bool] | Unread:
+def review_rights(
+    client: Client, worker: WorkerProfile, rights: Sequence[Right], whose: str = "the worker's"
+) -> dict[Right, bool] | Unread:
     """Whether the worker has each of these rights, by the API server's own authorizers."""
     kind = "SelfSubjectAccessReview" if worker.is_caller else "SubjectAccessReview"
     namespace = worker.user.removeprefix(SERVICE_ACCOUNT).partition(":")[0]
@@ -82,7 +84,7 @@ def review_rights(client: Client, worker: WorkerProfile, rights: Sequence[Right]
         with ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool:
             return dict(zip(rights, [first, *pool.map(allowed, rights[1:])], strict=True))
 
-    return attempt(f"create {kind.lower()}s to ask for the worker's rights", review_all)
+    return attempt(f"create {kind.lower()}s to ask for {whose} rights", review_all)
 
 
 def _target(resource: Resource[T], namespace: str, name: str = "") -> str:

@@ -1,7 +1,7 @@
 """The rights that a worker needs. They are read from the chart's own list, to which `rights.yaml` is a link."""
 
 import hashlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
@@ -49,20 +49,29 @@ class Right:
 
 @cache
 def _grants() -> list[dict[str, Any]]:
-    grants = yaml.safe_load(files(__package__).joinpath("rights.yaml").read_text(encoding="utf-8"))
-    return [each for each in grants if "worker" in each["who"]]
+    return list(yaml.safe_load(files(__package__).joinpath("rights.yaml").read_text(encoding="utf-8")))
 
 
 def worker_rights(sharing: Collection[str], agent_leases: str = names.SYSTEM_NAMESPACE) -> list[Right]:
     """Every right that the chart can give a worker, which shares GPUs in the namespaces `sharing`."""
     rights = [Right(verb, "coordination.k8s.io", "leases", agent_leases) for verb in ("list", "watch")]
-    for grant in _grants():
-        places = grant.get("namespaces", [""])
-        for rule in grant["rules"]:
-            where = sorted(sharing) if isinstance(places, str) else places
-            parts = product(rule["verbs"], rule["apiGroups"], rule["resources"], where, rule.get("resourceNames", [""]))
-            rights += (Right(*each, when=grant["when"]) for each in parts)  # type: ignore[misc]
+    rights += (right for grant in _grants() if "worker" in grant["who"] for right in _rights_of(grant, sharing))
     return list(dict.fromkeys(rights))
+
+
+def exec_rights(namespaces: Collection[str]) -> list[Right]:
+    """What the web servers need to exec in these namespaces, of which `*` stands for all."""
+    where = [""] if "*" in namespaces else set(namespaces)
+    return [right for grant in _grants() if grant["when"] == "exec" for right in _rights_of(grant, where)]
+
+
+def _rights_of(grant: dict[str, Any], chosen: Collection[str]) -> Iterator[Right]:
+    """`chosen` are the namespaces of a grant that leaves them to the chart's values."""
+    places = grant.get("namespaces", [""])
+    where = sorted(chosen) if isinstance(places, str) else places
+    for rule in grant["rules"]:
+        parts = product(rule["verbs"], rule["apiGroups"], rule["resources"], where, rule.get("resourceNames", [""]))
+        yield from (Right(*each, when=grant["when"]) for each in parts)  # type: ignore[misc]
 
 
 def in_words(rights: Iterable[Right]) -> list[str]:

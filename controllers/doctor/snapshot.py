@@ -49,6 +49,16 @@ class WorkerProfile:
     exists: bool = True
     in_pod: bool = True  # so its settings are Helm values
     unread_settings: Unread | None = None  # why it may have more settings than these
+    exec_namespaces: tuple[str, ...] = ()  # a setting of the web servers, which the chart gives to every pod
+
+
+@dataclass(frozen=True)
+class ExecAccess:
+    """Where exec is turned on, and which rights the web servers lack there. A web server can send it to a worker."""
+
+    namespaces: tuple[str, ...] = ()
+    lacking: tuple[Right, ...] = ()
+    unread: str = ""  # why that is not known
 
 
 @dataclass(frozen=True)
@@ -79,6 +89,7 @@ class Snapshot:
     ownership: Ownership | Unread = Ownership.NONE
     crds: Sequence[OutdatedCrd] | Unread = ()
     rights: Mapping[Right, bool] | Unread = field(default_factory=dict)  # whether the worker has each that it needs
+    exec_access: ExecAccess = ExecAccess()
     leader: Lease | Unread | None = None
     nodes: Sequence[NodeUsage] | Unread = ()  # all, without their pods
     gpu_nodes: Sequence[NodeUsage] | Unread = ()

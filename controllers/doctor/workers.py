@@ -16,12 +16,17 @@ from controllers.kube.identity import whoami
 from controllers.kube.objects import KubeObject, KubeStruct, PodStatus
 from controllers.kube.resources import CONFIG_MAPS, Resource
 from controllers.telemetry.settings import TelemetrySettings
-from controllers.util.settings import PREFIX, declared_settings
+from controllers.util.settings import PREFIX, SettingError, declared_settings
 
 SELF = "self"
 CHART_ACCOUNT = f"{names.SYSTEM_NAMESPACE}/gpucloud"
+CHART_WEB_ACCOUNT = f"{CHART_ACCOUNT}-web"
 ASK_THE_WORKER = "ask the worker itself, on the Doctor page or with gpuctl doctor --console"
-VARIABLES = {each.variable for group in (Config, TelemetrySettings) for each in declared_settings(group).values()}
+EXEC_VARIABLE = f"{PREFIX}EXEC_NAMESPACES"
+VARIABLES = {
+    EXEC_VARIABLE,
+    *(each.variable for group in (Config, TelemetrySettings) for each in declared_settings(group).values()),
+}
 _WORKERS = {"labelSelector": "app.kubernetes.io/name=gpucloud-worker"}
 
 
@@ -94,9 +99,17 @@ def find_worker(client: Client, account: str = "", given: Mapping[str, str] | No
         changed = ", ".join(name.removeprefix(PREFIX) for name in given)
         worker = replace(worker, judged=Judged(worker.judged.rights, f"{worker.judged.settings}, with your {changed}"))
     variables |= given or {}
-    return replace(
-        worker, config=Config.from_environment(variables), telemetry=TelemetrySettings.from_environment(variables)
-    )
+    try:
+        exec_namespaces = names.split_namespaces(variables.get(EXEC_VARIABLE, ""))
+    except ValueError as error:
+        raise SettingError(f"{EXEC_VARIABLE}: {error}") from None
+    config, telemetry = Config.from_environment(variables), TelemetrySettings.from_environment(variables)
+    return replace(worker, config=config, telemetry=telemetry, exec_namespaces=exec_namespaces)
+
+
+def web_beside(client: Client, worker: WorkerProfile) -> WorkerProfile:
+    """The web servers' identity. The chart gives them an account of their own, and `gpucloud up` the worker's."""
+    return _as_account(worker, CHART_WEB_ACCOUNT, whoami(client)) if worker.in_pod else worker
 
 
 def _installed(client: Client, ours: WorkerProfile) -> tuple[WorkerProfile, dict[str, str]]:

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from controllers.api import installation, names
+from controllers.doctor import workers
 from controllers.kube.connection import Connection
 from controllers.kube.resources import CRDS, PODS, SECRETS
 from controllers.lab.controlplane import tools
@@ -146,6 +147,21 @@ def test_it_finds_the_rights_and_the_crd_of_an_older_chart_and_what_it_says_to_p
         until(lambda: not doctor("installation", "drain", "checks").says(""))
     finally:
         installation.install(kube, rig.INSTALLATION_ID)
+
+
+def test_exec_is_judged_by_the_rights_of_the_web_servers(kube, release, doctor, namespace, monkeypatch):
+    web = f"{namespace}-web"  # the chart's own has the right everywhere, for other tests
+    monkeypatch.setattr(workers, "CHART_WEB_ACCOUNT", f"{names.SYSTEM_NAMESPACE}/{web}")
+    release.upgrade({"settings": {"EXEC_NAMESPACES": namespace}})
+    before = doctor("exec")
+    assert (before.code, before.states) == (3, {"exec": "blocked"})
+    assert before.says(f"the web servers may not get or create pods/exec in {namespace}")
+    for each in chart.render(**yaml.safe_load(before.report["changes"][0]["paste"]["text"])):
+        if each["metadata"].get("namespace") == namespace:
+            for subject in each.get("subjects", ()):
+                subject["name"] = web
+            kube.write("POST", chart.path_of(each).rpartition("/")[0], each)
+    until(lambda: doctor("exec").states == {"exec": "works"})
 
 
 def test_it_only_reads_and_shows_no_secret(kube, plane, fleet, release, offline, monkeypatch):

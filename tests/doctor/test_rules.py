@@ -16,9 +16,10 @@ from controllers.doctor.features import REPAIRS, SHARING, WRITING, Feature
 from controllers.doctor.findings import Report, State
 from controllers.doctor.node_kinds import node_kinds
 from controllers.doctor.report import changes
+from controllers.doctor.rights import exec_rights
 from controllers.doctor.rules.installation import OLDEST_KUBERNETES, USERS_OF_KIND
 from controllers.doctor.schemas import OutdatedCrd, outdated
-from controllers.doctor.snapshot import Snapshot, TelemetryProbe, Unread
+from controllers.doctor.snapshot import ExecAccess, Snapshot, TelemetryProbe, Unread
 from controllers.health.diagnosis.prerequisites import ClusterFacts
 from controllers.kube.objects import ConfigMap, KubeObject, ObjectMeta, OwnerReference
 from controllers.nodes.inventory.devices import devices_by_node
@@ -51,6 +52,15 @@ def test_a_cluster_that_has_everything_needs_no_change():
     verdicts = examine()
     assert (verdicts.troubled, verdicts.report.changes) == ({}, ())
     assert verdicts["inventory"].summary == "16 cards on 2 nodes"
+
+
+def test_exec_needs_get_and_from_kubernetes_1_35_create_too():
+    assert (examine()["exec"].enabled, examine()["exec"].state) == (False, "works")
+    only_get = ExecAccess(("vision",), tuple(each for each in exec_rights(["vision"]) if each.verb == "create"))
+    older, newer = (examine(exec_access=only_get, kubernetes=each) for each in ("v1.34.1", "v1.35.0"))
+    assert (older["exec"].enabled, older.troubled, newer.troubled) == (True, {}, {"exec": "blocked"})
+    assert newer.values_for("exec") == ("gpucloud", {"rights": {"exec": ["vision"]}})
+    assert examine(exec_access=ExecAccess(("*",), unread="the doctor may not")).troubled == {"exec": "unknown"}
 
 
 def test_what_a_cluster_has_no_use_for_is_no_problem():

@@ -29,6 +29,8 @@ USERS_OF_KIND: dict[str, Collection[Feature]] = {
     "gpugroups": [Feature.JOBS],
     "gpuqueues": [Feature.JOBS],
     "gputopologies": [Feature.JOBS, Feature.TOPOLOGY],
+    "gpureservations": [],  # jobs run without these two, and only cannot be planned ahead
+    "maintenances": [],
     "faultlogs": [Feature.FAULTS, Feature.COUNTERS],
     "noderepairs": REPAIRS,
     "healthchecks": CHECKING,
@@ -57,9 +59,13 @@ HELPED_BY_KIND: dict[str, Collection[Feature]] = {
 }
 
 
-def versions(snapshot: Snapshot) -> Iterator[Statement]:
+def version_of(snapshot: Snapshot) -> tuple[int, int] | None:
     numbers = re.match(r"v?(\d+)\.(\d+)", snapshot.kubernetes)
-    if numbers and (int(numbers[1]), int(numbers[2])) < OLDEST_KUBERNETES:
+    return (int(numbers[1]), int(numbers[2])) if numbers else None
+
+
+def versions(snapshot: Snapshot) -> Iterator[Statement]:
+    if (version := version_of(snapshot)) and version < OLDEST_KUBERNETES:
         oldest = ".".join(map(str, OLDEST_KUBERNETES))
         what = f"Kubernetes {snapshot.kubernetes} is older than {oldest}, so the chart refuses to install"
         yield from findings(Feature.INSTALLATION, State.BLOCKED, what, f"upgrade the cluster to {oldest} or later")
@@ -102,7 +108,7 @@ def rights(snapshot: Snapshot) -> Iterator[Statement]:
         features, state = _effect_of_lacking(right)
         for feature in features:
             by_effect.setdefault((feature, state), []).append(right)
-    remedy = _granting(snapshot.worker, missing)
+    remedy = granting(snapshot.worker, missing)
     for (feature, state), lacking in by_effect.items():
         yield from findings(feature, state, may_not(lacking), *remedy)
 
@@ -149,12 +155,12 @@ def _effect_of_lacking(right: Right) -> tuple[Collection[Feature], State]:
         return [Feature.FAULTS, Feature.COUNTERS], State.BLOCKED
     if right.resource == "configmaps" and right.namespace and reads:  # one says who may lead
         return [Feature.JOBS], State.BLOCKED
-    if right.kind in USERS_OF_KIND:
-        return USERS_OF_KIND[right.kind], State.BLOCKED
+    if users := USERS_OF_KIND.get(right.kind):
+        return users, State.BLOCKED
     return HELPED_BY_KIND.get(right.kind, [Feature.JOBS]), State.LIMITED
 
 
-def _granting(worker: WorkerProfile, missing: Collection[Right]) -> remedies.Remedy:
+def granting(worker: WorkerProfile, missing: Collection[Right]) -> remedies.Remedy:
     remedy = "upgrade the chart together with the image, or grant what deploy/chart/rights.yaml lists"
     if len(missing) > MOST_RIGHTS_PASTED or not worker.user:
         return remedy, command(remedies.UPGRADE) if worker.in_pod else None
