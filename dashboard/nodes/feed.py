@@ -103,6 +103,7 @@ class SummaryFeedBuilder(FeedBuilder):
             self._totals_at = now
             workloads: list[Workload] = [*self.cluster.jobs.store.values(), *self.cluster.groups.store.values()]
             self._table.put("gpus", self._nodes.totals.gpus())
+            self._table.put("maintenance", self._nodes.totals.maintenance)
             self._table.put("nodes", self._nodes.totals.nodes)
             self._table.put("jobs", job_totals(workloads))
         self._table.put("cluster", self._cluster_row())

@@ -27,6 +27,8 @@ from dashboard.health.rows import OpenRepair, RepairRecord
 from dashboard.jobs.rows import JobTotals
 from dashboard.sharing.rows import CardDivision, NodeClaim, NodeClaims
 
+IN_MAINTENANCE = "Maintenance"  # a node's `health`
+
 
 class MapGpus(Row, kw_only=True):
     """A node's GPUs of one resource name."""
@@ -147,7 +149,8 @@ class ClusterRow(Row):
     claim_informers: list[str]
 
 
-# Under the keys `gpus` (by unit), `nodes` (`total`, `cordoned` and each liveness), `jobs`, `cluster` and `absent`.
+# Under the keys `gpus` (by unit), `nodes` and `maintenance` (`total`, `cordoned` and each liveness), `jobs`, `cluster`
+# and `absent`.
 SummaryRow = dict[str, GpuTotals] | dict[str, int] | JobTotals | ClusterRow | Sequence[str]
 
 
@@ -204,7 +207,7 @@ def _health(usage: NodeUsage, alive: bool, repair: OpenRepair | None) -> str:
     if repair and repair.holds and (not repair.maintenance or repair.phase == RepairPhase.QUARANTINED):
         return repair.phase
     if maintenance_of(usage.node):
-        return "Maintenance"
+        return IN_MAINTENANCE
     if is_tainted(usage.node):
         return "Cordoned"
     if repair and not repair.drain_only:

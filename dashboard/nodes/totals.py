@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 
 from controllers.nodes.liveness.heartbeat import Liveness
-from dashboard.nodes.rows import GpuTotals, MapRow
+from dashboard.nodes.rows import IN_MAINTENANCE, GpuTotals, MapRow
 
 
 class FleetTotals:
     def __init__(self) -> None:
         self.nodes = dict.fromkeys(("total", "cordoned", *(state.value for state in Liveness)), 0)
+        self.maintenance = dict(self.nodes)  # those of them that are out for a maintenance
         self._gpus: dict[str, Counter[str]] = defaultdict(Counter)  # by unit
 
     def add(self, row: MapRow) -> None:
@@ -30,9 +31,10 @@ class FleetTotals:
         }
 
     def _count(self, row: MapRow, sign: int) -> None:
-        self.nodes["total"] += sign
-        self.nodes["cordoned"] += sign * row.cordoned
-        self.nodes[row.liveness] += sign
+        for nodes in (self.nodes, self.maintenance) if row.health == IN_MAINTENANCE else (self.nodes,):
+            nodes["total"] += sign
+            nodes["cordoned"] += sign * row.cordoned
+            nodes[row.liveness] += sign
         for gpus in row.gpus:
             counts = self._gpus[gpus.unit]
             counts["total"] += sign * gpus.total

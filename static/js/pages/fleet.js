@@ -25,7 +25,7 @@ import {
   NODE_NAME_COLUMN,
   NODE_STATE_COLUMN,
 } from "../nodes/columns.js";
-import { nodeStateKey, nodeStates } from "../nodes/labels.js";
+import { nodeStateKey, nodeStates, unplannedCounts } from "../nodes/labels.js";
 import { allocatedUnits, allocationsBy, ownersOf } from "../nodes/map/allocations.js";
 import { FleetMap } from "../nodes/map/map.js";
 import { IDLE_COLUMNS, idleNotes, utilisationHistogram, utilisationTile, whenNoneIdle } from "../telemetry/fleet.js";
@@ -87,7 +87,9 @@ function gpuTile(unit, { total, held, free }) {
 function tiles() {
   const [gpus, fleet, jobs] = ["gpus", "nodes", "jobs"].map((key) => summary.rows.get(key));
   if (!gpus || !fleet || !jobs) return [];
-  const problemStates = ["Suspect", "Dead", "Unknown", "cordoned"].filter((state) => fleet[state]);
+  const unplanned = unplannedCounts(summary);
+  const counts = { ...unplanned, "in maintenance": fleet.total - unplanned.total };
+  const problemStates = ["Suspect", "Dead", "Unknown", "cordoned", "in maintenance"].filter((state) => counts[state]);
   const active = jobs.running + jobs.starting + jobs.waiting;
   const cluster = summary.rows.get("cluster");
   const telemetry = status.rows.get("status");
@@ -99,9 +101,9 @@ function tiles() {
       "Nodes",
       fleet.Up,
       `of ${formatNumber(fleet.total)} Up`,
-      meter(fleet.total, [fleet.Up, "good"], [fleet.Suspect, "warn"], [fleet.Dead, "bad"]),
+      meter(fleet.total, [fleet.Up, "good"], [counts.Suspect, "warn"], [counts.Dead, "bad"]),
       problemStates.length
-        ? problemStates.map((state) => `${formatNumber(fleet[state])} ${state}`)
+        ? problemStates.map((state) => `${formatNumber(counts[state])} ${state}`)
         : ["none suspect, dead or cordoned"],
     ),
     cluster?.installed &&

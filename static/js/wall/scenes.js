@@ -11,6 +11,7 @@ import { dataPathHops, hopPanel } from "../lib/data-path.js";
 import { h, patch } from "../lib/dom.js";
 import { feed, rowsUnder } from "../lib/feed.js";
 import { byName, capitalise, formatNumber, shortName, sum, timeSince, UNITS } from "../lib/format.js";
+import { unplannedCounts } from "../nodes/labels.js";
 import { FleetMap } from "../nodes/map/map.js";
 import { quotaBar, quotaScale } from "../scheduling/quota.js";
 import { ringCard, stalledFirst } from "../training/ring-card.js";
@@ -38,7 +39,7 @@ function fleetScene(root, source) {
     const unit = Object.keys(UNITS).find((each) => gpus[each]);
     return [
       unit && [formatNumber(gpus[unit].held), `of ${formatNumber(gpus[unit].total)} ${UNITS[unit]}s held`],
-      [formatNumber(nodes.Up), `of ${formatNumber(nodes.total)} nodes Up`, nodes.Dead > 0 && "bad"],
+      [formatNumber(nodes.Up), `of ${formatNumber(nodes.total)} nodes Up`, unplannedCounts(feed("summary")).Dead > 0 && "bad"],
       [formatNumber(jobs.running), "jobs running"],
       [formatNumber(jobs.waiting), "waiting"],
     ];

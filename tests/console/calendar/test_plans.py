@@ -103,6 +103,7 @@ def test_plans_are_made_as_previewed_and_every_feed_follows_them(operator, live,
     )
     until(lambda: hub.rows("map")[idle]["health"] == "Maintenance" and hub.rows("health")["status"]["inMaintenance"])
     assert hub.rows("health")["status"]["underWay"] == 0
+    until(lambda: [hub.rows("summary")[key]["total"] for key in ("maintenance", "nodes")] == [1, 3])
     before = kube.get(MAINTENANCES, "roll")
     edit = {**ROLL, "deadline": before.spec.deadline, "max_failures": 2, "version": version_of(before)}
     confirm(operator, f"{MAINTAIN}roll/change/", edit)
