@@ -74,7 +74,7 @@ class World:
         self.nodes = {f"{rack}{n}": "" for rack in "ab" for n in range(pick.randint(1, 3))}  # why each takes no work
         self.waiting, self.running, self.stopping = {}, {}, []
         self.held, self.evictions, self.awaiting_pods = {}, [], set()
-        self._reservations, self._carry_over = {}, CarryOver()
+        self._reservations, self._carry_over, self._changed = {}, CarryOver(), False
         self._failures = pick.choice((0, 0.05, 0.15))
         self.only_gangs = pick.random() < 0.7  # a queue with a reservation submits nothing but a gang of its size
         self._queues = ["default"] * 3 + ["safe", "mixed", "mixed", *RESERVING * (not self.only_gangs)]
@@ -98,7 +98,7 @@ class World:
                 yield "settled"
                 self._decide(scene)
                 yield "decided"
-                if not self.evictions:  # which bring about another cycle at once
+                if not self._changed:  # a change brings about another cycle at once
                     break
             else:
                 raise AssertionError("the evictions do not end")
@@ -181,6 +181,7 @@ class World:
         told = [(each.victim, self.waiting[each.claimant].info) for each in decided.notices]
         told += [(victim, each.workload) for each in decided.admissions for victim in each.victims]
         self.evictions = [Eviction(self.running[victim.workload.id], claimant) for victim, claimant in told]
+        self._changed = bool(told or decided.admissions)
         for each in self.evictions:
             each.victim.evicted_for = each.claimant.id
             self._stop(each.victim, again=True)

@@ -14,7 +14,7 @@ from controllers.scheduling.core import access, notices
 from tests.scheduling.reserved_world import CARDS, FAILURES, GRACES, RESERVING, TICK, World
 
 SEEDS = (*range(30), 333)  # in the last, a queue that partly borrows runs on a wholly and a partly reserved node
-OTHERS = 1000  # the first seed of a longer run
+OTHERS = 2000  # the first seed of a longer run
 
 
 def overlapping(world, held):

@@ -74,16 +74,16 @@ class _Claimant:
             return Claim(Admission(workload, placement))
         # 3. Booked GPUs together with others that are free.
         wider = self._with_others(np.minimum(self._soon, self._ordinary))
-        if (found := self._without_victims(wider)) and self._uses_booking(found.admission):
-            return found
-        if not workload.may_preempt:
-            return None
+        found = self._without_victims(wider)
+        partly = found if found and self._uses_booking(found.admission) else None
+        if (partly and partly.ready) or not workload.may_preempt:
+            return partly
         # 4. Booked GPUs that are lent, then those of the queue's own lower priorities, then both with other GPUs.
         borrowers = [each for each in running_on(self._state, self._nodes) if self._is_borrower(each)]
         admission = self._evicting(borrowers, booked)
         if found:
-            # It fits elsewhere, but in its ordinary turn other work may get there first, time after time.
-            return admission and (found if found.ready else Claim(admission))
+            # It is not left to its ordinary turn, nor to pods that stop elsewhere, while its own GPUs are lent.
+            return (found if found.ready else Claim(admission)) if admission else partly
         admission = admission or self._evicting_own(borrowers) or self._evicting_widely(borrowers, wider)
         return Claim(admission) if admission and self._uses_booking(admission) else None
 
