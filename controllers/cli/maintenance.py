@@ -60,7 +60,9 @@ def commands(commands: Any, common: ArgumentParser) -> None:
     sub.add_argument("--skip-burn-in", action="store_true")
     sub.set_defaults(usage_error=_choice_of_nodes)
     _pace_flags(sub, required=True)
-    _pace_flags(add("edit", _edit, "change its deadline or its limits", "name"), required=False)
+    sub = add("edit", _edit, "change its deadline or its limits", "name")
+    sub.set_defaults(usage_error=lambda args: "" if _pace(args) else "give something to change, such as --deadline")
+    _pace_flags(sub, required=False)
     add("list", _list, "list those that have not ended", acts=False).add_argument(
         "--all", action="store_true", help="ended ones too"
     )
