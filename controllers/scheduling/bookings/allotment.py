@@ -87,7 +87,7 @@ def _choose(supply: Supply, most: Ints) -> Ints | None:
         nodes = gpus.nonzero()[0]
         kept = (-np.minimum(each, gpus).sum() for each in (supply.used, supply.held))
         height = next(n for n, level in enumerate(levels) if len(set(level.domain_of[nodes])) == 1)
-        doubtful = np.count_nonzero(~supply.state.fleet.open[nodes])
+        doubtful = int(np.count_nonzero(~supply.state.fleet.open[nodes]))
         around = levels[max(height, 1)]
         size = around.totals(most)[around.domain_of[nodes[0]]]  # a best fit leaves large domains for large gangs
         return *kept, doubtful, len(nodes), len(set(models[nodes])), height, supply.cost[nodes].sum().round(6), size

@@ -45,7 +45,8 @@ class Cards:
 
     def room(self, gpus: Ints) -> Ints:
         """So many GPUs of each node, with the same part of its CPU, memory and other resources."""
-        return self._divisible * gpus // np.maximum(self.total, 1)
+        room: Ints = self._divisible * gpus // np.maximum(self.total, 1)
+        return room
 
     def held(self, state: SchedulingState, identity: str) -> Counter[int]:
         """The whole GPUs that a running workload holds, by node."""
