@@ -152,7 +152,8 @@ class Survey:
             workload = self.workloads.get(each.work)
             by = workload.metadata.annotations.get(names.SUBMITTED_BY) if workload else ""
             size = f"{round(each.gpus, 2):,g} GPU{'' if each.gpus == 1 else 's'}"
-            whose = ", ".join(filter(None, [size, by and f"of {by}", workload and f"in the queue {workload.queue}"]))
+            queue = f"in the queue {workload.queue}" if workload else ""
+            whose = ", ".join(filter(None, [size, by and f"of {by}", queue]))
             what = "restarts" if each.fate is Fate.RESTARTS else "is evicted for good"
             yield f"{job_name(each.work)} ({whose}) {what} at about {time_in_words(each.at // 60 * 60)}."
         if more := stopped[JOBS_NAMED:]:

@@ -18,13 +18,15 @@ from controllers.kube.clock import parse_timestamp
 from controllers.util.times import EXAMPLES, parse_time, rfc3339, time_in_words
 from controllers.util.units import parse_seconds
 
-_OF_A_MAINTENANCE = {
+PlanFor = Callable[[ActionContext, str], ActionPlan]
+
+_OF_A_MAINTENANCE: dict[str, tuple[PlanFor, str]] = {
     "pause": (actions.plan_pause, "take no more nodes out"),
     "resume": (actions.plan_resume, "go on after a pause, or after failures have stopped it"),
     "cancel": (actions.plan_cancel, "end it, and return its nodes as they are"),
     "delete": (actions.plan_delete, "delete the record of one that has ended"),
 }
-_OF_A_NODE = {
+_OF_A_NODE: dict[str, tuple[PlanFor, str]] = {
     "hand-back": (actions.plan_hand_back, "say that the work on a held node is done; its checks follow"),
     "retry": (actions.plan_retry, "try again what has failed on a node"),
     "release": (actions.plan_release, "return a failed node as it is"),
@@ -137,7 +139,7 @@ def _skip(args: Namespace) -> None:
     _act(args, lambda scene: actions.plan_skip(scene, args.name, args.node))
 
 
-def _on_target(plan: Callable[[ActionContext, str], ActionPlan], argument: str, args: Namespace) -> None:
+def _on_target(plan: PlanFor, argument: str, args: Namespace) -> None:
     _act(args, lambda scene: plan(scene, getattr(args, argument)))
 
 

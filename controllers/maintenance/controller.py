@@ -175,17 +175,14 @@ class MaintenanceController:
 
 def view_of(cluster: ClusterCache) -> FleetView:
     def workloads_on(node: str) -> Iterable[Workload]:
-        stores = (cluster.jobs.store, cluster.groups.store)
-        found = (
-            store.get(key) for store, index in zip(stores, cluster.work_by_node, strict=True) for key in index[node]
-        )
+        jobs, groups = (index[node] for index in cluster.work_by_node)
+        found: list[Workload | None] = [*map(cluster.jobs.store.get, jobs), *map(cluster.groups.store.get, groups)]
         return [each for each in found if each]
 
     def checkpoints(workload: Workload) -> tuple[float | None, float | None]:
         reports = cluster.progress.of(workload.id, workload.metadata.uid, workload.status.epoch)
-        if reports is None or (last := reports.last_checkpoint()) is None:
-            return None, None
-        return last + time.time() - time.monotonic(), reports.checkpoint_interval()
+        last, interval = reports.last_checkpoint() if reports else (None, None)
+        return None if last is None else last + time.time() - time.monotonic(), interval
 
     return FleetView(
         cluster.ledger.get,

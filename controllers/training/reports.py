@@ -18,6 +18,7 @@ MAX_RANKS = 65_536
 MIN_INTERVAL = 2.0
 REPORTS_PER_SECOND = 50  # of one gang; a large one reports less often
 FRESH_INTERVALS = 2.5
+SAME_CHECKPOINT_SECONDS = 5.0  # a report's delay moves the time that its age gives
 
 Rank = Annotated[int, msgspec.Meta(ge=0, lt=MAX_RANKS)]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
@@ -69,6 +70,19 @@ def interval(ranks: int) -> float:
 class ReceivedReport:
     report: ProgressReport
     at: float
+    checkpoint_interval: float | None = None  # between this rank's last two checkpoints
+
+    @property
+    def checkpoint_began(self) -> float | None:
+        age = self.report.checkpoint_age_seconds
+        return None if age is None else self.at - age
+
+    def after(self, last: "ReceivedReport | None") -> "ReceivedReport":
+        """This report, with the interval that follows from the same rank's last one."""
+        if last is None or last.checkpoint_began is None or self.checkpoint_began is None:
+            return self
+        gap = self.checkpoint_began - last.checkpoint_began
+        return ReceivedReport(self.report, self.at, gap if gap > SAME_CHECKPOINT_SECONDS else last.checkpoint_interval)
 
 
 @dataclass(frozen=True)
@@ -113,6 +127,22 @@ class AttemptReports:
         costs = [each.report.checkpoint_seconds for each in self.heard.values()]
         return max((cost for cost in costs if cost is not None), default=self.checkpoint_seconds)
 
+    def last_checkpoint(self) -> tuple[float | None, float | None]:
+        """When the gang last finished a checkpoint, and how long after the one before that one began.
+
+        A checkpoint is finished only when every rank that saves has written its part.
+        """
+        heard = self.heard.values()
+        saved = [(began, each) for each in heard if (began := each.checkpoint_began) is not None]
+        if not saved or any(each.report.checkpointing and each.checkpoint_began is None for each in heard):
+            return None, None
+        _, slowest = min(saved, key=lambda pair: pair[0])
+        step = slowest.report.checkpoint_step
+        parts = [(began, each.report) for began, each in saved if each.report.checkpoint_step == step]
+        ends = [began + (report.checkpoint_seconds or 0) for began, report in parts]
+        writing = any(report.checkpointing for _, report in parts)
+        return min(ends) if writing else max(ends), slowest.checkpoint_interval
+
 
 class ReportStore:
     """The reports of every job's latest attempt. It is safe to use from several threads."""
@@ -131,7 +161,7 @@ class ReportStore:
                 if run is None or (run.uid, run.epoch, run.ranks) != (uid, epoch, report.ranks):
                     cost = run.checkpoint_cost() if run and run.uid == uid else None
                     run = AttemptReports(uid, epoch, report.ranks, now, now, checkpoint_seconds=cost)
-                run.heard[report.rank] = ReceivedReport(report, now)
+                run.heard[report.rank] = ReceivedReport(report, now).after(run.heard.get(report.rank))
                 self._runs[job] = replace(run, since=now if now - run.last > run.window else run.since, last=now)
 
     def of(self, job: str, uid: str, epoch: int) -> AttemptReports | None:

@@ -24,6 +24,7 @@ from controllers.kube.resources import NODES, PODS
 from controllers.lab.simulators.faults.repairs import HOLD
 from controllers.lab.simulators.kubelet.controller import SILENT
 from controllers.maintenance.offer import read_offer
+from controllers.training.reports import ProgressReport
 from controllers.util.times import rfc3339
 from tests.health.support import Ward, receiver
 from tests.support import chart
@@ -139,15 +140,25 @@ def test_bad_input_is_refused_by_name_and_the_preview_says_whose_jobs(fleet, con
     assert (spec.max_unavailable, spec.reason, spec.requested_by) == (2, "new fans", "ana")
 
 
-def test_a_planned_reboot_is_no_fault_and_the_jobs_owner_sees_why_it_restarted(fleet, controllers, team, kube):
+def test_a_reboot_waits_for_a_checkpoint_is_no_fault_and_the_jobs_owner_sees_why(fleet, controllers, team, kube):
     fleet(machines(3))
     ward = Ward(kube)
     watchful = {**PATIENT, "suspect_after": 5, "dead_after": 6}
     cluster = controllers(**watchful, repair="full", repair_image="tools").cluster
     kube.create(HEALTH_CHECKS, {"metadata": {"name": "burn"}, "spec": {"image": "burn", "afterRepair": True}})
-    (node,) = team.start(maxRestarts=0).status.nodes
+    started = team.start(maxRestarts=0)
+    (node,) = started.status.nodes
+
+    def saved(seconds_ago):
+        report = ProgressReport(0, 1, 0, 0, checkpoint_age_seconds=seconds_ago)
+        cluster.progress.take(started.key, started.metadata.uid, 1, [report], time.monotonic())
+
+    saved(1500)
     ward.annotate(node, HOLD, "true")
-    apply(kube, within=3600, action="Reboot", nodes=[node], nodeSeconds=3600)  # no time is left to wait for the job
+    apply(kube, within=1200, action="Reboot", nodes=[node], nodeSeconds=60)
+    when(kube, lambda status: f"waiting for the next checkpoint of {started.key}" in status.message)
+    assert (out(kube), team.job().status.epoch) == ([], 1)
+    saved(0)
     states(kube, **{node: "Working"})
     job = team.running(epoch=2).status
     assert (job.restarts, job.attempts[0].reason, job.attempts[0].cause.kind) == (0, "Maintenance", "Maintenance")
