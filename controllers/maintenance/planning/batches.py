@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 from controllers.maintenance.planning.model import Node, Window, Work
 
+# A gang that is wider than the limit waits while so many rounds of its nodes are done. A wider one runs in between.
+ROUNDS_PER_STOP = 2
+
 
 @dataclass(eq=False)
 class Batch:

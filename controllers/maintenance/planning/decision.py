@@ -5,14 +5,15 @@ from collections.abc import Iterable, Sequence
 
 from controllers.maintenance.planning import checkpoints
 from controllers.maintenance.planning import reasons as r
-from controllers.maintenance.planning.batches import Batch
+from controllers.maintenance.planning.batches import ROUNDS_PER_STOP, Batch
 from controllers.maintenance.planning.model import Closing, Decision, Situation, Stage, Stop
 from controllers.maintenance.planning.timetable import Timetable
 
 NEAR_SECONDS = 4 * 3600.0  # no node is closed for a turn that is further off
-# For so many times a node's time out, stopped work waits for finished nodes and its emptied nodes keep their place.
+# For so many times a node's time out, a stop is recent: the nodes that it emptied keep their place in the line.
 STOP_KEPT_NODES = 4
 STOP_KEPT_SECONDS = 3600.0  # and at least for so long
+OLDER_STOPS_KEPT = 200  # they are stored in the maintenance's status
 
 
 def decide(situation: Situation) -> Decision:
@@ -53,7 +54,7 @@ class _Step:
                     self._take(batch)
 
         # 4. Tell the scheduler what to keep off the nodes that are left.
-        stops = (*(stop for stop in self._recent if stop.work not in self._stopped), *self._stopped.values())
+        stops = self._stops()
         known = not table.blocked
         return Decision(
             take=tuple(self._taken),
@@ -61,9 +62,10 @@ class _Step:
             stops=stops,
             closings=self._closings(idle, due) if known else {},
             wanted=self._wanted(),
-            barred=frozenset(stop.work for stop in stops if len(stop.nodes) <= table.lanes and known),
+            barred=self._barred(stops) if known else frozenset(),
             waits=self._waits(),
             turns={name: b.turn for b in table.batches if known and b.turn < math.inf for name in self._left(b)},
+            watched=frozenset(work.id for batch in due if self._free for work in batch.to_stop),
             end=table.end if known and table.end < math.inf else None,
             late=table.late,
             again_at=self._again_at(stops),
@@ -116,6 +118,25 @@ class _Step:
         idle = sum(node.gpus * wait for node, wait in zip(batch.nodes, waits, strict=True))
         cost = (checkpoints.loss(batch.to_stop, self._now, self._now) + idle) / len(batch.nodes)
         return not all(work.requeueable for work in batch.to_stop), batch.intrudes, cost
+
+    def _stops(self) -> tuple[Stop, ...]:
+        """Oldest first. Whether stopped work runs again is not known here, so the newer ones are kept in any case."""
+        earlier = [stop for stop in self._situation.stops if stop.work not in self._stopped]
+        return *earlier[-len(self._recent) - OLDER_STOPS_KEPT :], *self._stopped.values()
+
+    def _barred(self, stops: Iterable[Stop]) -> frozenset[str]:
+        """Stopped work waits for finished nodes, so that it is not stopped again.
+
+        That costs little while nodes that come empty are soon finished. If they are not, it waits only for a while.
+        """
+        table = self._table
+        stuck = sum(n.stage is Stage.OUT and n.out_since + self._kept_for <= self._now for n in self._situation.nodes)
+        moving = stuck < table.lanes and not any(map(self._is_held_by_reservation, table.batches))
+        return frozenset(
+            stop.work
+            for stop in stops
+            if len(stop.nodes) <= ROUNDS_PER_STOP * table.lanes and (moving or self._now < stop.at + self._kept_for)
+        )
 
     def _wanted(self) -> frozenset[str]:
         """While a lane is free, a node that comes empty must not be given to the next job in the queue."""
@@ -183,6 +204,7 @@ class _Step:
         now = self._now
         times = [now + table.slack, *table.returns, *(stop.at + self._kept_for for stop in stops)]
         times.append(table.target - NEAR_SECONDS)
+        times += [node.out_since + self._kept_for for node in self._situation.nodes if node.stage is Stage.OUT]
         for batch in table.batches:
             times += [batch.latest, batch.release, batch.turn - NEAR_SECONDS if batch.awaited else now]
             times += [at for window in batch.windows for at in (window.start - table.span, window.end)]

@@ -9,9 +9,10 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from statistics import fmean
 
 from controllers.maintenance.planning import checkpoints
-from controllers.maintenance.planning.batches import Batch
+from controllers.maintenance.planning.batches import ROUNDS_PER_STOP, Batch
 from controllers.maintenance.planning.model import Situation, Stage, Work
 from controllers.maintenance.planning.timetable import Timetable
 
@@ -59,16 +60,17 @@ def estimate(situation: Situation, run_times: Mapping[str, Sequence[float]] | No
     unheard = {work.id for work in situation.work if work.checkpoint_at is None}
     table = Timetable(replace(situation, work=[_as_assumed(work, now) for work in situation.work]))
     haste = _haste(table)
+    lag = haste * _lag_in_a_hurry(table)
     touched: dict[str, Touched] = {}
     expected = at_most = unsaved = 0.0
     for batch in sorted(table.batches, key=lambda batch: batch.turn):
         if batch.turn == math.inf:
             continue
-        stops = math.ceil(len(batch.nodes) / (2 * table.lanes))
+        stops = math.ceil(len(batch.nodes) / (ROUNDS_PER_STOP * table.lanes))
         for work in (work for work in batch.to_stop if work.id not in touched):
             fate = Fate.RESTARTS if work.requeueable else Fate.LOST
             touched[work.id] = Touched(work.id, fate, work.gpus, batch.turn, stops * work.requeueable, work.foreign)
-            cost = work.gpus * stops * (situation.restart_seconds + _unsaved_at_stop(work, batch, table, haste))
+            cost = work.gpus * stops * (situation.restart_seconds + _unsaved_at_stop(work, batch, table, lag))
             if work is batch.to_stop[0]:
                 cost += _idle_in_line(batch, table)
             at_most += cost
@@ -80,7 +82,7 @@ def estimate(situation: Situation, run_times: Mapping[str, Sequence[float]] | No
 
     pending = [node for node in situation.nodes if node.stage is Stage.PENDING]
     meets = not table.blocked and table.earliest_end <= situation.deadline
-    end = min(table.end, max(table.target, table.earliest_end)) if meets and haste else table.end
+    end = table.latest_end if haste else table.end
     windows = (batch.reserved(batch.turn, table.span) for batch in table.batches if batch.intrudes)
     return Estimate(
         nodes=len(pending),
@@ -113,12 +115,21 @@ def _haste(table: Timetable) -> float:
     return 0.0 if table.late or not waiting else min(1.0, max(0.0, 1 - table.slack / waiting))
 
 
-def _unsaved_at_stop(work: Work, batch: Batch, table: Timetable, haste: float) -> float:
+def _lag_in_a_hurry(table: Timetable) -> float:
+    """How long after a checkpoint a hurried stop comes on average, as a share of the interval.
+
+    Each round takes the work that has saved last. With `n` rounds to choose from, that was 1 / (n + 1) intervals ago.
+    """
+    rounds = max(1, sum(len(batch.nodes) for batch in table.batches if batch.patience) // table.lanes)
+    return fmean(1 / (left + 1) for left in range(1, rounds + 1))
+
+
+def _unsaved_at_stop(work: Work, batch: Batch, table: Timetable, lag: float) -> float:
     every = checkpoints.interval(work, table.now)
     if every is None:
         return checkpoints.unsaved(work, table.now, batch.turn)
     leads = work is checkpoints.leaders(batch.to_stop, table.now)[0]
-    return every / 2 * (haste if leads else 1.0)
+    return every * (lag if leads else 0.5)
 
 
 def _idle_in_line(batch: Batch, table: Timetable) -> float:

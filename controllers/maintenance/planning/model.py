@@ -98,6 +98,7 @@ class Decision:
     barred: frozenset[str] = frozenset()  # stopped work that may not start on a pending node
     waits: Mapping[str, Wait] = field(default_factory=dict)  # for each pending node that is not taken
     turns: Mapping[str, float] = field(default_factory=dict)  # when each is expected to go out, if that is known
+    watched: frozenset[str] = frozenset()  # the work whose next checkpoint may let nodes go
     end: float | None = None  # when the last node is expected back
     late: bool = False  # the deadline can no longer be met
     # Decide again by then, and whenever a node, the work on it or a checkpoint changes.

@@ -48,7 +48,13 @@ class Timetable:
         self.returns = sorted(out.values())[-self.lanes :]
 
         pending = [node for node in nodes if node.stage is Stage.PENDING and not node.away]
-        staying = (work for work in situation.work if out.keys().isdisjoint(work.nodes))
+        # Work that has slipped onto a node as it went out is not stopped for that, so its other nodes are not idle.
+        stopped = {stop.work: stop.at for stop in situation.stops}
+        staying = (
+            work
+            for work in situation.work
+            if work.started > stopped.get(work.id, -math.inf) or out.keys().isdisjoint(work.nodes)
+        )
         self.batches = batches_of(pending, staying, self.lanes)
 
         self.late = self._end_in_a_hurry(self.seconds) > situation.deadline + self.span
@@ -58,11 +64,18 @@ class Timetable:
         self._await_what_fits(self.earliest_end + checkpoints.ASSUMED_INTERVAL if self.late else self.target)
         self._plan_backwards()
         self.end = self._plan_forwards()
+        if not self.late:  # it would hurry rather than end later
+            self.end = min(self.end, self.latest_end)
 
     @property
     def hurried(self) -> bool:
         """Whether the deadline can still be met, but only if no lane is left empty."""
         return self.slack <= 0 and not self.late
+
+    @property
+    def latest_end(self) -> float:
+        """When the last node is back if waiting uses up all the slack."""
+        return max(self.target, self.earliest_end)
 
     def lanes_from_now(self) -> Lanes:
         return Lanes([self.now] * (self.lanes - len(self.returns)) + self.returns)
