@@ -328,7 +328,8 @@ class _Cycle:
         limit. More would leave GPUs idle for little gain.
         """
         pod_set = workload.gang.main
-        lane = is_express(workload, self._state, self._now, self._ageing)
+        barred = workload.id in self._state.planned.barred
+        lane = is_express(workload, self._state, self._now, self._ageing), barred
         pool = (
             workload.queue
             if over_limit
@@ -336,13 +337,23 @@ class _Cycle:
         )
         if pool in self._pools or len(self._pools) >= MAX_RESERVATIONS:
             return
-        if held := self._nodes_to_reserve(workload, self._available):
+        held = self._nodes_to_reserve(workload, self._available)
+        if held := held or (self._finished_so_far(workload) if barred else None):
             self._pools.add(pool)
             available = Reservation(workload, held.nodes, Awaits.ROOM, held.where, held.resources)
             self._reserve(Reservation(workload, (), Awaits.LIMIT) if over_limit else available)
 
     def _nodes_to_reserve(self, workload: WorkloadInfo, available: Ints) -> Placement | None:
         return nodes_to_reserve(workload.gang, self._access.fleet_some_day(workload, available), available)
+
+    def _finished_so_far(self, workload: WorkloadInfo) -> Placement | None:
+        """Room for as many workers as the finished nodes can take, since a maintenance returns them one by one."""
+        gang = workload.gang
+        fleet = self._access.fleet_some_day(workload, self._available)
+        workers = int(fleet.capacity(gang, gang.main, self._available + fleet.releasing + fleet.admitted).sum())
+        if len(gang.pod_sets) > 1 or not 0 < workers < gang.workers:
+            return None
+        return nodes_to_reserve(replace(gang, pod_sets=(replace(gang.main, workers=workers),)), fleet, self._available)
 
     def _reach(self, gang: Gang) -> bytes:
         """A key for the nodes to which volumes and the like confine the gang. It is empty if they allow every node."""

@@ -66,7 +66,7 @@ def within_guarantee(workload: WorkloadInfo, state: SchedulingState) -> bool:
     return 0 < state.charge(workload) <= state.quota(workload.queue).guaranteed - state.unbooked(workload.queue)
 
 
-SortKey = tuple[int, bool, bool, float, int, str]
+SortKey = tuple[int, int, bool, float, int, str]
 
 
 def is_express(workload: WorkloadInfo, state: SchedulingState, now: float, ageing: float) -> bool:
@@ -84,9 +84,13 @@ def is_express(workload: WorkloadInfo, state: SchedulingState, now: float, agein
 
 
 def sort_key(workload: WorkloadInfo, state: SchedulingState, now: float, ageing: float) -> SortKey:
-    """The order within a queue: by priority, then workloads for which GPUs stand idle, then express ones, then age."""
+    """The order within a queue: by priority, then workloads for which GPUs stand idle, then express ones, then age.
+
+    Work that a maintenance has stopped is first of its priority, so that it gets back the room that it gave up.
+    """
     express = is_express(workload, state, now, ageing)
-    return -workload.priority, workload.id not in state.carry_over.holders, not express, *arrival(workload)
+    claim = 0 if workload.id in state.planned.barred else 1 if workload.id in state.carry_over.holders else 2
+    return -workload.priority, claim, not express, *arrival(workload)
 
 
 @dataclass(order=True)
