@@ -10,6 +10,7 @@ from controllers.maintenance.planning import reasons as r
 from controllers.maintenance.planning.decision import OLDER_STOPS_KEPT, decide
 from controllers.maintenance.planning.estimate import HOUR, Fate, estimate
 from controllers.maintenance.planning.model import Node, Situation, Stage, Stop, Window, Work
+from controllers.maintenance.planning.survival import Survival
 from controllers.maintenance.planning.wording import estimate_notes, estimate_warnings, wait_message
 
 DAY = 24 * HOUR
@@ -204,13 +205,25 @@ def test_the_estimate_names_the_jobs_and_prices_one_restart_after_a_checkpoint()
     assert estimate_notes(expected)[1:4] == [
         "Waits for short to end.",
         "Restarts train if still running when the deadline requires it.",
-        "Modelled: 1.3 GPU-hours lost or left idle, beyond the nodes' own time.",
+        "Modelled: 1.3 GPU-hours lost or left idle, beyond the nodes' own time. "
+        "Jobs that start later, or that wait for room, add to that.",
     ]
 
 
 def test_the_estimate_allows_for_jobs_that_usually_end_before_their_turn():
     expected = estimate(situation("a", job("train", "a", saved=0, queue="vision")), {"vision": [12 * HOUR] * 9})
     assert expected.gpu_hours == pytest.approx(expected.gpu_hours_at_most / 10)
+
+
+def test_the_estimate_does_not_count_on_an_end_that_leaves_the_node_busy():
+    work = job("one", "a", 4, saved=0, queue="vision"), job("two", "a", 4, saved=0, queue="vision")
+    expected = estimate(situation("a", *work), {"vision": [12 * HOUR] * 9})
+    assert expected.gpu_hours == expected.gpu_hours_at_most
+
+
+def test_runs_that_have_not_finished_count_as_long_ones():
+    assert Survival([10], []).chance(5, 15) == pytest.approx(1 / 2)
+    assert Survival([10], [5, 20, 20]).chance(5, 15) == pytest.approx(3 / 4)
 
 
 def test_the_estimate_says_what_is_lost_if_a_job_never_saves():

@@ -5,7 +5,7 @@ one every half hour unless it has said otherwise.
 """
 
 import math
-from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -14,6 +14,7 @@ from statistics import fmean
 from controllers.maintenance.planning import checkpoints
 from controllers.maintenance.planning.batches import ROUNDS_PER_STOP, Batch
 from controllers.maintenance.planning.model import Situation, Stage, Work
+from controllers.maintenance.planning.survival import Survival
 from controllers.maintenance.planning.timetable import Timetable
 
 HOUR = 3600.0
@@ -42,7 +43,7 @@ class Estimate:
     node_seconds: float
     node_gpu_hours: float  # of the nodes' own time out
     gpu_hours: float  # lost or left idle beyond that, allowing for jobs that end before their turn
-    gpu_hours_at_most: float  # the same, if none does
+    gpu_hours_at_most: float  # the same, if none does. Neither counts work that starts later
     unsaved_gpu_hours: float  # lost as well, if the work that is not known to save never does
     touched: tuple[Touched, ...]
     end: float | None  # None while other nodes use up the limit, or if it waits for work that has no end
@@ -55,12 +56,13 @@ class Estimate:
 
 
 def estimate(situation: Situation, run_times: Mapping[str, Sequence[float]] | None = None) -> Estimate:
-    """`run_times` has those of finished jobs by queue, in ascending order. Without them no job ends early."""
+    """`run_times` has those of finished jobs by queue. Without them no job ends early."""
     now = situation.now
     unheard = {work.id for work in situation.work if work.checkpoint_at is None}
     table = Timetable(replace(situation, work=[_as_assumed(work, now) for work in situation.work]))
     haste = _haste(table)
     lag = haste * _lag_in_a_hurry(table)
+    survival = _survival_by_queue(situation, run_times or {})
     touched: dict[str, Touched] = {}
     expected = at_most = unsaved = 0.0
     for batch in sorted(table.batches, key=lambda batch: batch.turn):
@@ -74,7 +76,9 @@ def estimate(situation: Situation, run_times: Mapping[str, Sequence[float]] | No
             if work is batch.to_stop[0]:
                 cost += _idle_in_line(batch, table)
             at_most += cost
-            expected += cost * _still_running(work, batch.turn, now, (run_times or {}).get(work.queue, ()))
+            # A shared node does not come empty when one job ends, so the next job takes that one's place.
+            stays = survival[work.queue].chance(now - work.started, batch.turn - work.started)
+            expected += cost * (stays if len(batch.work) == 1 else 1.0)
             if work.id in unheard and work.checkpoint_at is not None:
                 unsaved += work.gpus * (batch.turn - work.started)
     for work in (work for batch in table.batches for work in batch.work if work not in batch.to_stop):
@@ -138,11 +142,8 @@ def _idle_in_line(batch: Batch, table: Timetable) -> float:
     return sum(node.gpus * table.seconds for n, node in enumerate(batch.nodes) if n // lanes % 2)
 
 
-def _still_running(work: Work, at: float, now: float, runs: Sequence[float]) -> float:
-    """The chance that it still runs at `at`, by the finished jobs that ran as long as it has so far.
-
-    The job counts as one more that has not ended, so a short history promises little.
-    """
-    as_long = len(runs) - bisect_right(runs, now - work.started)
-    longer = len(runs) - bisect_right(runs, at - work.started)
-    return (longer + 1) / (as_long + 1)
+def _survival_by_queue(situation: Situation, run_times: Mapping[str, Sequence[float]]) -> dict[str, Survival]:
+    ages: dict[str, list[float]] = defaultdict(list)
+    for work in situation.work:
+        ages[work.queue].append(situation.now - work.started)
+    return {queue: Survival(run_times.get(queue, ()), each) for queue, each in ages.items()}

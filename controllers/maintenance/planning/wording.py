@@ -44,7 +44,7 @@ def estimate_notes(estimate: Estimate) -> list[str]:
     cost = f"Modelled: {_gpu_hours(estimate.gpu_hours)} lost or left idle, beyond the nodes' own time"
     if _gpu_hours(estimate.gpu_hours_at_most) != _gpu_hours(estimate.gpu_hours):
         cost += f", or {_gpu_hours(estimate.gpu_hours_at_most)} if no job ends before its turn"
-    notes.append(f"{cost}.")
+    notes.append(f"{cost}. Jobs that start later, or that wait for room, add to that.")
     if estimate.unsaved_gpu_hours:
         notes.append(
             f"That assumes a checkpoint every {duration(ASSUMED_INTERVAL)}. "
