@@ -20,7 +20,7 @@ from tests.support.waiting import until
 
 IMAGES = Path(__file__).parents[2] / "docs/images"
 PATIENCE = 600
-USAGE_MINUTES = 10
+USAGE_MINUTES = 8
 LIGHT = ("array", "jobs", "node", "queue", "submit", "usage")
 SIZES = {
     "calendar": (1440, 1320),

@@ -20,7 +20,7 @@ def rights(snapshot: Snapshot) -> Iterator[Statement]:
         raise Unread(access.unread, ASK_THE_WORKER)
     everywhere = "*" in access.namespaces
     where = "every namespace" if everywhere else some(access.namespaces or ["the namespaces that you choose"])
-    yield from findings(Feature.EXEC, State.WORKS, f"gpuctl can open a shell or a port in the jobs of {where}")
+    yield from findings(Feature.EXEC, State.WORKS, f"a shell or a port can be opened in the jobs of {where}")
     in_chart = remedies.optional_rights(worker, "exec", everywhere or list(access.namespaces) or ["NAMESPACE"])
     if not access.namespaces:
         by_setting = f"set {EXEC_VARIABLE}", remedies.settings(worker, EXEC_NAMESPACES="NAMESPACE")

@@ -7,7 +7,7 @@ import { formatGpuHours, formatMoney, formatPercent, nameOf, waiterOf } from "./
 
 export const REST = "border"; // the colour of the names that have none of their own
 const MOST_SERIES = 8; // as many as there are colours
-const FEWEST_BARS = 12; // so that the first few are not as wide as the page
+const FEWEST_BARS = 8; // so that the first few are not as wide as the page
 const PIXELS_A_TICK = 75;
 const CONFIG = { displayModeBar: false };
 // From the bottom of each plot to its top, with goodput and without.
