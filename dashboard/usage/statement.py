@@ -1,10 +1,11 @@
 """A month's statement: the ledger's days, gathered into lines and priced. The chart is drawn from the same lines."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import ROUND_HALF_UP, Decimal
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from django.db.models import Sum
@@ -44,7 +45,12 @@ class Line:
     # Card-seconds for each kind of usage, in the order of `UsageKind`. All are zero unless the line is sized.
     days: dict[date, list[float]] = field(default_factory=dict)
 
-    @property
+    @cached_property
+    def seconds(self) -> list[float]:
+        """Those of all its days, for each kind."""
+        return summed(self.days.values())
+
+    @cached_property
     def gpu_hours(self) -> Decimal | None:
         return hours(sum(sum(self.days[day]) for day in sorted(self.days))) if self.key.sized else None
 
@@ -86,18 +92,24 @@ def hours(seconds: float) -> Decimal:
     return (Decimal(round(seconds * 1000)) / 3_600_000).quantize(NO_HOURS, ROUND_HALF_UP)
 
 
+def summed(rows: Iterable[Sequence[float]]) -> list[float]:
+    """Each kind's seconds over these rows."""
+    return [sum(column) for column in zip([0.0] * len(UsageKind), *rows, strict=True)]
+
+
 def read_lines(month: Month, prices: PriceList, **only: str) -> list[Line]:
     """One query. A line has one team, queue, person, model, unit and price."""
     found = UsageDay.objects.filter(day__range=(month.first, month.last), **only)
     sums = found.values_list("day", *DIMENSIONS, "unit", "fraction").annotate(*(Sum(kind.value) for kind in UsageKind))
-    lines: dict[LineKey, Line] = {}
+    lines: dict[tuple[object, ...], Line] = {}
+    rate_of = cache(prices.rate)
     for day, team, queue, person, model, unit, fraction, *seconds in sums:
         size = cards_per_unit(unit, fraction)
-        key = LineKey(team, queue, person, model, unit, bool(size), prices.rate(model, day) if size else None)
-        line = lines.get(key) or lines.setdefault(key, Line(key))
+        key = (team, queue, person, model, unit, bool(size), rate_of(model, day) if size else None)
+        line = lines.get(key) or lines.setdefault(key, Line(LineKey(*key)))
         line.unit_seconds += sum(seconds)
-        before = line.days.get(day) or [0.0] * len(seconds)
-        line.days[day] = [known + each * (size or 0) for known, each in zip(before, seconds, strict=True)]
+        cards = seconds if size == 1 else [each * (size or 0) for each in seconds]
+        line.days[day] = summed([line.days[day], cards]) if day in line.days else cards
     return sorted(lines.values(), key=lambda line: (line.key[:-1], min(line.days)))
 
 

@@ -15,7 +15,7 @@ from dashboard.models import UsageMinute, WaitDay
 from dashboard.usage import goodput, statement
 from dashboard.usage.coverage import Coverage, MonthCoverage
 from dashboard.usage.price_list import PriceList
-from dashboard.usage.statement import DIMENSIONS, NO_HOURS, Line, hours
+from dashboard.usage.statement import DIMENSIONS, NO_HOURS, Line, hours, summed
 from dashboard.usage.tables import MINUTES_KEPT
 
 Only = Mapping[str, str]  # the value that each of some dimensions must have
@@ -123,15 +123,11 @@ def _kinds_by_day(lines: Iterable[Line]) -> dict[date, list[float]]:
     for line in lines:
         for day, seconds in line.days.items():
             alike[day].append(seconds)
-    return defaultdict(lambda: _summed([]), {day: _summed(rows) for day, rows in alike.items()})
-
-
-def _summed(rows: Iterable[Sequence[float]]) -> list[float]:
-    return [sum(column) for column in zip([0.0] * len(UsageKind), *rows, strict=True)]
+    return defaultdict(lambda: summed([]), {day: summed(rows) for day, rows in alike.items()})
 
 
 def _total(lines: Sequence[Line]) -> dict[str, Any]:
-    seconds = dict(zip(UsageKind, _summed(each for line in lines for each in line.days.values()), strict=True))
+    seconds = dict(zip(UsageKind, summed(line.seconds for line in lines), strict=True))
     kept = seconds[UsageKind.BUSY] + seconds[UsageKind.UNMEASURED]
     found = goodput.of_seconds(kept, seconds[UsageKind.IDLE], sum(seconds[kind] for kind in LOSSES))
     kinds = {kind: hours(each) for kind, each in seconds.items()}
@@ -156,7 +152,7 @@ def _waited_total(waits: Iterable[Any]) -> dict[str, Any]:
 
 def _choices(used: Sequence[object], waits: Sequence[object]) -> dict[str, list[str | None]]:
     """What each filter can choose in this month."""
-    return {
-        name: [value or None for value in sorted({getattr(each, name) for each in [*used, *waits * (name != "model")]})]
-        for name in DIMENSIONS
-    }
+    found = {name: {getattr(each, name) for each in used} for name in DIMENSIONS}
+    for name in found.keys() - {"model"}:
+        found[name].update(getattr(each, name) for each in waits)
+    return {name: [value or None for value in sorted(values)] for name, values in found.items()}
