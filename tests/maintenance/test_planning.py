@@ -160,7 +160,7 @@ def test_a_busy_node_goes_before_a_reservation_that_outlasts_the_deadline():
 def test_the_preview_warns_if_a_reservation_leaves_no_time():
     covered = situation([reserved("a", -HOUR, 2 * DAY)])
     assert decide(covered).take == ()
-    assert estimate_warnings(estimate(covered)) == ["The deadline leaves no time outside the reservation of paper."]
+    assert estimate_warnings(estimate(covered)) == ["The deadline leaves no time outside the reservation paper."]
 
 
 def test_no_node_stands_closed_behind_one_that_a_person_holds():
@@ -208,6 +208,11 @@ def test_the_estimate_names_the_jobs_and_prices_one_restart_after_a_checkpoint()
         "Modelled: 1.3 GPU-hours lost or left idle, beyond the nodes' own time. "
         "Jobs that start later, or that wait for room, add to that.",
     ]
+
+
+def test_a_job_that_is_stopping_for_another_cause_is_not_said_to_end():
+    notes = estimate_notes(estimate(situation("a", job("train", "a", ends_by=-5, grace=30))))
+    assert notes[1] == "Stopping already, and not counted if started again: train."
 
 
 def test_the_estimate_allows_for_jobs_that_usually_end_before_their_turn():

@@ -34,6 +34,7 @@ class Touched:
     at: float  # when it ends, or is expected to be stopped
     restarts: int = 0  # at most, unless its stop has to be repeated for reasons that cannot be foreseen
     foreign: bool = False
+    stopping: bool = False  # its attempt has ended for another cause, and it may start again
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ def estimate(situation: Situation, run_times: Mapping[str, Sequence[float]] | No
             if work.id in unheard and work.checkpoint_at is not None:
                 unsaved += work.gpus * (batch.turn - work.started)
     for work in (work for batch in table.batches for work in batch.work if work not in batch.to_stop):
-        touched.setdefault(work.id, Touched(work.id, Fate.ENDS, work.gpus, work.ends_by or now))
+        ends = now if work.ends_by is None else work.ends_by
+        touched.setdefault(work.id, Touched(work.id, Fate.ENDS, work.gpus, ends, stopping=ends <= now))
 
     pending = [node for node in situation.nodes if node.stage is Stage.PENDING]
     meets = not table.blocked and table.earliest_end <= situation.deadline

@@ -39,6 +39,8 @@ def estimate_notes(estimate: Estimate) -> list[str]:
     notes = [f"Takes out {nodes}, for {own}."]
     if ending := _named(estimate, Fate.ENDS):
         notes.append(f"Waits for {ending} to end.")
+    if stopping := _named(estimate, Fate.ENDS, stopping=True):
+        notes.append(f"Stopping already, and not counted if started again: {stopping}.")
     if restarting := _named(estimate, Fate.RESTARTS):
         notes.append(f"Restarts {restarting} if still running when the deadline requires it.")
     cost = f"Modelled: {_gpu_hours(estimate.gpu_hours)} lost or left idle, beyond the nodes' own time"
@@ -74,12 +76,13 @@ def estimate_warnings(estimate: Estimate) -> list[str]:
     if wide := [job_name(each.work) for each in estimate.touched if each.restarts > 1]:
         warnings.append(f"Too wide for the limit, and may restart more than once: {some(wide)}.")
     if estimate.intrusions:
-        warnings.append(f"The deadline leaves no time outside the reservation of {some(estimate.intrusions)}.")
+        noun = "reservation" if len(estimate.intrusions) == 1 else "reservations"
+        warnings.append(f"The deadline leaves no time outside the {noun} {some(estimate.intrusions)}.")
     return warnings
 
 
-def _named(estimate: Estimate, fate: Fate) -> str:
-    return some([job_name(each.work) for each in estimate.touched if each.fate is fate])
+def _named(estimate: Estimate, fate: Fate, *, stopping: bool = False) -> str:
+    return some([job_name(each.work) for each in estimate.touched if (each.fate, each.stopping) == (fate, stopping)])
 
 
 def _gpu_hours(hours: float) -> str:
