@@ -1,0 +1,1 @@
+"""Rolling maintenance: which nodes go out when, and the controller that sees each through its turn."""
