@@ -18,7 +18,7 @@ N = TypeVar("N", bound=float)
 def attempt_seconds(workload: Workload, limits: TimeLimits | None) -> int | None:
     """The longest that one attempt may run in a queue with these limits."""
     own = workload.spec.active_deadline_seconds
-    return tighter(own, limits and limits.allowed(own))
+    return tighter(own, limits.allowed(own)) if limits else own
 
 
 def deadline_of(workload: Workload) -> float | None:

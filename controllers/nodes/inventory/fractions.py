@@ -59,6 +59,6 @@ def _of_vgpu(device: str) -> GpuCount:
     return min(Fraction(1), Fraction(gigabytes * 10**9, whole)) if whole else 1
 
 
-def _by_compute(slices: int, model: str) -> Fraction:
+def _by_compute(slices: int, model: str) -> GpuCount:
     family = family_of(model)
     return Fraction(slices, family.compute if family else DEFAULT_COMPUTE_SLICES)
