@@ -13,8 +13,10 @@ from controllers.scheduling.bookings import allotment, supply
 from controllers.scheduling.core import access, notices
 from tests.scheduling.reserved_world import CARDS, FAILURES, GRACES, QUEUES, RESERVING, TICK, World
 
-SEEDS = (*range(30), 333)  # in the last, a queue that partly borrows runs on a wholly and a partly reserved node
-OTHERS = 3000  # the first seed of a longer run
+# In 333, a queue that partly borrows runs on a wholly and a partly reserved node. In 3227 and 3744, room elsewhere that
+# the gang could have used is taken at the last moment.
+SEEDS = (*range(30), 333, 3227, 3744)
+OTHERS = 4000  # the first seed of a longer run
 
 
 def overlapping(world, held):
@@ -138,5 +140,17 @@ def test_the_properties_fail_when_a_rule_is_broken(module, name, broken, complai
         check(SEEDS)
 
 
+def main():
+    seen = Counter()
+    for seed in range(OTHERS, OTHERS + int(sys.argv[1])):
+        try:
+            seen += check([seed])
+        except AssertionError as error:
+            seen["failed"] += 1
+            print(error, *error.__notes__, sep="; ", flush=True)
+    print(dict(seen))
+    return bool(seen["failed"])
+
+
 if __name__ == "__main__":
-    print(dict(check(range(OTHERS, OTHERS + int(sys.argv[1])))))
+    sys.exit(main())

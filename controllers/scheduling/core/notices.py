@@ -81,7 +81,7 @@ def _rehearse(
     booked = booked_gpus(state.fleet.layout, concerned) > 0
     for booking in sorted(bookings, key=lambda each: each.start):
         _advance(state, booking.start, booked)
-        admissions = list(_start(state, booking, ageing))
+        admissions = list(_start(state, booking, booked, ageing))
         for admission in admissions:
             state.withdraw(admission.workload)
         yield booking, admissions
@@ -99,7 +99,7 @@ def _advance(state: SchedulingState, at: float, booked: Mask) -> None:
         state.settle(running.workload.id)
 
 
-def _start(state: SchedulingState, booking: Booking, ageing: float) -> Iterator[Admission]:
+def _start(state: SchedulingState, booking: Booking, booked: Mask, ageing: float) -> Iterator[Admission]:
     at = booking.start
     covers = Covers(state, at)
     lines = (line for line in state.lines.values() if line[0].queue == booking.queue and may_start(line[0], state))
@@ -108,7 +108,9 @@ def _start(state: SchedulingState, booking: Booking, ageing: float) -> Iterator[
         workload = entry.workload
         if limit is not None and state.usage[workload.queue] + state.charge(workload) > limit:
             continue
-        if found := claim(workload, state, covers, Access(state, at), state.fleet.free, at):
+        # Others may take what is free elsewhere at any moment, so only a gang that needs that counts on it.
+        rooms = state.fleet.free * booked, state.fleet.free
+        if found := next(filter(None, (claim(workload, state, covers, Access(state, at), r, at) for r in rooms)), None):
             admission = found.admission
             for victim in admission.victims:
                 state.finish(victim.workload.id)
