@@ -49,7 +49,7 @@ generate: .venv/.dev
 	$(BIN)/python -m dashboard.settings_page
 
 # Every one runs, even after another has missed its target. `make bench BENCH=latency ARGS=...` runs one, with flags.
-BENCH ?= informer latency packing waiting maintenance speed scaling cordon storm checks check_waits give_way outliers lemons \
+BENCH ?= informer latency packing waiting maintenance speed scaling reservations cordon storm checks check_waits give_way outliers lemons \
 	doctor telemetry artifacts code_upload logs qemu overflow costs usage_month jobs_page arrays chaos scale displays soak torchrun
 bench: .venv/.dev
 	@missed=0; for name in $(BENCH); do \

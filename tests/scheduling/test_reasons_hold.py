@@ -337,7 +337,8 @@ def check(seed):
 def test_the_numbers_in_a_reason_are_the_clusters_and_each_remedy_starts_the_job():
     seen = {kind for seed in range(SEEDS) for kind in check(seed)}
     assert seen >= {r.NoRoom, r.RoomHeld, r.TooFewNodes, r.WorkerTooLarge, r.NoNodeHasAll, r.OverLimit, r.QueueTooSmall}
-    assert seen >= {*m.SpecEdit.__args__, *m.ClusterChange.__args__, m.AwaitTurn, m.ThenWait}
+    # Nothing is planned in these clusters. test_planned_events.py tries the remedy of a time limit.
+    assert seen >= {*m.SpecEdit.__args__, *m.ClusterChange.__args__, m.AwaitTurn, m.ThenWait} - {m.TimeLimit}
 
 
 if __name__ == "__main__":
