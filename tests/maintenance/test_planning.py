@@ -119,6 +119,14 @@ def test_once_the_deadline_is_lost_checkpoints_are_waited_for_again():
     assert decide(situation("a", job("train", "a", saved=0), deadline=-HOUR)).take == ("a",)
 
 
+@pytest.mark.parametrize(("node_seconds", "taken"), [(10, ("a",)), (1200, ())])
+def test_once_the_deadline_is_lost_a_time_limit_is_waited_for_only_if_it_is_near_beside_a_nodes_time(
+    node_seconds, taken
+):
+    decision = decide(situation("a", job("short", "a", ends_by=600), deadline=-HOUR, node_seconds=node_seconds))
+    assert (decision.take, decision.late) == (taken, True)
+
+
 def test_without_a_deadline_nothing_is_ever_stopped():
     endless = situation("abc", job("train", "a", saved=0), job("short", "b", ends_by=HOUR), deadline=math.inf)
     decision = decide(endless)

@@ -18,6 +18,7 @@ from controllers.maintenance.planning.model import Node, Situation, Stage, Work
 HURRIED_PADDING = 1.1
 PATIENT_PADDING = 1.25
 UNTIMED_PADDING = 2.0  # while no node has been timed, and whenever a person does the work
+LATE_WAIT_NODES = 2
 TIMINGS_KEPT = 20
 TIMINGS_TRUSTED = 3  # fewer are averaged with the time that was expected at first
 OVERDUE_SECONDS = 120.0  # past its time limit and grace, after which work is no longer trusted to end
@@ -60,8 +61,9 @@ class Timetable:
         self.late = self._end_in_a_hurry(self.seconds) > situation.deadline + self.span
         self.earliest_end = self._end_in_a_hurry(self.span)
         self.slack = self.target - self.earliest_end
-        # Once the deadline is lost, a short wait costs no more than its own length.
-        self._await_what_fits(self.earliest_end + checkpoints.ASSUMED_INTERVAL if self.late else self.target)
+        # Once the deadline is lost, a wait costs no more than its own length. It is short beside the nodes' own time.
+        short_wait = min(checkpoints.ASSUMED_INTERVAL, LATE_WAIT_NODES * self.seconds)
+        self._await_what_fits(self.earliest_end + short_wait if self.late else self.target)
         self._plan_backwards()
         self.end = self._plan_forwards()
         if not self.late:  # it would hurry rather than end later
