@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import tzinfo
+from http import HTTPStatus
 from typing import Any, ClassVar, cast
 
 import msgspec
@@ -10,6 +11,7 @@ from django import forms
 
 from controllers.actions import maintenance, objects
 from controllers.actions.objects import EditableKind
+from controllers.actions.outcome import Refused
 from controllers.actions.reservations import RESERVATION
 from controllers.api import names
 from controllers.api.gpuqueue import GPU_QUEUES
@@ -138,6 +140,7 @@ class MaintenanceForm(PlanForm):
         required=False, label="Nodes by label", help_text=f"LABEL=VALUE, such as {names.DOMAIN}=rack-a."
     )
     nodes = WordsField(required=False, label="Nodes by name", help_text="With labels too, those of them that match.")
+    every_node = forms.BooleanField(required=False, label="Or every node that has GPUs")
     not_before = TimeField(required=False, help_text="Empty lets it begin at once.")
     deadline = TimeField(help_text="When the last node is to be back.")
     zone = ZoneField(required=False, label="Time zone", help_text=_ZONE_HELP)
@@ -146,7 +149,6 @@ class MaintenanceForm(PlanForm):
         required=False, label="Time for one node", help_text="Such as 20m. It is measured once some are done."
     )
     max_failures = forms.IntegerField(initial=1, min_value=1, max_value=MAX_NODES, label="Failures that stop it")
-    every_node = forms.BooleanField(required=False, label="Every node that has GPUs")
     skip_burn_in = forms.BooleanField(required=False, label="Leave out the burn-in")
 
     fixed = (
@@ -212,6 +214,13 @@ class ReservationForm(PlanForm):
         queues = {DEFAULT_QUEUE, self.initial.get("queue", ""), *(each.name for each in client.list(GPU_QUEUES))}
         choices = [("", "Choose a queue"), *((each, each) for each in sorted(queues - {""}))]
         cast(forms.ChoiceField, self.fields["queue"]).choices = choices
+
+    def add_refusal(self, refused: Refused) -> None:
+        """A conflict over GPUs is no mistake in one field, so it takes the place of the preview."""
+        if refused.code == HTTPStatus.CONFLICT and [each.field for each in refused.problems] == ["spec.gpus"]:
+            self.add_error(None, refused.problems[0].message)
+        else:
+            super().add_refusal(refused)
 
     def console_action(self) -> ConsoleAction:
         return actions.change_reservation(self.spec(ReservationSpec), self.cleaned_data.get("version", ""))

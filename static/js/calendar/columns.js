@@ -2,9 +2,8 @@
 
 import { pill } from "../lib/components.js";
 import { h } from "../lib/dom.js";
-import { capitalise } from "../lib/format.js";
 import { isMaintenance, planPurpose, planState, planUrl } from "./plans.js";
-import { formatMoment } from "./times.js";
+import { formatMoment, localSentence } from "./times.js";
 
 const moment = (time) => h("time", { datetime: new Date(time).toISOString() }, formatMoment(time));
 
@@ -14,7 +13,7 @@ export const PLAN_COLUMNS = [
   ["What", planPurpose],
   ["From", (plan) => moment(plan.from)],
   ["Until", (plan) => moment(isMaintenance(plan) && !plan.finished ? plan.deadline : plan.to)],
-  ["Message", (plan) => capitalise(plan.message), "prose"],
+  ["Message", (plan) => localSentence(plan.message), "prose"],
 ];
 
 export const planTexts = (plan) => [plan.name, planState(plan)[0], planPurpose(plan), plan.reason ?? ""];

@@ -3,6 +3,7 @@
 import { confirmAction, selectChoice } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { isMaintenance } from "./plans.js";
+import { localTimes } from "./times.js";
 
 const EXTENSIONS = Object.entries({ "1 hour": "1h", "6 hours": "6h", "1 day": "1d", "1 week": "7d" }).map(
   ([label, duration]) => [label, { duration }],
@@ -20,7 +21,7 @@ export function bindPlanButtons(root) {
     const asked = target.closest("[data-ask]")?.dataset.ask;
     if (!asked) return;
     const { extension, ...request } = JSON.parse(asked);
-    confirmAction({ ...request, choice: extension && selectChoice(extension, EXTENSIONS) });
+    confirmAction({ ...request, reword: localTimes, choice: extension && selectChoice(extension, EXTENSIONS) });
   });
 }
 

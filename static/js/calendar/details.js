@@ -3,14 +3,14 @@
 import { repairUrl } from "../health/labels.js";
 import { jobLink, nodeLink, nodeUrl, pill } from "../lib/components.js";
 import { h } from "../lib/dom.js";
-import { byName, capitalise, formatNumber, formatShortDuration, pluralise } from "../lib/format.js";
+import { byName, formatNumber, formatShortDuration, pluralise } from "../lib/format.js";
 import { table } from "../lib/table.js";
 import { formatEstimate, modelledTag } from "../scheduling/labels.js";
 import { Axis } from "./axis.js";
 import { planButtons, turnButtons } from "./controls.js";
 import { countNodes, isMaintenance, OUT_STATES, planMeter, planPurpose, planState, turnState } from "./plans.js";
 import { bar } from "./timeline.js";
-import { formatMoment, formatNear } from "./times.js";
+import { formatMoment, formatNear, localSentence } from "./times.js";
 
 const parse = (timestamp) => timestamp && Date.parse(timestamp);
 const roughly = (ms) => formatShortDuration(ms < 60_000 ? ms / 1000 : 60 * Math.round(ms / 60_000));
@@ -113,13 +113,14 @@ function turnWhen(turn, now) {
   return pending ? `Out for ${roughly(now - out)}` : back && `Took ${formatShortDuration((back - out) / 1000)}`;
 }
 
-function turnNote({ state, message, job, repair }) {
+function turnNote({ state, job, repair, ...turn }) {
+  const message = localSentence(turn.message);
   const link =
     state === "Failed" && repair ? h("a", { href: repairUrl(repair) }, "View its steps") : job && jobLink(job);
   const named = job && state !== "Failed" && message.includes(link.textContent);
-  if (!named) return [capitalise(message), link && [" ", link]];
+  if (!named) return [message, link && [" ", link]];
   const [before, ...after] = message.split(link.textContent);
-  return [capitalise(before), link, after.join(link.textContent)];
+  return [before, link, after.join(link.textContent)];
 }
 
 /** The nodes in the order of their turns, on an axis that just spans those. */
@@ -204,8 +205,8 @@ export function planDetails(plan, now, mayAct) {
       why && h("span.muted", why),
       mayAct && planButtons(plan),
     ),
-    plan.message && h("p.muted", capitalise(plan.message)),
-    trouble && !plan.message.includes(trouble) && h("p.error-text", capitalise(trouble)),
+    plan.message && h("p.muted", localSentence(plan.message)),
+    trouble && !plan.message.includes(trouble) && h("p.error-text", localSentence(trouble)),
     h("div.plan-figures", (isMaintenance(plan) ? maintenanceFigures : reservationFigures)(plan, now)),
     listed > 0 && (isMaintenance(plan) ? turnTable(plan, now, mayAct) : nodeChips(plan.nodes)),
     listed < all &&

@@ -2,11 +2,11 @@
 
 import { pill } from "../lib/components.js";
 import { h } from "../lib/dom.js";
-import { capitalise, formatNumber, pluralise } from "../lib/format.js";
+import { formatNumber, pluralise } from "../lib/format.js";
 import { pageTime } from "../rewind/clock.js";
 import { turnButtons } from "./controls.js";
 import { plansOf, planUrl, turnState } from "./plans.js";
-import { formatMoment, formatNear, formatPeriod } from "./times.js";
+import { formatMoment, formatNear, formatPeriod, localSentence } from "./times.js";
 
 const RESERVATIONS_SHOWN = 2; // in a queue's lane
 
@@ -30,7 +30,7 @@ export function nodePlanBanners({ node, plans }, mayAct) {
           : `Out for the maintenance ${turn.name}`,
       ),
       pill(turnState(turn)),
-      h("span.muted", capitalise(turn.message)),
+      h("span.muted", localSentence(turn.message)),
       mayAct && turnButtons(turn.name, node, turn.state),
     );
   };

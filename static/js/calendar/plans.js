@@ -52,7 +52,7 @@ export function planState(plan) {
 
 /** A node's state in a maintenance as [label, tone]. */
 export function turnState({ state, closing }, action) {
-  if (closing) return ["Closing", "warn"];
+  if (closing) return ["Closing", "info"];
   return [state === "Working" && action === "Reboot" ? "Rebooting" : state, TURN_TONES[state] ?? "info"];
 }
 

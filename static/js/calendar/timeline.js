@@ -159,7 +159,7 @@ function jobGroup(view, ends) {
   const largest = rowsUnder(ends, "job").sort((a, b) => byName(endOf(b), endOf(a)));
   const rows = largest.map((each) => jobRow(view, each)).filter(Boolean);
   const note = held?.jobs
-    ? [`${formatNumber(held.jobs)} in all, each to its time limit `, modelledTag()]
+    ? [`${formatNumber(held.jobs)} in all, each to its time limit · `, modelledTag()]
     : ends.known && "None holds a whole GPU";
   const simulated = provenance() !== "measured" && held?.jobs > 0 && h("span.provenance", `, ${provenance()}`);
   return h(

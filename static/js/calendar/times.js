@@ -1,5 +1,9 @@
 // Dates and times in the viewer's time zone.
 
+import { capitalise } from "../lib/format.js";
+import { pageTime } from "../rewind/clock.js";
+
+const HALF_A_YEAR_MS = 183 * 86_400_000;
 const format = (options) => {
   const formatter = new Intl.DateTimeFormat("en-GB", options);
   return (time) => formatter.format(new Date(time)).replace(",", "");
@@ -43,10 +47,23 @@ export function isRepeated(time) {
 
 const clockOf = (time) => formatClock(time) + (isRepeated(time) ? ` (${formatOffset(time)})` : "");
 
-/** Such as "Tue 5 Jan 09:00". */
-export const formatMoment = (time) => `${formatDay(time)} ${clockOf(time)}`;
+/** Such as "Tue 5 Jan 09:00", with the year if it is far from the present. */
+export function formatMoment(time) {
+  const date = new Date(time);
+  const year = Math.abs(date - Date.now()) > HALF_A_YEAR_MS ? ` ${date.getFullYear()}` : "";
+  return `${formatDay(time)}${year} ${clockOf(time)}`;
+}
 
-/** The same, without the day if it is that of `now`. */
+/** Text from the server, with its times in the viewer's zone. A quoted time is the user's own, and stays. */
+export const localTimes = (text) =>
+  text.replace(/(?<!')(\d{4}-\d\d-\d\d) (\d\d:\d\d(?::\d\d)?) UTC/g, (written, day, clock) => {
+    const time = Date.parse(`${day}T${clock}Z`);
+    return Number.isNaN(time) ? written : formatNear(time, pageTime());
+  });
+
+export const localSentence = (text) => capitalise(localTimes(text));
+
+/** As `formatMoment`, without the day if it is that of `now`. */
 export const formatNear = (time, now) => (midnight(time) === midnight(now) ? clockOf(time) : formatMoment(time));
 
 export const formatPeriod = (start, end) => `${formatMoment(start)} to ${formatNear(end, start)}`;

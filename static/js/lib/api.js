@@ -63,20 +63,20 @@ export function onConfirm(dialog, button, send, fail) {
  * The list of effects in the dialog with this id. `load` fetches a preview, and the confirm button is enabled only if
  * that preview would change something.
  */
-export function previewPanel(id) {
+export function previewPanel(id, reword = (sentence) => sentence) {
   const list = byId(`${id}-effects`);
   const errorText = byId(`${id}-error`);
   const button = byId(`${id}-confirm`);
   const panel = { digest: "", load, fail };
   function show({ effects, acts, digest }) {
-    const items = effects.map((effect) => h("li", effect));
+    const items = effects.map((effect) => h("li", reword(effect)));
     patch(list, items, !acts && h("li", h("b", "This would change nothing.")));
     panel.digest = digest;
     button.disabled = !acts;
   }
   function fail(error) {
     if (error.preview) show(error.preview);
-    patch(errorText, error.preview ? EFFECTS_CHANGED : error.message);
+    patch(errorText, error.preview ? EFFECTS_CHANGED : reword(error.message));
   }
   async function load(path, query) {
     const request = ++latestPreview;
@@ -105,13 +105,13 @@ export function selectChoice(label, options) {
 /**
  * Opens the dialog that previews an action, asks for a reason and sends it. The feeds then bring the result. `query` is
  * the preview's, and `done` is given the outcome of a success. A `choice` has a `field` to show, and `values()` that
- * are added to both the query and the body.
+ * are added to both the query and the body. `reword` changes each sentence that is shown.
  */
 export async function confirmAction({ title, action, target, path, body = {}, ...options }) {
-  const { preview = `previews/${action}`, query = { target }, done, choice } = options;
+  const { preview = `previews/${action}`, query = { target }, done, choice, reword } = options;
   const dialog = byId("dialog");
   const button = byId("dialog-confirm");
-  const effects = previewPanel("dialog");
+  const effects = previewPanel("dialog", reword);
   const form = dialog.querySelector("form");
   const send = async (key) => {
     const confirmation = { reason: form.elements.reason.value, digest: effects.digest };

@@ -25,7 +25,7 @@ function restrictions({ health, cordoned, unschedulable, unchecked, claim }) {
 /** The states that limit which work a node takes, while it goes on working. */
 export function plannedStates({ closing, reserved = [] }) {
   return [
-    ...(closing ? [["Closing", "warn", "closing"]] : []),
+    ...(closing ? [["Closing", "info", "closing"]] : []),
     ...reserved.map((queue) => [`Reserved for ${queue}`, "reserved", "reserved"]),
   ];
 }

@@ -1,9 +1,8 @@
 // The form of a maintenance or a reservation, whose preview is made again as the user types.
 
-import { formatMoment, formatOffset, localInput, ZONE } from "../calendar/times.js";
+import { formatMoment, formatOffset, localInput, localSentence, localTimes, ZONE } from "../calendar/times.js";
 import { byId, h, patch } from "../lib/dom.js";
 import { redirectToLogin } from "../lib/feed.js";
-import { capitalise } from "../lib/format.js";
 
 const DEBOUNCE_MS = 400;
 const form = byId("plan");
@@ -54,11 +53,18 @@ function showErrors(errors) {
     const list = byId(`${input.id}_error`) ?? field.appendChild(h("div", { id: `${input.id}_error` }));
     patch(
       list,
-      messages.map((message) => h("p.error-text", capitalise(message))),
+      messages.map((message) => h("p.error-text", localSentence(message))),
     );
     input.ariaInvalid = messages.length > 0;
     input.setAttribute("aria-describedby", `${list.id} ${input.id}_helptext`);
   }
+}
+
+/** A conflict reads "what is lacking: a cause; another cause", and its causes are easier to take in as a list. */
+function problemWithCauses(problem) {
+  const [, lack = problem, causes] = problem.match(/^(.*?): (.*; .*)$/) ?? [];
+  const items = causes?.split("; ").map((cause) => h("li", localTimes(cause)));
+  return [h("p.error-text", localSentence(lack)), items && h("ul.effects", items)];
 }
 
 function show({ effects = [], acts = false, digest = "", now = "", errors = {}, problems = [], times = {} }) {
@@ -73,12 +79,12 @@ function show({ effects = [], acts = false, digest = "", now = "", errors = {}, 
   }
   patch(
     byId("preview"),
-    problems.map((problem) => h("p.error-text", capitalise(problem))),
-    labels.length > 0 && h("p.muted", `The preview needs: ${labels.join(", ")}.`),
+    problems.map(problemWithCauses),
+    labels.length > 0 && h("p.muted", `Fill in or correct: ${labels.join(", ")}.`),
     effects.length > 0 &&
       h(
         "ul.effects",
-        effects.map((effect) => h("li", effect)),
+        effects.map((effect) => h("li", localTimes(effect))),
         !acts && h("li", h("b", "This would change nothing.")),
       ),
   );

@@ -1,5 +1,6 @@
 // Labels for the scheduler's results: why a job waits, when it may start, and how long its all-reduce takes.
 
+import { localSentence } from "../calendar/times.js";
 import { h } from "../lib/dom.js";
 import { capitalise, formatNumber, pluralise } from "../lib/format.js";
 import { pageTime } from "../rewind/clock.js";
@@ -32,12 +33,12 @@ export function pendingDetails({ message, position, remedy, waitSeconds, basis }
           h("small.muted", `Based on ${basis}.`),
         ];
   return [
-    ["Why", capitalise(message)],
+    ["Why", localSentence(message)],
     [
       "Position",
       position ? `${formatNumber(position)} in ${queue ?? "its queue"}` : "None: it cannot run until something changes",
     ],
-    ["Remedy", capitalise(remedy)],
+    ["Remedy", localSentence(remedy)],
     ["Start", position > 0 && start],
   ];
 }

@@ -1,6 +1,7 @@
 // A job in its queue's lane: a card while it waits, preempts or is preempted, and a chip once it has its nodes. An
 // array has a card while it runs too.
 
+import { localSentence, localTimes } from "../calendar/times.js";
 import { smallGrid } from "../jobs/array-states.js";
 import { jobSize, jobState, jobStateKey } from "../jobs/labels.js";
 import { pill } from "../lib/components.js";
@@ -20,7 +21,7 @@ function estimateDetails({ position, remedy, startsAt, basis }) {
       ]
     : h("span.muted", `Unknown: ${basis}`);
   return [
-    remedy && [h("dt", "Remedy"), h("dd", { title: remedy }, capitalise(remedy))],
+    remedy && [h("dt", "Remedy"), h("dd", { title: localTimes(remedy) }, localSentence(remedy))],
     position > 0 && [h("dt", "Start"), h("dd", { title: basis }, start)],
   ];
 }
@@ -51,7 +52,7 @@ export function queuedJobCard(job, attributes, position) {
     ),
     h("span.worker-dots", jobSize(job), dots),
     job.array && h("p.array-line", smallGrid(job, 2, 40)),
-    h("p.blocker", capitalise(job.message || "not yet seen by the scheduler")),
+    h("p.blocker", localSentence(job.message || "not yet seen by the scheduler")),
     job.explanation && h("dl", estimateDetails(job.explanation)),
   );
 }

@@ -48,7 +48,6 @@ def test_bad_input_is_named_beside_its_field_and_nothing_is_written(operator, fl
         (RESERVE, {**BOOKING, "start": "2099-10-01 09:00", "zone": ""}, "start", "has no time zone"),
         (RESERVE, {**BOOKING, "start": "now", "zone": "CST"}, "zone", "is not a time zone"),
         (RESERVE, {**BOOKING, "start": "2099-12-02 09:00"}, "end", "start"),
-        (RESERVE, {**BOOKING, "start": "now", "gpus": 3}, "gpus", "2"),
         (MAINTAIN, {**ROLL, "nodes": "a1, a2", "deadline": "+5m"}, "deadline", "cannot be met"),
         (MAINTAIN, ROLL, "node_selector", "Give labels or names"),
         (MAINTAIN, {**ROLL, "node_selector": "rack!=a"}, "node_selector", "is not LABEL=VALUE"),
@@ -60,6 +59,8 @@ def test_bad_input_is_named_beside_its_field_and_nothing_is_written(operator, fl
         page = operator.post(f"{path}add/", {**form, "shown": "any", "reason": "hurry"})
         assert field in page.context["form"].errors
         assert all(f'value="{escape(typed)}"' in page.text for typed in (*filter(None, form.values()), "hurry"))
+    [conflict] = preview(operator, f"{RESERVE}add/", {**BOOKING, "start": "now", "gpus": 3})["problems"]
+    assert conflict.startswith("needs 3 GPUs")
     no_zone = {"nodes": ["a1"], "action": "Hold", "deadline": "2099-01-01T09:00:00"}
     answer = post(operator, "maintenances", {"name": "roll", "spec": no_zone})
     assert (answer.status_code, answer.json()["fields"][0]["field"]) == (400, "spec.deadline")

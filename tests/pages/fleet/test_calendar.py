@@ -26,7 +26,7 @@ def test_an_operator_in_berlin_plans_across_a_change_of_the_clocks(plans, browse
     expect(page.locator("#id_start_error")).to_contain_text("happens twice in Europe/Berlin")
     page.get_by_label("Start", exact=True).fill("2099-10-25 02:00 +01:00")
     page.get_by_role("button", name="Reserve GPUs").click()
-    expect(page.locator("#details")).to_contain_text("Sun 25 Oct 02:00 (UTC+1)")
+    expect(page.locator("#details")).to_contain_text("Sun 25 Oct 2099 02:00 (UTC+1)")
     assert kube.get(GPU_RESERVATIONS, "paper").spec.end == "2099-10-25T13:00:00Z"
     page.get_by_label("Day").click()
     page.locator("#timeline").press("ArrowRight")
@@ -36,8 +36,8 @@ def test_an_operator_in_berlin_plans_across_a_change_of_the_clocks(plans, browse
     expect(page.get_by_label("Start", exact=True)).to_have_value("2099-10-25 02:00 UTC+1")
     expect(page.locator("#preview")).to_contain_text("This would change nothing")
     page.get_by_role("link", name="Back").click()
-    confirm(page, "Extend paper", "2099-10-25 14:00 UTC")
-    expect(page.locator("#table")).to_contain_text("Sun 25 Oct 15:00")
+    confirm(page, "Extend paper", "to Sun 25 Oct 2099 15:00")
+    expect(page.locator("#table")).to_contain_text("Sun 25 Oct 2099 15:00")
 
     spec = {"nodes": ["a1"], "action": "Hold", "deadline": "2098-01-01T00:00:00Z"}
     assert (
