@@ -53,7 +53,7 @@ class Scenes:
         return "/queue/", ".queued-job dt:has-text('Remedy')"
 
     def calendar(self):
-        self._row("calendar", lambda key, row: row.get("phase") == "Running" and 3 <= row["states"].get("Done", 0) < 6)
+        self._row("calendar", lambda key, row: row.get("phase") == "Running" and row["states"].get("Done"))
         return "/calendar/", "#details .pill:text-is('Rebooting'), #details .pill:text-is('Checking')"
 
     def node(self):

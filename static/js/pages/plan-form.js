@@ -63,7 +63,7 @@ function showErrors(errors) {
 /** A conflict reads "what is lacking: a cause; another cause", and its causes are easier to take in as a list. */
 function problemWithCauses(problem) {
   const [, lack = problem, causes] = problem.match(/^(.*?): (.*; .*)$/) ?? [];
-  const items = causes?.split("; ").map((cause) => h("li", localTimes(cause)));
+  const items = causes?.split("; ").map((cause) => h("li", localSentence(cause)));
   return [h("p.error-text", localSentence(lack)), items && h("ul.effects", items)];
 }
 
