@@ -116,7 +116,7 @@ def test_an_operator_creates_edits_and_deletes_a_queue_each_after_a_preview(visi
         page.get_by_role("button", name=button).click()
 
     page.get_by_role("link", name="Create vision").click()
-    page.get_by_label("Limit").fill("4")
+    page.get_by_role("spinbutton", name="Limit").fill("4")
     page.get_by_role("button", name="Preview").click()
     confirm(f"Lets {job.key} start.", "Create a queue")
     expect(row(page, "vision")).to_contain_text("1 borrowedlimit 4")
