@@ -43,10 +43,11 @@ def situation_of(maintenance: Maintenance, view: FleetView, now: float) -> Situa
         each for each in status.nodes if each.out or not (each.state is NodeState.SKIPPED or each.name in spec.skip)
     ]
     windows = _windows(view.reservations)
+    # A node that has failed was out for as long as a person took to notice, which says nothing of the next one.
     done = sorted(
         (parse_timestamp(each.back_at), parse_timestamp(each.out_at))
         for each in counted
-        if each.state is NodeState.DONE and each.back_at and each.out_at
+        if each.state is NodeState.DONE and not each.failures and each.back_at and each.out_at
     )
     return Situation(
         nodes=[_node(each, view, tuple(windows.get(each.name, ()))) for each in counted],

@@ -180,6 +180,13 @@ def test_a_failure_keeps_its_node_out_and_stops_the_maintenance_until_a_person_r
     assert (world.states, world.marked(), world.steps("n1").count("Command Passed")) == (["Done", "Done"], [], 1)
 
 
+def test_a_node_that_stood_failed_for_hours_does_not_make_the_deadline_look_lost():
+    world = World(8).plan()
+    break_node(world, "burn-in")
+    world.run(100).run(12 * 3600, 12 * 3600).order("n1", RepairVerb.RELEASE).edit(acknowledged_failures=1).run()
+    assert (world.states[:2], world.status.late) == (["Done", "Working"], False)
+
+
 def test_it_goes_on_after_as_many_failures_as_it_allows():
     world = World(4).plan(maxUnavailable=3, maxFailures=2)
     break_node(world, "burn-in")
