@@ -96,6 +96,10 @@ def test_a_hold_made_with_kubectl_on_default_settings_waits_for_a_job_and_is_han
     kube.delete(MAINTENANCES, kube.get(MAINTENANCES, "again"))
     until(lambda: out(kube) == ["a1"])
 
+    restored = {"node": "a3", "reason": "old", "drainOnly": True, "maintenance": {"name": "gone", "action": "Hold"}}
+    kube.create(NODE_REPAIRS, {"metadata": {"name": "restored"}, "spec": restored})
+    assert [each.phase for each in Ward(kube).reaches("restored", "Cancelled").status.history] == ["Cancelled"]
+
 
 def test_bad_input_is_refused_by_name_and_the_preview_says_whose_jobs(fleet, controllers, plane, team, kube):
     fleet(machines(2))

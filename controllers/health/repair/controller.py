@@ -11,7 +11,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from controllers.api import names
-from controllers.api.maintenance import maintenance_of
+from controllers.api.maintenance import Maintenance, maintenance_of
 from controllers.api.noderepair import IRREVOCABLE, NODE_REPAIRS, NodeRepair, RepairPhase, RepairStatus
 from controllers.cache import ClusterCache
 from controllers.health.diagnosis import repair_taint
@@ -61,6 +61,7 @@ class RepairController:
         )
         self._refusals: dict[str, dict[str, str]] = {}  # by repair
         cluster.repairs.store.listen(self._repair_changed)
+        cluster.maintenances.store.listen(self._maintenance_changed)
         cluster.nodes.store.listen(self._node_changed)
         cluster.pods.store.listen(self._pod_changed)
         cluster.fault_logs.store.listen(lambda _, faults: self._enqueue(faults.name) if faults else None)
@@ -109,6 +110,8 @@ class RepairController:
     def _reconcile_repair(self, repair: NodeRepair) -> float | None:
         if repair.phase is not RepairPhase.PENDING and self._awaits_liveness(repair.spec.node):
             return RETRY_SECONDS
+        if repair.phase is RepairPhase.PENDING and not (repair.order or self._is_counted(repair)):
+            return RETRY_SECONDS
         if repair.phase in ACTIVE or repair.spec.maintenance:
             current = self._client.find(NODE_REPAIRS, repair.name)
             if current is None or current.metadata.resource_version != repair.metadata.resource_version:
@@ -137,6 +140,14 @@ class RepairController:
         delays = [max(0, decision.wake_at - now)] if decision.wake_at else []
         polls = repair.phase in ACTIVE or repair.status.waiting == BlockedReason.PREREQUISITE
         return min([*delays, POLL_SECONDS] if polls else delays, default=None)
+
+    def _is_counted(self, repair: NodeRepair) -> bool:
+        """A turn that its maintenance does not list, as one from a backup, would be under no limit at all."""
+        if not repair.maintenance:
+            return True
+        maintenance = self._cluster.maintenances.store.get(repair.maintenance)
+        progress = maintenance.progress_of(repair.spec.node) if maintenance else None
+        return progress is not None and progress.out and progress.repair == repair.name
 
     def _awaits_liveness(self, node: str) -> bool:
         """Whether the node's first liveness verdict is still to come, as just after a start.
@@ -253,6 +264,12 @@ class RepairController:
             self._refusals.pop(old.name, None)
         if old and (new is None or new.finished or new.status.waiting != old.status.waiting):
             self.controller.add(QUEUE_KEY)
+
+    def _maintenance_changed(self, old: Maintenance | None, new: Maintenance | None) -> None:
+        listed = {each.repair for each in old.status.nodes} if old else set()
+        for each in new.status.nodes if new else ():
+            if each.out and each.repair not in listed:
+                self._enqueue(each.name)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if new and (repair_taint.is_ours(new) or maintenance_of(new) or repair_taint.paused_operands(new)):
