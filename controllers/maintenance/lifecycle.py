@@ -65,10 +65,10 @@ def decide(maintenance: Maintenance, observed: ObservedMaintenance, now: float) 
     )
     out = [each for each in maintenance.status.nodes if each.out]
     # A change that leaves a node's entry as it is does not hold its turn up, however often the plan drifts.
-    unborn = [each for each in out if each.name not in observed.turns and each in status.nodes]
+    unborn = [each for each in out if not each.repair and each.name not in observed.turns and each in status.nodes]
     return MaintenancePlan(
         status,
-        [turns.manifest(maintenance, each, _work_to_stop(each, observed.view)) for each in unborn if not each.repair],
+        [turns.manifest(maintenance, each, _work_to_stop(maintenance, each, observed.view)) for each in unborn],
         [(turn, order) for turn in observed.turns.values() if (order := _order(maintenance, status, turn))],
         wake_at,
     )
@@ -198,10 +198,11 @@ def _ended(maintenance: Maintenance, status: MaintenanceStatus, now: float) -> M
     return replace(status, phase=MaintenancePhase.SUCCEEDED, message=f"{_tally(status)}{late}")
 
 
-def _work_to_stop(progress: NodeProgress, view: FleetView) -> tuple[str, ...]:
-    """The work that was on the node when it was chosen."""
+def _work_to_stop(maintenance: Maintenance, progress: NodeProgress, view: FleetView) -> tuple[str, ...]:
+    """The work that the planner chose to stop, unless it has come to the node since."""
+    chosen = {each.work for each in maintenance.status.stops}
     chosen_at = parse_timestamp(progress.out_at) if progress.out_at else math.inf
-    return tuple(each.id for each in work_on([progress.name], view) if each.started <= chosen_at)
+    return tuple(each.id for each in work_on([progress.name], view) if each.id in chosen and each.started <= chosen_at)
 
 
 def _assumed_seconds(maintenance: Maintenance) -> int:

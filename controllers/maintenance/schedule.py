@@ -53,9 +53,8 @@ def foreseen(status: MaintenanceStatus, situation: Situation, now: float) -> Mai
     near = start - now <= NEAR_SECONDS and situation.deadline - start <= NEAR_SECONDS
     turns = {**decision.turns, **dict.fromkeys(decision.take, start)}
     closings = {**decision.closings, **first} if near else {}
-    return _with_plan(
-        status, with_fields(decision, closings=closings, turns=turns, wanted=frozenset(), waits={}), situation, now
-    )
+    decision = with_fields(decision, closings=closings, turns=turns, wanted=frozenset(), waits={})
+    return replace(_with_plan(status, decision, situation, now), barred=())
 
 
 def unplanned(status: MaintenanceStatus) -> MaintenanceStatus:
@@ -82,10 +81,13 @@ def _with_plan(status: MaintenanceStatus, decision: Decision, situation: Situati
             expected_back_at=_steady(progress.expected_back_at, back, now),
         )
 
+    nodes = tuple(planned(each) if each.state is NodeState.WAITING else each for each in status.nodes)
+    if nodes != status.nodes:  # renew every time in this write, or each would soon need a write of its own
+        nodes = tuple(planned(_bare(each)) if each.state is NodeState.WAITING else each for each in status.nodes)
     hours = round(estimate(situation).gpu_hours, 1)
     return replace(
         status,
-        nodes=tuple(planned(each) if each.state is NodeState.WAITING else each for each in status.nodes),
+        nodes=nodes,
         late=decision.late,
         expected_end=_steady(status.expected_end, decision.end, now),
         expected_gpu_hours=status.expected_gpu_hours

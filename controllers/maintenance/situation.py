@@ -17,8 +17,8 @@ from controllers.kube.objects import Pod
 from controllers.maintenance.planning import model
 from controllers.maintenance.planning.model import ASSUMED_NODE_SECONDS, Situation, Stage, Stop, Window, Work
 from controllers.nodes.inventory.usage import NodeUsage, display_name
-from controllers.scheduling.conversion import admitted_at
 
+LONGEST_GRACE_SECONDS = 86400  # that is planned for. A pod may ask for more than a timestamp can hold
 _STAGES = {NodeState.WAITING: Stage.PENDING, NodeState.DONE: Stage.DONE, NodeState.FAILED: Stage.FAILED}
 
 
@@ -103,7 +103,7 @@ def _gang(workload: Workload, view: FleetView) -> Work:
     status = workload.status
     released = set(status.released_ranks)
     places = {name: view.usage(name) for rank, name in enumerate(status.nodes) if rank not in released}
-    ended_at = status.attempt.ended_at
+    admitted_at, ended_at = status.attempt.admitted_at, status.attempt.ended_at
     checkpoint_at, interval = view.checkpoints(workload)
     return Work(
         workload.id,
@@ -111,11 +111,11 @@ def _gang(workload: Workload, view: FleetView) -> Work:
             name: _held(usage, lambda pod: workload_id(pod) == workload.id) if usage else 0.0
             for name, usage in places.items()
         },
-        admitted_at(workload),
+        parse_timestamp(admitted_at) if admitted_at else 0.0,
         parse_timestamp(ended_at) if ended_at else deadline_of(workload),
         checkpoint_at,
         interval,
-        workload.spec.checkpoint_grace_seconds,
+        min(workload.spec.checkpoint_grace_seconds, LONGEST_GRACE_SECONDS),
         is_requeueable(workload),
         queue=workload.queue,
     )

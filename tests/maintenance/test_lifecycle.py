@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from controllers.api import names
 from controllers.api.maintenance import MAX_NODES
@@ -268,6 +269,13 @@ def test_a_second_maintenance_leaves_alone_a_node_that_the_first_is_done_with_wh
     world.plan(nodes=["n1"]).run(600)
     assert (world.status.phase, world.marked(), world.most_out) == ("Pending", ["n2"], 1)
     assert (finish(world.cordon("n2", False)).states, world.most_out) == (["Done"], 1)
+
+
+def test_putting_the_start_off_lets_stopped_work_use_every_node_again():
+    world = World(2).plan().run().edit(not_before=format_timestamp(NOW + 3600))
+    maintenance = world.maintenances["patch"]
+    world._store(world.maintenances, replace(maintenance, status=replace(maintenance.status, barred=("team/train",))))
+    assert (world.run().status.phase, world.status.barred) == ("Pending", ())
 
 
 def test_nothing_goes_out_before_the_earliest_start():
