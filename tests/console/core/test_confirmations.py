@@ -122,6 +122,8 @@ def test_every_route_that_changes_something_takes_a_previews_digest(operator):
         "notifications/destinations/{name}/test",
         # These touch no cluster, and take the template's version instead.
         *(f"templates{end}" for end in ("", "/{namespace}/{name}", "/{namespace}/{name}/delete")),
+        # Nor do these, which refuse to change a final statement unless `restate` is set.
+        *("prices", "prices/{number}/delete"),
         *steps_of_a_push,
     }
 
