@@ -23,7 +23,7 @@ PATIENCE = 600
 USAGE_MINUTES = 8
 LIGHT = ("array", "jobs", "node", "queue", "submit", "usage")
 SIZES = {
-    "calendar": (1440, 1320),
+    "calendar": (1440, 1380),
     "checks": (1440, 920),
     "job": (1440, 1100),
     "wall": (1920, 1080),
@@ -53,8 +53,7 @@ class Scenes:
         return "/queue/", ".queued-job dt:has-text('Remedy')"
 
     def calendar(self):
-        self._row("calendar", lambda key, row: row.get("phase") == "Running" and row["states"].get("Done"))
-        return "/calendar/", "#details .pill:text-is('Rebooting'), #details .pill:text-is('Checking')"
+        return "/calendar/", "#details:has-text('Running') .pill:has-text('Done')"
 
     def node(self):
         return "/nodes/h100-notebooks-1/", ".pill:has-text('Held but idle')"
