@@ -39,7 +39,11 @@ function fleetScene(root, source) {
     const unit = Object.keys(UNITS).find((each) => gpus[each]);
     return [
       unit && [formatNumber(gpus[unit].held), `of ${formatNumber(gpus[unit].total)} ${UNITS[unit]}s held`],
-      [formatNumber(nodes.Up), `of ${formatNumber(nodes.total)} nodes Up`, unplannedCounts(feed("summary")).Dead > 0 && "bad"],
+      [
+        formatNumber(nodes.Up),
+        `of ${formatNumber(nodes.total)} nodes Up`,
+        unplannedCounts(feed("summary")).Dead > 0 && "bad",
+      ],
       [formatNumber(jobs.running), "jobs running"],
       [formatNumber(jobs.waiting), "waiting"],
     ];
