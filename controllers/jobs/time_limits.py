@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from controllers.api.gpugroup import Workload
 from controllers.api.gpujob import GpuJob
+from controllers.api.gpuqueue import MAX_TIME_LIMIT_SECONDS
 from controllers.api.workload import SUSPENDED, TimeLimits
 from controllers.kube.clock import parse_timestamp
 from controllers.util.units import seconds_as_text
@@ -16,9 +17,13 @@ N = TypeVar("N", bound=float)
 
 
 def attempt_seconds(workload: Workload, limits: TimeLimits | None) -> int | None:
-    """The longest that one attempt may run in a queue with these limits."""
+    """The longest that one attempt may run in a queue with these limits.
+
+    A batch Job's own limit can be more than a timestamp holds. One above ten years counts as none.
+    """
     own = workload.spec.active_deadline_seconds
-    return tighter(own, limits.allowed(own)) if limits else own
+    seconds = tighter(own, limits.allowed(own)) if limits else own
+    return None if seconds and seconds > MAX_TIME_LIMIT_SECONDS else seconds
 
 
 def deadline_of(workload: Workload) -> float | None:

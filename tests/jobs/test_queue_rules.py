@@ -114,6 +114,13 @@ def test_a_batch_job_is_made_to_fail_at_its_queues_limit_and_left_to_kubernetes_
         assert bool(step.job_patch) is patched
 
 
+@pytest.mark.parametrize(("limits", "ends"), [(None, None), (TimeLimits(60, 200), NOW + 200)])
+def test_a_batch_jobs_limit_that_no_timestamp_holds_leaves_only_its_queues(limits, ends):
+    source = groups.seen(released=[groups.member(0), groups.member(1)], job=groups.job(activeDeadlineSeconds=2**63 - 1))
+    group = running_under(limits, source)
+    assert (group.spec.active_deadline_seconds, workload_info_of(group, NOW).expires) == (2**63 - 1, ends)
+
+
 def test_gated_pods_are_deleted_at_their_limit_and_their_successors_join_the_back_of_the_line():
     asked = [gated(f"w{n}", {**ours(2), names.TIME_LIMIT: "2m"}, owner=groups.OWNER) for n in range(2)]
     group = running_under(TimeLimits(60), groups.seen(asked))
