@@ -38,6 +38,7 @@ from controllers.util.units import parse_seconds, parse_size, size_as_quantity
 MAX_VARIABLES = 256
 MAX_TAG_LENGTH = 128
 _DAY = 86_400
+MAX_GRACE_SECONDS = _DAY
 _DIGEST = "^sha256:[0-9a-f]{64}$"
 _NO_DUPLICATE_RESOURCES = Rule(
     "!['cpu', 'memory', 'pods', 'nvidia.com/gpu'].exists(name, name in self)",
@@ -165,7 +166,7 @@ class JobSpec(KubeStruct, frozen=True):
         ),
     ] = 0
     checkpoint_grace_seconds: Annotated[
-        Seconds, Field("The time from SIGTERM to SIGKILL.", minimum=0, maximum=_DAY)
+        Seconds, Field("The time from SIGTERM to SIGKILL.", minimum=0, maximum=MAX_GRACE_SECONDS)
     ] = 30
     checkpoint: Annotated[
         CheckpointSpec | None, Field("The tag in the artifact store that only this job's newest attempt may write.")

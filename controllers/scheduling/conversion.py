@@ -7,7 +7,7 @@ from itertools import compress
 from controllers.api import names
 from controllers.api.constraints import UNCONSTRAINED
 from controllers.api.gpugroup import Workload, is_requeueable, workload_id
-from controllers.api.gpujob import GpuJob
+from controllers.api.gpujob import MAX_GRACE_SECONDS, GpuJob
 from controllers.api.gpuqueue import QueueSpec
 from controllers.api.healthcheck import HealthCheck
 from controllers.api.maintenance import maintenance_of
@@ -105,7 +105,7 @@ def workload_info_of(
         interrupted=status.attempt.reason in (EndReason.NODE_LOST, EndReason.WORKER_LOST, EndReason.MAINTENANCE),
         may_preempt=status.evictions_in_vain < MAX_EVICTIONS_IN_VAIN or not evictions_in_vain(workload),
         deadline=deadline,
-        grace=spec.checkpoint_grace_seconds,
+        grace=min(spec.checkpoint_grace_seconds, MAX_GRACE_SECONDS),  # a pod's own can be any 64-bit number
         expires=ends,
         time_limit=own,
         overlong=bool(own and limits and own > (limits.max_seconds or own)),

@@ -19,11 +19,12 @@ def planned_events(reservations: Iterable[GpuReservation], maintenances: Iterabl
         ahead = each.plans_ahead and not each.leaving
         barred |= dict.fromkeys(each.status.barred if ahead else (), each.name)
         for node in each.status.nodes:
-            back = _seconds(node.expected_back_at)
+            back = None if node.state is NodeState.FAILED else _seconds(node.expected_back_at)
             if node.out:
                 closings[node.name] = Closing(each.name, _seconds(node.out_at) or 0.0, back)
             elif node.state is NodeState.WAITING and ahead:
-                upcoming[node.name] = Upcoming(each.name, each.spec.due, back or each.spec.due, node.wanted)
+                out = max(each.spec.earliest, _seconds(node.expected_out_at) or 0.0)
+                upcoming[node.name] = Upcoming(each.name, each.spec.due, back or each.spec.due, node.wanted, out)
                 at = _seconds(node.closes_at)
                 if at is not None and (node.name not in closings or at < closings[node.name].at):
                     closings[node.name] = Closing(each.name, at, back)

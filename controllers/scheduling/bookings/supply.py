@@ -143,7 +143,9 @@ class Supply:
         return np.maximum(self.cards.total - self.foreign - most, 0) * (self.suitable & ~self.down)
 
     def _is_clear_of(self, event: Closing | Upcoming) -> bool:
-        return self._is_over_in_time(event) or (isinstance(event, Closing) and event.at >= self.booking.end)
+        out = event.at if isinstance(event, Closing) else event.out
+        return out >= self.booking.end or self._is_over_in_time(event)
 
     def _is_over_in_time(self, event: Closing | Upcoming) -> bool:
-        return event.back is not None and max(event.back, self._now) < self.booking.start
+        """A node that is overdue is expected to take as long again as it has been overdue."""
+        return event.back is not None and max(event.back, 2 * self._now - event.back) < self.booking.start

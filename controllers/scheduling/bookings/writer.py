@@ -35,9 +35,12 @@ class ReservationWriter:
 
     def settle(self, state: SchedulingState, now: float) -> None:
         """Bring the reservations up to date, and leave the state with the bookings that are on record."""
-        reservations = {each.name: each for each in self._open.values()}
-        if not reservations:
-            return
+        if reservations := {each.name: each for each in self._open.values()}:
+            # A failure here must not stop the scheduling of everybody's work.
+            run_logged("settling the reservations", partial(self._settle, reservations, state, now))
+            state.plan(self._scheduler_cache.planned())
+
+    def _settle(self, reservations: dict[str, GpuReservation], state: SchedulingState, now: float) -> None:
         seen = {(each.metadata.uid, each.metadata.generation) for each in reservations.values()}
         thorough = seen != self._seen or now >= self._thorough_at
         if thorough:
@@ -48,7 +51,6 @@ class ReservationWriter:
                 f"the reservation {name}", partial(self._store, reservations[name], status)
             ):
                 break
-        state.plan(self._scheduler_cache.planned())
 
     def _store(self, reservation: GpuReservation, status: ReservationStatus) -> None:
         self._informer.assume(self._client.write_status(GPU_RESERVATIONS, reservation, status))

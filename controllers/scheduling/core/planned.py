@@ -46,6 +46,7 @@ class Upcoming(NamedTuple):
     by: float  # when it goes out at the latest
     back: float | None = None  # when it is expected to be done with
     wanted: bool = False  # nothing starts on it while it is empty
+    out: float = 0.0  # when it is expected to go out. It does not go sooner if a booking then needs it
 
 
 @dataclass(frozen=True)
