@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from controllers.api import names
 from controllers.api.gpugroup import workload_id
 from controllers.kube.clock import parse_timestamp
@@ -37,7 +39,10 @@ def count_releasing(
     if workload_id(pod):
         state.stopping[queue] += charge_of_pod(pod, usage, quota)
     if not hurried or is_expected_to_stop(pod, now):
-        fleet.releasing[:, node] += fleet.layout.column(core_amounts({**request, "pods": 1}))
+        room = fleet.layout.column(core_amounts({**request, "pods": 1}))
+        fleet.releasing[:, node] += room
+        if state.planned.bookings and (due := pod.metadata.deletion_timestamp):
+            state.departures.append((parse_timestamp(due), [(np.array([node]), np.array([1]), np.array(room))]))
         fleet.existing.leaving.add(pod.key)
 
 

@@ -47,6 +47,11 @@ class PlannedScene(Scene):
             self.reservations[each] = replace(self.reservations[each], status=status)
         return self.reservations[name].status if name in self.reservations else None
 
+    def stopping_until(self, seconds, workload, *nodes):
+        footprint = self.state.fleet.footprint(workload.gang, nodes)
+        self.stopping(workload, *nodes).state.departures.append((NOW + seconds, footprint))
+        return self
+
     def close(self, node, why):
         fleet = self.state.fleet
         fleet.closed[fleet.layout.index[node]] = why

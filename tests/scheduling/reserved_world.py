@@ -1,6 +1,6 @@
 """A random cluster with reservations, kept in plain numbers and run forward in time.
 
-Pods use the whole of their grace period. The scheduler's state is built anew for each cycle, as a new leader would.
+Pods use the whole of their grace period. The scheduler's state is built anew for each cycle, but for its carry-over.
 """
 
 import math
@@ -149,8 +149,8 @@ class World:
         rooms = [room(name, name[0], CARDS, closed=why) for name, why in self.nodes.items() if why != "deleted"]
         scene = PlannedScene(rooms, **QUEUES).at(self.now)
         scene.reservations, scene.state.carry_over = self._reservations, self._carry_over
-        for job, _ in self.stopping:
-            scene.stopping(replace(job.info, id=f"{job.info.id}-stopping"), *job.nodes)
+        for job, gone in self.stopping:
+            scene.stopping_until(gone, replace(job.info, id=f"{job.info.id}-stopping"), *job.nodes)
         for job in self.running.values():
             scene.state.start(RunningWorkload(job.info, job.nodes, NOW + job.since))
         for job in self.waiting.values():

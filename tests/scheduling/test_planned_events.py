@@ -126,6 +126,20 @@ def test_the_rest_of_a_partly_reserved_node_serves_guarantees():
     assert scene.at(HOUR).evicted_by(ours(gpus=4)) == ["two"]
 
 
+@pytest.mark.parametrize("ages", [(60, 6000), (6000, 60)])
+def test_a_borrower_that_has_come_within_its_guarantee_goes_before_a_neighbour_that_never_borrowed(ages):
+    scene = PlannedScene(rack("a", 2, 8), safe={"guaranteed": 4}, mixed={"guaranteed": 8})
+    assert scene.reserve(gpus=4).nodes == {"a1": 4}
+    scene.run(work("first", gpus=8, queue="mixed"), "a2")
+    scene.run(work("neighbour", gpus=4, queue="safe"), "a1", since=ages[0])
+    scene.run(work("borrower", gpus=4, queue="mixed"), "a1", since=ages[1]).decide()
+    scene.state.finish("first")
+    scene.close("a2", "cordoned").state.submit(ours(gpus=4))
+    assert scene.at(HOUR - 1).told_to_stop() == ["borrower"]
+    scene.at(HOUR).decide()
+    assert scene.victims == {"train": ["borrower"]}
+
+
 def test_a_priority_preempts_within_its_queue_beside_reserved_gpus():
     scene = reserved(gpus=4).run(work("low", gpus=4, queue="safe"), "a1")
     assert scene.evicted_by(work("high", gpus=4, queue="safe", priority=1)) == ["low"]
@@ -208,3 +222,35 @@ def test_two_reservations_of_one_node_do_not_count_on_the_same_room():
     scene.run(work("one", gpus=4, queue="guest"), "a1").run(work("two", gpus=4, queue="guest"), "a1")
     scene.decide(ours(gpus=4), work("theirs", gpus=4))
     assert scene.at(HOUR - 1).told_to_stop() == ["one", "two"]
+
+
+@pytest.mark.parametrize(
+    ("gone", "other", "told"),
+    [
+        (0, {}, []),
+        (5, {}, []),
+        (60, {}, ["other"]),
+        (60, {"grace": 45}, []),
+        (60, {"requeueable": False}, []),
+        (60, {"queue": "safe"}, []),
+    ],
+)
+def test_a_borrower_goes_in_place_of_pods_that_stop_too_late_only_if_that_makes_the_start_punctual(gone, other, told):
+    scene = reserved(gpus=4).stopping_until(HOUR + gone, work("leaving", gpus=4), "a1")
+    scene.run(work("other", gpus=4, **{"grace": 30, **other}), "a1").state.submit(ours(gpus=4))
+    assert scene.at(HOUR - 30).told_to_stop() == told
+
+
+def test_work_that_is_submitted_late_displaces_a_borrower_that_can_still_stop_in_time():
+    scene = reserved(gpus=4).run(work("slow", gpus=4, grace=600), "a1")
+    scene.run(work("quick", gpus=4, grace=30, priority=1), "a1").state.submit(ours(gpus=4))
+    assert [scene.at(HOUR - ahead).told_to_stop() for ahead in (60, 30)] == [[], ["quick"]]
+
+
+def test_a_reservation_does_not_count_on_the_room_that_an_active_one_is_waiting_for():
+    scene = PlannedScene(rack("a", 1, 8), early={})
+    scene.reserve(gpus=4)
+    scene.reserve("first", gpus=4, queue="early", start=0)
+    scene.stopping_until(HOUR - 10, work("leaving", gpus=4), "a1").run(work("borrower", gpus=4, grace=30), "a1")
+    scene.at(HOUR - 40).decide(work("theirs", gpus=4, queue="early"), ours(gpus=4))
+    assert scene.at(HOUR - 30).told_to_stop() == ["borrower"]

@@ -11,11 +11,11 @@ import pytest
 
 from controllers.scheduling.bookings import allotment, supply
 from controllers.scheduling.core import access, notices
-from tests.scheduling.reserved_world import CARDS, FAILURES, GRACES, QUEUES, RESERVING, TICK, World
+from tests.scheduling.reserved_world import CARDS, FAILURES, GRACES, RESERVING, TICK, World
 
 # In 333, a queue that partly borrows runs on a wholly and a partly reserved node. In 3227 and 3744, room elsewhere that
-# the gang could have used is taken at the last moment.
-SEEDS = (*range(30), 333, 3227, 3744)
+# the gang could have used is taken at the last moment. In 3859, two reservations of one node start 20 s apart.
+SEEDS = (*range(30), 333, 3227, 3744, 3859)
 OTHERS = 4000  # the first seed of a longer run
 
 
@@ -79,10 +79,7 @@ def is_clear_at_its_start(world, held, seen):
 
 def evicts_only_when_it_has_to(world, eviction, seen):
     victim, claimant = eviction.victim, eviction.claimant
-    # If a borrower has come within its own guarantee, nothing tells it from its neighbour on a partly reserved node.
-    mixed = world.gpus_of(lambda job: job.info.queue == "mixed")
-    alike = mixed.total() <= QUEUES["mixed"]["guaranteed"] and mixed.keys() & set(victim.nodes)
-    assert victim.info.queue != "safe" or alike, "evicted within its guarantee"
+    assert victim.info.queue != "safe", "evicted within its guarantee"
     if claimant.queue not in RESERVING:
         owners = (each for each in world.held.values() if each.queue == victim.info.queue and each.start <= world.now)
         alone = not world.gpus_of(lambda job: job.info.queue == victim.info.queue)

@@ -12,15 +12,22 @@ from controllers.nvidia.names import GPU_TAINT
 from controllers.scheduling import core
 from controllers.scheduling.cache import promised_nodes
 from controllers.scheduling.conversion import workload_info_of
+from controllers.scheduling.core.fleet import add_footprint
 from controllers.scheduling.core.model import GPU
 from controllers.scheduling.eviction import lacks_only_room
-from controllers.scheduling.releasing import is_expected_to_stop
+from controllers.scheduling.releasing import count_releasing, is_expected_to_stop
+from tests.scheduling.planned_scene import PlannedScene
 from tests.scheduling.scene import Scene
 from tests.support.builders import NOW, admitted, job, rack, room, running, worker
 
 
 def test_an_unsafe_job_is_not_considered():
     assert workload_info_of(job(volumes=[{"name": "host"}]), NOW) is None
+
+
+def test_a_grace_period_counts_as_at_most_a_day():
+    endless = replace(job(), spec=replace(job().spec, checkpoint_grace_seconds=2**63 - 1))
+    assert workload_info_of(endless, NOW).grace == 86_400
 
 
 def test_only_jobs_that_want_gpus_tolerate_the_usual_gpu_taint():
@@ -52,6 +59,15 @@ def test_a_gang_keeps_the_nodes_of_ranks_that_are_unbound_missing_or_done():
 )
 def test_a_terminating_pod_is_waited_for_until_it_is_overdue_and_never_beyond_a_minute(grace, later, expected):
     assert is_expected_to_stop(worker(running("a1"), 0, deleted=NOW, grace=grace), NOW + later) == expected
+
+
+def test_reservations_are_told_when_a_stopping_pods_room_will_be_free():
+    scene = PlannedScene(rack("a", 1, 8))
+    scene.reserve()
+    count_releasing(scene.state, None, worker(running("a1"), 0, deleted=NOW - 20, grace=600), NOW, hurried=False)
+    ((at, footprint),) = scene.state.departures
+    add_footprint(scene.state.fleet.releasing, footprint, -1)
+    assert (at - NOW, scene.state.fleet.releasing.any()) == (580, False)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """How a queue's workload gets the GPUs of its active bookings, and takes them back from those who borrowed them."""
 
+from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
@@ -24,15 +25,21 @@ class Claim(NamedTuple):
 
 
 def claim(
-    workload: WorkloadInfo, state: SchedulingState, covers: Covers, access: Access, available: Ints, now: float
+    workload: WorkloadInfo,
+    state: SchedulingState,
+    covers: Covers,
+    access: Access,
+    available: Ints,
+    now: float,
+    spared: Container[str] = (),
 ) -> Claim | None:
     """The gentlest way for a workload to use its queue's booked GPUs, or None if they are of no use to it.
 
-    The queue's limit is the caller's to check.
+    The queue's limit is the caller's to check. The `spared` workloads are not evicted.
     """
     if not (workload.gang.main.gpus and covers.by_queue[workload.queue].unused_gpus.any()):
         return None
-    return _Claimant(workload, state, covers, access, available, now).claim()
+    return _Claimant(workload, state, covers, access, available, now, spared).claim()
 
 
 class _Claimant:
@@ -44,6 +51,7 @@ class _Claimant:
         access: Access,
         available: Ints,
         now: float,
+        spared: Container[str],
     ) -> None:
         self._workload = workload
         self._state = state
@@ -55,6 +63,7 @@ class _Claimant:
         self._available = available
         self._soon = available + fleet.releasing
         self._now = now
+        self._spared = spared
         # Its use of the booking cannot be preempted, so nothing of other bookings is lent to it.
         self._firm = access.fleet_for(workload, available, firm=True)
         self._ordinary = np.full_like(available, MAX_AMOUNT) if self._firm.ceiling is None else self._firm.ceiling
@@ -151,7 +160,7 @@ class _Claimant:
     def _evicting(
         self, allowed: list[RunningWorkload], ceiling: Ints, borrowers: list[RunningWorkload] | None = None
     ) -> Admission | None:
-        if not allowed:
+        if not (allowed := [each for each in allowed if each.workload.id not in self._spared]):
             return None
         state = self._state
         workload = self._workload
@@ -165,6 +174,7 @@ class _Claimant:
                 not each.requeueable,
                 each.queue == workload.queue,
                 not state.borrowed(each.queue),
+                each.id not in state.carry_over.borrowers,
                 each.id not in yielding,
                 each.priority,
             )

@@ -19,6 +19,7 @@ from controllers.scheduling.core.preemption import CandidateCache, preempt
 from controllers.scheduling.core.queues import QueueIterator, is_express, may_start, within_guarantee
 from controllers.scheduling.core.reservations import nodes_to_reserve
 from controllers.scheduling.core.state import CarryOver, SchedulingState
+from controllers.scheduling.core.tenancy import borrowers
 from controllers.scheduling.core.topology import Ints
 from controllers.util.cards import GpuCount, Tally
 
@@ -85,6 +86,7 @@ class _Cycle:
         self._candidates = known
         self._pools: set[Hashable] = set()  # kinds of node that are being held for somebody
         self._covers = Covers(state, now)
+        state.carry_over = replace(state.carry_over, borrowers=borrowers(state))  # before this cycle evicts any
         self._clearance = clear_ahead(state, self._covers, now, ageing)
         self._access = Access(state, now, self._clearance.promises)
 
@@ -169,9 +171,8 @@ class _Cycle:
             for key, reservation in reservations.items()
             if self._now - since[key] > MAX_PASSING_SECONDS or self._keeps_gpus_idle(reservation)
         )
-        return CarryOver(
-            holders, since, {key: at for key, at in old.spread_at.items() if key in reservations} | self._spread_at
-        )
+        spread_at = {key: at for key, at in old.spread_at.items() if key in reservations} | self._spread_at
+        return CarryOver(holders, since, spread_at, borrowers(self._state))
 
     def _keeps_gpus_idle(self, reservation: Reservation) -> bool:
         layout = self._fleet.layout

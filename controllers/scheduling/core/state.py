@@ -19,11 +19,12 @@ NO_LIMITS = QueueSpec()
 
 @dataclass(frozen=True)
 class CarryOver:
-    """What one cycle tells the next. Losing it to a restart only makes a gang wait a little longer."""
+    """What one cycle tells the next. Losing it to a restart only makes a gang wait longer, or changes a victim."""
 
     holders: frozenset[str] = frozenset()  # workloads whose reservations even express ones may not take
     held_since: Mapping[str, float] = field(default_factory=dict)
     spread_at: Mapping[str, float] = field(default_factory=dict)  # when each gang stops waiting for one domain
+    borrowers: frozenset[str] = frozenset()  # see `tenancy.borrowers`
 
 
 def arrival(workload: WorkloadInfo) -> tuple[float, int, str]:
@@ -46,6 +47,7 @@ class SchedulingState:
         self.usage = Tally[str]()  # their sums by queue, with `counted_foreign`
         self.sizes: dict[str, Tally[GpuCount]] = {}  # the same, by the GPUs of the gangs that hold them
         self.stopping = Tally[str]()  # GPUs by queue, of pods that are about to go
+        self.departures: list[tuple[float, Footprint]] = []  # when releasing room is free at the latest, if known
         self.parted: Counter[str] = Counter()  # running gangs of shares or slices that count for nothing, by queue
         self.foreign: Mapping[str, Holding] = {}  # what each queue's namespaces hold through other schedulers
         self.counted_foreign = Tally[str]()  # of those, what the queues count
@@ -67,6 +69,7 @@ class SchedulingState:
         other.charges = self.charges.copy()
         other.usage = self.usage.copy()
         other.stopping = self.stopping.copy()
+        other.departures = self.departures.copy()
         other.parted = self.parted.copy()
         return other
 
@@ -195,6 +198,7 @@ class SchedulingState:
         self.fleet.releasing[:] = 0
         self.fleet.existing.release()
         self.stopping.clear()
+        self.departures = []
         self.unconfirmed = frozenset()
 
     def _count(self, workload: WorkloadInfo, sign: int) -> None:

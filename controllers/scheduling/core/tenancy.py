@@ -78,6 +78,19 @@ def may_be_lent(workload: WorkloadInfo, state: SchedulingState) -> bool:
     return workload.requeueable and workload.gang.main.gpus > 0 and not within_guarantee(workload, state)
 
 
+def borrowers(state: SchedulingState) -> frozenset[str]:
+    """The workloads on booked nodes whose queue is beyond its guarantee, or has been while they ran there.
+
+    One that has since come within the guarantee would otherwise look just like a neighbour that never borrowed.
+    """
+    if not state.planned.bookings:
+        return frozenset()
+    beyond = {queue for queue, gpus in state.usage.items() if gpus > state.quota(queue).guaranteed}
+    tenants = running_on(state, booked_gpus(state.fleet.layout, state.planned.bookings) > 0)
+    known = state.carry_over.borrowers
+    return frozenset(each.workload.id for each in tenants if each.workload.queue in beyond or each.workload.id in known)
+
+
 def giving_way(state: SchedulingState, at: float, wanted: Mask | None = None) -> set[str]:
     """The running workloads that will have stopped by that time, or that may be preempted then.
 
