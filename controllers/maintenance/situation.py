@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from controllers.api import names
 from controllers.api.gpugroup import Workload, is_requeueable, workload_id
+from controllers.api.gpujob import MAX_GRACE_SECONDS
 from controllers.api.gpureservation import GpuReservation
 from controllers.api.maintenance import Maintenance, MaintenanceAction, NodeProgress, NodeState, maintenance_of
 from controllers.api.noderepair import NodeRepair
@@ -18,7 +19,6 @@ from controllers.maintenance.planning import model
 from controllers.maintenance.planning.model import ASSUMED_NODE_SECONDS, Situation, Stage, Stop, Window, Work
 from controllers.nodes.inventory.usage import NodeUsage, display_name
 
-LONGEST_GRACE_SECONDS = 86400  # that is planned for. A pod may ask for more than a timestamp can hold
 _STAGES = {NodeState.WAITING: Stage.PENDING, NodeState.DONE: Stage.DONE, NodeState.FAILED: Stage.FAILED}
 
 
@@ -115,7 +115,7 @@ def _gang(workload: Workload, view: FleetView) -> Work:
         parse_timestamp(ended_at) if ended_at else deadline_of(workload),
         checkpoint_at,
         interval,
-        min(workload.spec.checkpoint_grace_seconds, LONGEST_GRACE_SECONDS),
+        min(workload.spec.checkpoint_grace_seconds, MAX_GRACE_SECONDS),  # a pod may ask for any 64-bit number
         is_requeueable(workload),
         queue=workload.queue,
     )
