@@ -127,7 +127,7 @@ def set_price(request: HttpRequest, body: PriceBody) -> dict[str, Any]:
     return asdict(prices.set_price(actor_of(request), rate, restate=body.restate, reason=body.reason))
 
 
-@router.post("/prices/{int:number}/delete", response=ActionResponse, summary="Delete a price")
+@router.post("/prices/{number}/delete", response=ActionResponse, summary="Delete a price")
 def delete_price(request: HttpRequest, number: int, body: RestateBody = RestateBody()) -> dict[str, Any]:  # noqa: B008
     actions.require_operator("delete prices")(request, "")
     return asdict(prices.delete_price(actor_of(request), number, restate=body.restate, reason=body.reason))

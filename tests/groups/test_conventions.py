@@ -84,7 +84,8 @@ def test_no_pod_is_released_on_a_size_that_has_changed_unheard(fleet, controller
 
     kube.patch(resource, team.key("train"), {"spec": {"minMember": 3}})
     team.gate("b", IN_TRAIN)
-    group = team.lacks("pods-train", "has 2 of its 3 pods")
+    team.lacks("pods-train", "has 2 of its 3 pods")
+    group = team.group("pods-train", lambda group: group.status.attempts)  # the status is a write of its own
     assert group.status.attempts[0].message == "its size changed from 2 to 3"
     assert [is_gated(team.pod(name)) for name in "ab"] == [True, True]
     team.gate("c", IN_TRAIN)

@@ -22,7 +22,7 @@ __all__ = ["cloud", "outside"]
 
 def save(page, fields, effect):
     for label, value in fields.items():
-        page.get_by_label(label).first.fill(value)
+        page.locator("main").get_by_label(label).first.fill(value)
     page.get_by_role("button", name="Preview").click()
     expect(page.locator(".effects")).to_contain_text(effect)
     page.get_by_role("textbox", name="Reason").fill("a reason")

@@ -114,7 +114,7 @@ def test_an_idle_job_is_warned_kept_and_suspended_by_its_queue_and_by_hand(visit
     watts = (70 + number / 1000 for number in itertools.count())
     site.pages["a1"] = lambda _: busy(2, pods=[job.key]) + series("DEV_POWER_USAGE", next(watts), pod=job.key)
     listing, page = visitor.open("/"), visitor.open(f"/jobs/{job.key}/")
-    listed, banner = listing.locator(f'#idle tr[data-key="{job.key}"]'), page.get_by_role("region", name="Idle GPUs")
+    listed, banner = listing.locator("#idle tr", has_text=job.key), page.get_by_role("region", name="Idle GPUs")
 
     confirm(listing, f"Warn {job.key}", "This warning suspends nothing")
     expect(listed).to_contain_text("Warned")

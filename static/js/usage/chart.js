@@ -12,7 +12,7 @@ export const USAGE_KINDS = {
   failures: "Lost to job failures",
   preemption: "Lost to preemption",
   maintenance: "Lost to maintenance",
-  planned: "Lost to planned work",
+  planned: "Lost to drains and suspensions",
   unmeasured: "Unmeasured",
 };
 export const UNIT_NOUNS = { ...UNITS, outside: "outside GPU" };

@@ -212,7 +212,7 @@ const usageScene = (root, source) => () => {
     [of("faults"), marked("faults", "lost to faults")],
     [of("failures"), marked("failures", "to job failures")],
     [of("preemption"), marked("preemption", "to preemption")],
-    [of("planned"), marked("planned", "to planned work")],
+    [of("maintenance", "planned"), [h("i.mark.maintenance"), ...marked("planned", "to planned work")]],
   ];
 };
 
