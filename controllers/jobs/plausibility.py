@@ -4,10 +4,8 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from kubernetes.utils import parse_quantity
-
 from controllers.api.gpujob import JobSpec
-from controllers.kube.quantity import Quantity
+from controllers.kube.quantity import Quantity, parse_quantity
 from controllers.util.problem import Problem
 from controllers.util.units import size_in_words
 

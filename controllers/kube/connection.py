@@ -12,8 +12,8 @@ from urllib.parse import urlencode
 
 import msgspec
 import urllib3
-from kubernetes.client.rest import RESTClientObject
 
+from controllers.kube import upstream
 from controllers.kube.clock import Clock
 from controllers.kube.credentials import Credentials, load_credentials
 from controllers.kube.errors import ApiError, CredentialsError, Unreachable, api_error
@@ -46,7 +46,8 @@ class Connection:
         # A new pool costs every watch a TLS handshake at once, which a slow node may not get through.
         if (transport := credentials.transport()) != self._transport:
             credentials.configuration.connection_pool_maxsize = POOL_SIZE
-            self._pool: urllib3.PoolManager = RESTClientObject(credentials.configuration).pool_manager
+            rest = upstream.module("client.rest").RESTClientObject(credentials.configuration)
+            self._pool: urllib3.PoolManager = rest.pool_manager
             self._transport = transport
         self.credentials = credentials
         self._reload_at = self._clock() + credentials.reload_after

@@ -8,11 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import yaml
-from kubernetes.client import Configuration
-from kubernetes.config import ConfigException, incluster_config
-from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
-
+from controllers.kube import upstream
 from controllers.kube.errors import CredentialsError
 
 # The `kubernetes` package reads token and certificate files once, so we load them again this often.
@@ -51,13 +47,15 @@ def load_credentials(kubeconfig: str | None = None, context: str | None = None) 
 
     The first two may list several files. Nothing is ever written to them.
     """
+    import yaml  # gpuctl needs none to ask whether there are credentials
+
     listed = kubeconfig or _default_kubeconfig()
     try:
         if files := _existing(listed):
             return _from_files(files, context)
         if not kubeconfig and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
             return _from_service_account()
-    except ConfigException as error:
+    except upstream.module("config.config_exception").ConfigException as error:
         # The rest of the package's message can quote a whole user entry, token included.
         raise CredentialsError(f"cannot use the kubeconfig {listed}: {str(error).split('{')[0]}") from None
     except OSError as error:
@@ -70,10 +68,14 @@ def load_credentials(kubeconfig: str | None = None, context: str | None = None) 
 def has_credentials() -> bool:
     """Whether there is a kubeconfig or a mounted service account to load, be it usable or not."""
     try:
-        in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and Path(incluster_config.SERVICE_TOKEN_FILENAME).is_file()
+        in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and _service_token().is_file()
         return in_pod or bool(_existing(_default_kubeconfig()))
     except OSError:  # loading them will say what is wrong
         return True
+
+
+def _service_token() -> Path:
+    return Path(upstream.module("config.incluster_config").SERVICE_TOKEN_FILENAME)
 
 
 def _default_kubeconfig() -> str:
@@ -86,7 +88,8 @@ def _existing(listed: str) -> list[str]:
 
 
 def _from_files(files: list[str], context: str | None) -> Credentials:
-    merged = KubeConfigMerger(os.pathsep.join(files))
+    kube_config = upstream.module("config.kube_config")
+    merged = kube_config.KubeConfigMerger(os.pathsep.join(files))
     # The first file to set a current context wins in kubectl; the package would take the last.
     current = (config.get("current-context") for config in merged.config_files.values())
     context = context or next(filter(None, current), None)
@@ -96,14 +99,14 @@ def _from_files(files: list[str], context: str | None) -> Credentials:
         raise CredentialsError(f"the kubeconfig has {wanted}; its contexts are: {', '.join(known) or 'none'}")
 
     users = {entry["name"]: _as_kubectl_reads(entry) for entry in merged.config.value["users"]}
-    loader = KubeConfigLoader(merged.config, active_context=context, config_base_path=None)
+    loader = kube_config.KubeConfigLoader(merged.config, active_context=context, config_base_path=None)
     chosen = loader.current_context["context"]
     user = users.get(chosen.get("user"), {})
     cluster = merged.config["clusters"].get_with_name(chosen["cluster"])["cluster"].value
     server = urlsplit(cluster.get("server", ""))
     if server.scheme not in ("https", "http") or not server.hostname:
         raise CredentialsError(f"the cluster {chosen['cluster']!r} needs a server such as https://HOST:6443")
-    configuration = Configuration()
+    configuration = upstream.module("client.configuration").Configuration()
     if _LOOPBACK.fullmatch(server.hostname):
         configuration.proxy = None  # kubectl applies $HTTPS_PROXY only to other hosts
     loader.load_and_set(configuration)
@@ -142,9 +145,9 @@ def _as_kubectl_reads(entry: Any) -> dict[str, Any]:
 
 
 def _from_service_account() -> Credentials:
-    configuration = Configuration()
-    incluster_config.load_incluster_config(configuration, try_refresh_token=False)
-    namespace = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace").read_text().strip()
+    configuration = upstream.module("client.configuration").Configuration()
+    upstream.module("config.incluster_config").load_incluster_config(configuration, try_refresh_token=False)
+    namespace = _service_token().with_name("namespace").read_text().strip()
     return Credentials(configuration, _authorization(configuration), [], "", namespace, RELOAD_SECONDS)
 
 

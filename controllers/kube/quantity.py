@@ -2,14 +2,16 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import lru_cache
 
-from kubernetes.utils import parse_quantity
+from controllers.kube import upstream
 
 Quantity = str | int | float
 Amounts = dict[str, int]
+
+parse_quantity: Callable[[Quantity], Decimal] = upstream.module("utils.quantity").parse_quantity
 
 _LARGEST = 2**63 - 1
 # The package's parser also takes what Kubernetes refuses: `1K`, `1_000`, `inf`, spaces.

@@ -9,11 +9,11 @@ from functools import lru_cache
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
-from kubernetes.client.rest import should_bypass_proxies
 from urllib3.util import create_urllib3_context
 from websockets import InvalidStatus, Subprotocol, WebSocketException
 from websockets.asyncio.client import ClientConnection, connect
 
+from controllers.kube import upstream
 from controllers.kube.connection import Connection, refusal
 from controllers.kube.credentials import Credentials
 from controllers.kube.errors import ApiError, CredentialsError, Unreachable
@@ -82,7 +82,7 @@ async def open_websocket(
 
 async def _open(credentials: Credentials, target: str, subprotocol: str) -> ClientConnection:
     given = credentials.configuration
-    direct = not given.proxy or should_bypass_proxies(given.host, given.no_proxy or "")
+    direct = not given.proxy or upstream.module("client.rest").should_bypass_proxies(given.host, given.no_proxy or "")
     options: dict[str, Any] = {"proxy": None if direct else given.proxy}
     if credentials.server.startswith("https:"):
         trust = given.verify_ssl, given.ssl_ca_cert, given.cert_file, given.key_file

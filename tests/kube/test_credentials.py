@@ -9,8 +9,8 @@ from contextlib import suppress
 
 import pytest
 import yaml
-from kubernetes.config import incluster_config
 
+from controllers.kube import upstream
 from controllers.kube.client import Client
 from controllers.kube.clock import format_timestamp
 from controllers.kube.connection import Connection
@@ -200,6 +200,7 @@ def test_impersonation_in_the_kubeconfig_is_honoured(plane, kubeconfig):
 def test_in_a_pod_the_service_account_is_used_and_its_rotation_followed(plane, token, tmp_path, monkeypatch):
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.ports["api"]))
+    incluster_config = upstream.module("config.incluster_config")
     monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
     monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(plane.authority.certificate))
     (tmp_path / "token").write_text(token("first"))

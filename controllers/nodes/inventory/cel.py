@@ -16,9 +16,8 @@ from typing import Any
 
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_optional, ext_strings
-from kubernetes.utils import parse_quantity
 
-from controllers.kube.quantity import is_quantity
+from controllers.kube.quantity import is_quantity, parse_quantity
 
 _QUANTITY = b"quantity:"
 _SEMVER = b"semver:"
