@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from controllers.actions.groups import find_workload
 from controllers.actions.job_states import state_of
-from controllers.actions.jobs import NOT_INSTALLED
 from controllers.actions.outcome import Refused
 from controllers.api.gpugroup import GPU_GROUPS, GpuGroup, Workload, is_requeueable
 from controllers.api.gpujob import GPU_JOBS, GpuJob
@@ -20,6 +19,7 @@ from controllers.jobs.summary import summarize
 from controllers.kube.client import Client
 from controllers.kube.errors import ApiError, NotFound
 
+NOT_INSTALLED = "this cluster has no GpuJob resource yet: run `gpucloud up --kubeconfig FILE --install` once"
 UNSEEN = "the scheduler has not looked at it yet; if that lasts, check that gpucloud is running"
 
 

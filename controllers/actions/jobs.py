@@ -10,6 +10,7 @@ from controllers.actions.groups import not_a_job
 from controllers.actions.job_checks import dependency_problems, name_problems
 from controllers.actions.job_copies import spec_of
 from controllers.actions.job_queues import check_time_limit, with_namespace_queue
+from controllers.actions.job_reports import NOT_INSTALLED
 from controllers.actions.manifest import MAX_BYTES, check_size, check_text, encoded
 from controllers.actions.outcome import ActionOutcome, Refused
 from controllers.actions.plans import ActionPlan, Effect, SubjectSentence, carry_out, note, subjects
@@ -29,7 +30,6 @@ from controllers.scheduling.podsets import pod_set_after_admission
 from controllers.util.problem import Problem
 from controllers.util.words import capital, count, some
 
-NOT_INSTALLED = "this cluster has no GpuJob resource yet: run `gpucloud up --kubeconfig FILE --install` once"
 _KEPT_METADATA = ("name", "generateName", "namespace", "labels", "annotations")
 # These come with `kubectl get -o yaml`, and mean nothing for a new job.
 _SERVER_METADATA = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")

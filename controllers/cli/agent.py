@@ -4,11 +4,12 @@ import logging
 import signal
 import sys
 import threading
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from contextlib import suppress
 
 from controllers.actions.outcome import Refused
 from controllers.agent.settings import AgentSettings
+from controllers.cli.adding import AddCommand
 from controllers.cli.setting_flags import add_setting_flag
 from controllers.kube.client import Client
 from controllers.kube.connection import Connection
@@ -19,7 +20,8 @@ from controllers.util.settings import SettingError, declared_settings
 REQUEST_SECONDS = 5.0
 
 
-def flags(sub: ArgumentParser) -> None:
+def commands(add: AddCommand) -> None:
+    sub = add(agent, "run on a GPU node: renew its Lease and report the faults in its kernel log")
     for setting in declared_settings(AgentSettings).values():
         add_setting_flag(sub, setting)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from controllers.actions.outcome import Refused
 from controllers.artifacts import names
+from controllers.cli.adding import AddCommand
 from controllers.cli.flags import flag_type
 from controllers.cli.output import show, show_preview
 from controllers.cli.progress import progress_bars
@@ -21,7 +22,9 @@ from controllers.util.words import count
 KIT = ("gpucloud_artifacts.py", "gpucloud_reporter.py", "gpucloud_torch.py")
 
 
-def commands(commands: Any, common: ArgumentParser) -> None:
+def commands(top: AddCommand) -> None:
+    commands, common = top.commands, top.common
+
     def add(to: Any, name: str, run: Callable[[Namespace], None] | None, summary: str) -> ArgumentParser:
         sub: ArgumentParser = to.add_parser(name, help=summary, description=summary, parents=[common])
         sub.set_defaults(run=run)

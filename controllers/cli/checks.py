@@ -10,8 +10,8 @@ from controllers.actions import checks as actions
 from controllers.actions.action_context import ActionContext
 from controllers.actions.outcome import Refused
 from controllers.actions.plans import ActionPlan, carry_out
+from controllers.cli.adding import AddCommand
 from controllers.cli.fleet import connect, report, whoami
-from controllers.cli.health import AddCommand
 from controllers.cli.output import show, show_preview
 
 if TYPE_CHECKING:

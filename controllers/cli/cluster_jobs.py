@@ -1,4 +1,7 @@
-"""Jobs through a kubeconfig. It calls the actions that the console would, with the user's own rights in Kubernetes."""
+"""Jobs through a kubeconfig. It calls the actions that the console would, with the user's own rights in Kubernetes.
+
+What writes, and what reads logs, is imported where it is used, so that listing jobs starts quickly.
+"""
 
 import codecs
 import time
@@ -9,13 +12,11 @@ from typing import Any
 
 import msgspec
 
-from controllers.actions import groups, idle, job_changes, job_copies, job_reports, logs
-from controllers.actions import jobs as actions
+from controllers.actions import groups, job_copies, job_reports
 from controllers.actions.job_states import CUT_SHORT, JobState, state_of
 from controllers.actions.outcome import Refused
 from controllers.actions.plans import ActionPlan, carry_out
 from controllers.api.gpugroup import Workload
-from controllers.api.gpujob import GPU_JOBS
 from controllers.client.errors import is_transient
 from controllers.client.jobs import POLL_SECONDS, Advance, Jobs
 from controllers.client.results import Job, JobRef, LogPage, Outcome
@@ -25,7 +26,6 @@ from controllers.kube.client import Client
 from controllers.kube.decoding import UnreadableObject
 from controllers.kube.errors import ApiError, Gone, Unreachable
 from controllers.kube.identity import whoami
-from controllers.logs.position import Position
 
 WATCH_SECONDS = 10
 
@@ -38,6 +38,8 @@ class ClusterJobs(Jobs):
         self._client = client
 
     def check(self, manifest: Mapping[str, Any]) -> None:
+        from controllers.actions import jobs as actions
+
         actions.dry_run_submission(self._client, actions.prepare(manifest, self.namespace, ""))
 
     def act(self, verb: str, job: JobRef, *, uid: str = "", **fields: Any) -> Outcome:
@@ -61,6 +63,8 @@ class ClusterJobs(Jobs):
         warn: Callable[[str], None] = warnings.warn,
     ) -> Iterator[str]:
         """One worker's output is streamed exactly as its pod has it."""
+        from controllers.actions import logs
+
         key, uid = self.locate(job, uid)
         if rank is None:
             return super().logs(key, rank=None, epoch=epoch, uid=uid, tail=tail, follow=follow, warn=warn)
@@ -79,6 +83,9 @@ class ClusterJobs(Jobs):
         tail: int | None = None,
         after: str | None = None,
     ) -> LogPage:
+        from controllers.actions import logs
+        from controllers.logs.position import Position
+
         position = Position.decode(after) if after else None
         if position:  # a job that is deleted meanwhile has its pods for a little longer
             now = groups.find_workload(self._client, key)
@@ -94,6 +101,8 @@ class ClusterJobs(Jobs):
         return self._client.connection.credentials.namespace
 
     def _submit(self, manifest: dict[str, Any]) -> Outcome:
+        from controllers.actions import jobs as actions
+
         body = actions.prepare(manifest, self.namespace, whoami(self._client))
         return Outcome.of(asdict(actions.submit(self._client, body)))
 
@@ -121,27 +130,11 @@ class ClusterJobs(Jobs):
         return found
 
     def _plan(self, verb: str, key: str, uid: str, fields: dict[str, Any]) -> ActionPlan:
+        from controllers.cli.cluster_plans import PLANS, plan_rerun
+
         if verb == "rerun":
-            return self._plan_rerun(key, uid, fields["name"], take_over=fields["takeOver"])
-        return _PLANS[verb](self._client, key, uid, **fields)
-
-    def _plan_rerun(self, key: str, uid: str, name: str, *, take_over: bool) -> ActionPlan:
-        client = self._client
-        job = job_copies.copyable(self._find(key, uid))
-        namespace = job.metadata.namespace
-        name = name or job_copies.next_name(job.name, lambda each: bool(client.find(GPU_JOBS, f"{namespace}/{each}")))
-        body = actions.prepare(job_copies.copy_of(job, name, take_over=take_over), namespace, whoami(client))
-        return actions.plan_submission(client, body)
-
-
-_PLANS: dict[str, Callable[..., ActionPlan]] = {
-    "cancel": actions.plan_cancellation,
-    "suspend": job_changes.plan_suspension,
-    "resume": job_changes.plan_resumption,
-    "keep": idle.plan_keep,
-    "retry": job_changes.plan_retry,
-    "requeue": job_changes.plan_requeue,
-}
+            return plan_rerun(self._client, self._find(key, uid), fields["name"], take_over=fields["takeOver"])
+        return PLANS[verb](self._client, key, uid, **fields)
 
 
 def _watch(client: Client, latest: Workload) -> tuple[Job, Advance]:

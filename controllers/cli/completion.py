@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from controllers.actions.outcome import Refused
+from controllers.cli.adding import COMPLETE, AddCommand
 from controllers.cli.console import jobs_for
-from controllers.cli.health import AddCommand
 from controllers.kube.errors import KubeError
 
-ASK = "__complete"  # `gpuctl __complete WORD...` prints what the last word could become, one a line
 PATIENCE_SECONDS = 3.0
 _PLAIN = re.compile(r"[-\w./:]+", re.ASCII)
 
@@ -27,7 +26,7 @@ _gpuctl() {{
     COMPREPLY=()
     while IFS= read -r each; do
         COMPREPLY+=("${{each#"$kept"}}")
-    done < <("$1" {ASK} "${{words[@]:1}}" 2>/dev/null </dev/null)
+    done < <("$1" {COMPLETE} "${{words[@]:1}}" 2>/dev/null </dev/null)
 }}
 complete -o default -F _gpuctl gpuctl
 """,
@@ -35,7 +34,7 @@ complete -o default -F _gpuctl gpuctl
 #compdef gpuctl
 _gpuctl() {{
     local -a found
-    found=(${{(f)"$("${{words[1]}}" {ASK} "${{(@)words[2,CURRENT]}}" 2>/dev/null </dev/null)"}})
+    found=(${{(f)"$("${{words[1]}}" {COMPLETE} "${{(@)words[2,CURRENT]}}" 2>/dev/null </dev/null)"}})
     if (( $#found )); then compadd -- $found; else _files; fi
 }}
 if [[ $funcstack[1] == _gpuctl ]]; then _gpuctl "$@"; else compdef _gpuctl gpuctl; fi
@@ -46,7 +45,7 @@ function __gpuctl_complete
     set -l last (commandline -ct)
     set -l program $words[1]
     set -e words[1]
-    set -l found ($program {ASK} $words "$last" 2>/dev/null </dev/null)
+    set -l found ($program {COMPLETE} $words "$last" 2>/dev/null </dev/null)
     if set -q found[1]
         printf '%s\\n' $found
     else

@@ -1,21 +1,23 @@
-"""Whether a command about jobs goes through the console or straight to the API server, and the job that it names."""
+"""Whether a command about jobs goes through the console or straight to the API server, and the job that it names.
+
+Each way is imported only once it is chosen.
+"""
 
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
 from controllers.actions.outcome import Refused
-from controllers.cli.cluster_jobs import ClusterJobs
 from controllers.cli.flags import whole_number
-from controllers.cli.fleet import connect
-from controllers.client.client import Client
 from controllers.client.jobs import Jobs
 from controllers.client.logins import environment_url, stored_login_for
-from controllers.client.transport import Transport
-from controllers.kube.client import Client as KubeClient
 from controllers.kube.credentials import has_credentials
 from controllers.kube.errors import KubeError
 
+if TYPE_CHECKING:
+    from controllers.client.client import Client
 
-def console_for(args: Namespace) -> Client | None:
+
+def console_for(args: Namespace) -> "Client | None":
     """The console, unless a kubeconfig is to be used.
 
     `--kubeconfig` and `--context` come first. Logging in is a choice too, so it comes before a kubeconfig that merely
@@ -25,6 +27,8 @@ def console_for(args: Namespace) -> Client | None:
         return None
     named = environment_url()
     if (named and not has_credentials()) or stored_login_for(named):
+        from controllers.client.client import Client
+
         return Client(namespace=args.namespace)
     return None
 
@@ -33,10 +37,15 @@ def jobs_for(args: Namespace, timeout: float | None = None) -> Jobs:
     """With a timeout, a request that has no answer by then fails, and is not sent again."""
     if console := console_for(args):
         if timeout:
+            from controllers.client.transport import Transport
+
             console.api = Transport(console.url, console.token, timeout=timeout, pauses=())
         return console
+    from controllers.cli.cluster_jobs import ClusterJobs
+    from controllers.kube.client import Client as KubeClient
+
     try:
-        cluster = connect(args)
+        cluster = KubeClient.connect(args.kubeconfig, args.context)
     except KubeError as error:
         if args.kubeconfig or args.context or has_credentials():
             raise

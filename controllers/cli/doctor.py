@@ -10,8 +10,8 @@ import msgspec
 
 from controllers.actions.outcome import Refused
 from controllers.api import names
+from controllers.cli.adding import AddCommand
 from controllers.cli.fleet import connect
-from controllers.cli.health import AddCommand
 from controllers.cli.output import printable, show
 from controllers.client.client import Client
 from controllers.doctor.features import NAMES, Feature, named

@@ -9,7 +9,8 @@ from controllers.actions import nodes as actions
 from controllers.actions.outcome import ActionOutcome
 from controllers.api.maintenance import maintenance_of
 from controllers.api.names import LIVENESS, REAL_NODES
-from controllers.cli.output import printable, show
+from controllers.cli.adding import AddCommand
+from controllers.cli.output import printable, show, show_outcome
 from controllers.health.diagnosis import acceptance
 from controllers.kube.client import Client, Query
 from controllers.kube.errors import ApiError, KubeError
@@ -24,14 +25,22 @@ from controllers.nvidia.hardware import gpu_count
 from controllers.util.words import some
 
 
+def commands(add: AddCommand) -> None:
+    add(nodes, "list nodes with their GPUs")
+    add(usage, "show who holds each node's GPUs")
+    add(version, "show the versions of gpucloud and of the cluster")
+    closer = add(cordon, "keep new work off a node")
+    closer.add_argument("--reason", default="")
+    for sub in (closer, add(uncordon, "let a node take work again")):
+        sub.add_argument("node", metavar="NODE")
+
+
 def connect(args: Namespace) -> Client:
     return Client.connect(args.kubeconfig, args.context)
 
 
 def report(args: Namespace, outcome: ActionOutcome) -> None:
-    for warning in outcome.warnings:
-        print(f"gpuctl: warning: {printable(warning)}", file=sys.stderr)
-    show(args.output, {"target": outcome.target, "message": outcome.message}, (), [[outcome.message]])
+    show_outcome(args.output, outcome.target, outcome.message, outcome.warnings)
 
 
 def _devices(client: Client, *, claims: bool) -> dict[str, NodeDevices]:

@@ -1,8 +1,7 @@
 """Commands about faulty machines and their repairs."""
 
 import math
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from argparse import Namespace
 from dataclasses import asdict
 from typing import Any
 
@@ -10,12 +9,12 @@ import msgspec
 
 from controllers.actions import repairs as actions
 from controllers.api.noderepair import RepairVerb
+from controllers.cli.adding import AddCommand
 from controllers.cli.flags import flag_type
 from controllers.cli.fleet import connect, report, whoami
 from controllers.cli.output import say, show
 from controllers.util.units import parse_duration
 
-AddCommand = Callable[[Callable[[Namespace], None], str], ArgumentParser]
 VERBS = {"cancel": RepairVerb.CANCEL, "retry": RepairVerb.RETRY, "release": RepairVerb.RELEASE}
 
 

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from controllers.cli import statement
-from controllers.cli.health import AddCommand
+from controllers.cli.adding import AddCommand
 from controllers.cli.output import show
 from controllers.client.client import Client
 from controllers.usage.accounting import GROUPINGS

@@ -1,16 +1,18 @@
 """`gpuctl inject`: has a simulated machine play a fault."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from functools import partial
 
 from controllers.actions.action_context import ActionContext
 from controllers.actions.faults import plan_injection
 from controllers.actions.plans import carry_out
+from controllers.cli.adding import AddCommand
 from controllers.cli.fleet import connect, report
 from controllers.cli.output import show_preview
 
 
-def flags(sub: ArgumentParser) -> None:
+def commands(add: AddCommand) -> None:
+    sub = add(inject, "have a simulated machine of the lab play a fault")
     sub.add_argument("node", metavar="NODE")
     sub.add_argument("fault", metavar="FAULT", help="such as off-bus or slow-card; a wrong name lists them all")
     sub.add_argument("--dry-run", action="store_true", help="only say what the fault would touch")

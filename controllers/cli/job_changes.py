@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
+from controllers.cli.adding import AddCommand
 from controllers.cli.console import job_argument
 from controllers.cli.flags import flag_type
-from controllers.cli.health import AddCommand
 from controllers.cli.jobs import act
 from controllers.util.units import parse_duration
 

@@ -8,9 +8,9 @@ import msgspec
 
 from controllers.actions import job_copies
 from controllers.api.workload import Attempt
+from controllers.cli.adding import AddCommand
 from controllers.cli.console import job_argument, job_key, jobs_for
 from controllers.cli.flags import flag_type
-from controllers.cli.health import AddCommand
 from controllers.cli.idle import idle_note
 from controllers.cli.jobs import act
 from controllers.cli.output import show

@@ -3,14 +3,18 @@
 from argparse import Namespace
 from typing import Any
 
-from controllers.actions.outcome import ActionOutcome
-from controllers.cli import fleet
-from controllers.cli.console import job_key, jobs_for
+from controllers.cli.adding import AddCommand
+from controllers.cli.console import job_argument, job_key, jobs_for
 from controllers.cli.idle import listed_message
-from controllers.cli.output import say, show, show_preview
+from controllers.cli.output import say, show, show_outcome, show_preview
 from controllers.client.results import Outcome
 
 _NOT_PRINTED = ("key", "state", "displayName")
+
+
+def commands(add: AddCommand) -> None:
+    add(jobs, "list jobs").add_argument("-A", "--all-namespaces", action="store_true")
+    job_argument(add(cancel, "stop a job and delete it"))
 
 
 def jobs(args: Namespace) -> None:
@@ -38,4 +42,4 @@ def act(args: Namespace, verb: str, **fields: Any) -> None:
 
 
 def report(args: Namespace, outcome: Outcome) -> None:
-    fleet.report(args, ActionOutcome(outcome.key, outcome.message, None, None, outcome.warnings))
+    show_outcome(args.output, outcome.key, outcome.message, outcome.warnings)

@@ -6,8 +6,8 @@ from argparse import ArgumentTypeError, Namespace
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+from controllers.cli.adding import AddCommand
 from controllers.cli.console import console_for
-from controllers.cli.health import AddCommand
 from controllers.cli.output import printable, show, warn
 from controllers.client import device_login, logins
 from controllers.client.errors import ClientError, LoginRequired

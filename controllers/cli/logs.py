@@ -1,15 +1,17 @@
 """`gpuctl logs`. With a kubeconfig it reads the pods. Through the console it also reads what is saved."""
 
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from typing import TextIO
 
+from controllers.cli.adding import AddCommand
 from controllers.cli.console import job_argument, job_key, jobs_for
 from controllers.cli.flags import whole_number
 from controllers.cli.output import printable, show, warn
 
 
-def flags(sub: ArgumentParser) -> None:
+def commands(add: AddCommand) -> None:
+    sub = add(logs, "print the output of one worker, or of all")
     who = sub.add_mutually_exclusive_group()
     who.add_argument("--rank", type=whole_number, default=0)
     who.add_argument("--all", action="store_true", help="every worker, merged by time")

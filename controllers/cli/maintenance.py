@@ -11,6 +11,7 @@ from controllers.actions import maintenance as actions
 from controllers.actions.action_context import ActionContext
 from controllers.actions.plans import ActionPlan, carry_out
 from controllers.api.maintenance import Maintenance, MaintenanceAction, NodeState
+from controllers.cli.adding import AddCommand
 from controllers.cli.flags import flag_type, whole_number
 from controllers.cli.fleet import connect, report, whoami
 from controllers.cli.output import printable, show, show_preview
@@ -33,7 +34,8 @@ _OF_A_NODE: dict[str, tuple[PlanFor, str]] = {
 }
 
 
-def commands(commands: Any, common: ArgumentParser) -> None:
+def commands(top: AddCommand) -> None:
+    commands, common = top.commands, top.common
     summary = "take nodes out a few at a time, when that costs their jobs least"
     parent = commands.add_parser("maintenance", help=summary, description=summary, parents=[common])
     parent.set_defaults(run=_list, all=False)

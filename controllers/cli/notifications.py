@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 from controllers.actions.outcome import Refused
-from controllers.cli.health import AddCommand
+from controllers.cli.adding import AddCommand
 from controllers.cli.output import show
 from controllers.client.client import Client
 

@@ -30,6 +30,12 @@ def show(style: str, data: Any, header: Sequence[str], rows: Iterable[Sequence[o
         print("   ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
+def show_outcome(style: str, target: str, message: str, warnings: Iterable[str]) -> None:
+    for note in warnings:
+        warn(note)
+    show(style, {"target": target, "message": message}, (), [[message]])
+
+
 def show_preview(style: str, preview: dict[str, Any]) -> None:
     show(style, preview, (), ([line] for line in preview["effects"]))
 

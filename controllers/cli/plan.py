@@ -10,6 +10,7 @@ from typing import Any
 
 from controllers.actions.outcome import Refused
 from controllers.actions.plans import carry_out
+from controllers.cli.adding import AddCommand
 from controllers.cli.flags import flag_type
 from controllers.cli.fleet import connect, report
 from controllers.cli.output import show, show_preview
@@ -22,7 +23,9 @@ from controllers.vms import advice, model
 MOST = 1_000_000
 
 
-def commands(commands: Any, common: ArgumentParser) -> None:
+def commands(top: AddCommand) -> None:
+    commands, common = top.commands, top.common
+
     def add(parent: Any, run: Callable[[Namespace], None], summary: str) -> ArgumentParser:
         sub: ArgumentParser = parent.add_parser(run.__name__, help=summary, description=summary, parents=[common])
         sub.set_defaults(run=run)

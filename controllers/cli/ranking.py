@@ -4,7 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from controllers.actions.outcome import Refused
-from controllers.cli.health import AddCommand
+from controllers.cli.adding import AddCommand
 from controllers.cli.output import show
 from controllers.client.client import Client
 from controllers.util.words import job_name

@@ -5,10 +5,20 @@ from argparse import Namespace
 from pathlib import Path
 
 from controllers.actions.outcome import Refused
+from controllers.cli.adding import AddCommand
 from controllers.cli.output import printable, show
 from controllers.util.words import count, duration
 
 POLICIES = ("default", "first-free", "pod-at-a-time")
+
+
+def commands(add: AddCommand) -> None:
+    sub = add(replay, "run the scheduler on a trace, with no cluster")
+    sub.add_argument("--nodes", type=Path, required=True, metavar="FILE", help="CSV: sn, cpu_milli, memory_mib, gpu")
+    sub.add_argument("--jobs", type=Path, required=True, metavar="FILE", help="CSV in the openb or the ITP layout")
+    sub.add_argument("--policy", choices=POLICIES, default="default")
+    sub.add_argument("--fill", action="store_true", help="submit the jobs in file order, and let none end")
+    sub.add_argument("--report", type=Path, metavar="FILE.html", help="also write charts, as one page")
 
 
 def replay(args: Namespace) -> None:

@@ -9,9 +9,9 @@ import msgspec
 
 from controllers.actions.plans import carry_out
 from controllers.api.gpureservation import GpuReservation, ReservationPhase
+from controllers.cli.adding import AddCommand
 from controllers.cli.flags import flag_type, whole_number
 from controllers.cli.fleet import connect, report
-from controllers.cli.health import AddCommand
 from controllers.cli.output import show, show_preview
 from controllers.kube.client import Client
 from controllers.util.times import EXAMPLES, parse_time, rfc3339

@@ -8,11 +8,12 @@ from collections.abc import Collection, Mapping
 
 from controllers.actions.job_copies import next_name
 from controllers.actions.outcome import Refused
-from controllers.cli.console import job_key, jobs_for
+from controllers.cli.adding import AddCommand
+from controllers.cli.console import job_argument, job_key, jobs_for
 from controllers.cli.following import Follower
 from controllers.cli.job_history import ending_of
 from controllers.cli.output import printable, say, show, warn
-from controllers.cli.submission import read_submission, upload_and_submit
+from controllers.cli.submission import read_submission, submit_flags, upload_and_submit
 from controllers.client.client import Client
 from controllers.client.jobs import Jobs
 from controllers.client.results import Job, Outcome
@@ -20,6 +21,11 @@ from controllers.kube.errors import KubeError
 
 DETACHED = 130  # as a shell reports Ctrl-C
 _NUMBERED = re.compile(r"(.+)-run([0-9]{1,9})")
+
+
+def commands(add: AddCommand) -> None:
+    submit_flags(add(run, "submit a job as submit does, follow its logs, and exit 0 only if it succeeded"))
+    job_argument(add(follow, "follow a job that has been submitted, as run does"), uid=True)
 
 
 def run(args: Namespace) -> None:

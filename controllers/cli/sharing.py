@@ -11,8 +11,8 @@ from controllers.actions import claims as orders
 from controllers.actions import sharing as actions
 from controllers.actions.outcome import Refused
 from controllers.api.gpuclaim import CardGroup, ClaimMode, GpuClaimSpec, SliceRequest, WhenBusy
+from controllers.cli.adding import AddCommand
 from controllers.cli.fleet import connect, report, whoami
-from controllers.cli.health import AddCommand
 from controllers.cli.output import show, show_preview
 from controllers.config import Config, SettingError
 from controllers.util.units import size_as_quantity

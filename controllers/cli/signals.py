@@ -3,7 +3,7 @@
 import io
 import re
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
@@ -13,6 +13,7 @@ from controllers.actions.outcome import Refused
 from controllers.agent.settings import AgentSettings
 from controllers.api.signal_kinds import Grade
 from controllers.api.signal_rules import RULES
+from controllers.cli.adding import AddCommand
 from controllers.cli.output import show
 from controllers.cli.setting_flags import add_setting_flag
 from controllers.nvidia.xid.classes import XidClasses
@@ -24,7 +25,8 @@ GZIP = b"\x1f\x8b\x08"
 COLOUR = re.compile(r"\x1b\[[0-9;]{0,32}m")  # on a terminal, dmesg puts one between `NVRM: ` and the message
 
 
-def flags(sub: ArgumentParser) -> None:
+def commands(add: AddCommand) -> None:
+    sub = add(signals, "list the faults in a kernel log, with no cluster")
     sub.add_argument("file", metavar="FILE", help="dmesg, journalctl -k, syslog or /dev/kmsg text; - for stdin")
     add_setting_flag(sub, declared_settings(AgentSettings)["classes"])
 

@@ -4,13 +4,14 @@ import asyncio
 import os
 import signal
 import sys
-from argparse import ArgumentParser, Namespace
-from collections.abc import AsyncIterator, Callable, Coroutine
+from argparse import Namespace
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any
 
 from controllers.actions import jobs
 from controllers.actions.outcome import Refused
+from controllers.cli.adding import AddCommand
 from controllers.cli.cluster_jobs import ClusterJobs
 from controllers.cli.console import console_for, job_argument, job_key
 from controllers.cli.flags import flag_type, whole_number
@@ -35,7 +36,7 @@ from controllers.streaming.workers import find_worker
 SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
 
 
-def commands(add: Callable[[Callable[[Namespace], None], str], ArgumentParser]) -> None:
+def commands(add: AddCommand) -> None:
     run = add(exec_, "run a command in a job's worker: JOB [-- COMMAND...], or a shell")
     forward = add(port_forward, "forward local ports to a job's worker")
     for sub in (run, forward):

@@ -9,6 +9,7 @@ from controllers.actions import jobs as actions
 from controllers.actions.manifest import MAX_BYTES, parse_manifest
 from controllers.actions.outcome import Refused
 from controllers.api.job_options import with_field
+from controllers.cli.adding import AddCommand
 from controllers.cli.console import jobs_for
 from controllers.cli.jobs import report
 from controllers.cli.output import say
@@ -23,6 +24,10 @@ from controllers.util.units import size_in_words
 from controllers.util.words import count
 
 LOG_IN = "run `gpuctl login URL`, and leave out --kubeconfig and --context"
+
+
+def commands(add: AddCommand) -> None:
+    submit_flags(add(submit, "submit a GpuJob: FILE, or NAME --image IMAGE [-- COMMAND...]"))
 
 
 def submit_flags(sub: ArgumentParser) -> None:

@@ -1,14 +1,17 @@
 """`gpuctl tcp-bandwidth`: one end of a network check. It needs no cluster, and prints a check's report."""
 
 import socket
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentTypeError, Namespace
 from collections.abc import Callable
 
 from controllers.actions.outcome import Refused
+from controllers.cli.adding import AddCommand
 from controllers.health.checks import report, tcp_bandwidth
 
 
-def flags(sub: ArgumentParser) -> None:
+def commands(add: AddCommand) -> None:
+    summary = "run in a pair of pods: measure the TCP bandwidth between them, and print a check's report"
+    sub = add.commands.add_parser("tcp-bandwidth", help=summary, description=summary)
     sub.set_defaults(run=measure)
     end = sub.add_mutually_exclusive_group(required=True)
     end.add_argument("--listen", nargs="?", const="", metavar="ADDRESS", help="wait for the other end; default: all")

@@ -5,17 +5,17 @@ from functools import partial
 from typing import Any
 
 from controllers.actions import objects
-from controllers.actions.jobs import NOT_INSTALLED
+from controllers.actions.job_reports import NOT_INSTALLED
 from controllers.actions.outcome import Refused
 from controllers.actions.plans import carry_out
 from controllers.actions.teams import TeamRequest, plan_team
 from controllers.api.gpuqueue import GPU_QUEUES, QueueSpec
 from controllers.api.namespace_queues import namespaces_by_queue
 from controllers.api.workload import DEFAULT_QUEUE
+from controllers.cli.adding import AddCommand
 from controllers.cli.console import console_for
 from controllers.cli.flags import flag_type, whole_number
 from controllers.cli.fleet import connect, read_usage, report
-from controllers.cli.health import AddCommand
 from controllers.cli.output import show, show_preview
 from controllers.kube.client import Client
 from controllers.kube.errors import NotFound

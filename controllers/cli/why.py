@@ -5,7 +5,8 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from controllers.cli.console import job_key, jobs_for
+from controllers.cli.adding import AddCommand
+from controllers.cli.console import job_argument, job_key, jobs_for
 from controllers.cli.idle import idle_note
 from controllers.cli.output import show
 from controllers.failures.wording import title_of
@@ -13,6 +14,10 @@ from controllers.jobs.status import STALLED
 from controllers.kube.clock import parse_timestamp
 from controllers.util.units import seconds_as_text
 from controllers.util.words import count, duration, job_name, some
+
+
+def commands(add: AddCommand) -> None:
+    job_argument(add(why, "say why a job failed, or why it waits and when it will start"))
 
 
 def why(args: Namespace) -> None:

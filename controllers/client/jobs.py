@@ -65,7 +65,7 @@ class Jobs(ABC):
 
     def copy(self, array: JobRef, index: int) -> str:
         """The NAMESPACE/NAME of an array's copy, which the other methods take like any job."""
-        from controllers.api.arrays import copy_name  # it loads the `kubernetes` package
+        from controllers.api.arrays import copy_name  # it loads the structs of Kubernetes's objects
 
         key = self.locate(array)[0]
         namespace, _, name = key.partition("/")

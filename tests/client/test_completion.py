@@ -3,7 +3,8 @@ import subprocess
 
 import pytest
 
-from controllers.cli.completion import ASK, SCRIPTS, candidates
+from controllers.cli.adding import COMPLETE
+from controllers.cli.completion import SCRIPTS, candidates
 from controllers.cli.main import _parser
 
 PARSER = _parser()
@@ -39,7 +40,7 @@ def test_commands_flags_choices_and_jobs_are_completed(line, found):
 
 
 def test_with_no_cluster_there_are_no_job_names_and_no_error(offline):
-    assert vars(offline(ASK, "logs", "")) == {"code": 0, "out": "", "err": ""}
+    assert vars(offline(COMPLETE, "logs", "")) == {"code": 0, "out": "", "err": ""}
 
 
 @pytest.mark.parametrize(
@@ -58,4 +59,4 @@ def test_bash_hands_over_the_words_up_to_the_cursor_and_inserts_the_answer(line,
         echo "${{COMPREPLY[@]}}"
     """
     assert subprocess.check_output(["bash", "--norc", "-c", session], cwd=tmp_path, text=True) == f"{inserted}\n"
-    assert (tmp_path / "asked").read_text() == f"{ASK}|{asked}"
+    assert (tmp_path / "asked").read_text() == f"{COMPLETE}|{asked}"

@@ -1,13 +1,11 @@
 """A command about jobs prints the same, and exits the same, through the console as through a kubeconfig."""
 
 import json
-from functools import cache
 
 import pytest
 
 from controllers.api.gpujob import GPU_JOBS
-from controllers.cli import main
-from controllers.cli.completion import ASK
+from controllers.cli.adding import COMPLETE
 from controllers.code.upload import UploadedCode
 from dashboard.artifacts import code
 from dashboard.models import AuditEntry
@@ -77,7 +75,6 @@ def test_both_ways_give_the_same_output_and_status(
 ):
     lines = scenario(team, fleet, controllers)
     use_token_of(submitter.user, monkeypatch)
-    monkeypatch.setattr(main, "_parser", cache(main._parser))
 
     def transcript(*way):
         said = {}
@@ -102,7 +99,7 @@ def test_both_ways_give_the_same_output_and_status(
     table = offline("jobs").out.splitlines()
     assert [row.split()[1] for row in table] == ["NAME", "failed", "huge", "running", "sweep"]
     assert "3 copies: 1 running, 2 waiting" in table[-1]
-    assert offline(ASK, "logs", f"{team.namespace}/s").out == f"{team.namespace}/sweep\n"
+    assert offline(COMPLETE, "logs", f"{team.namespace}/s").out == f"{team.namespace}/sweep\n"
 
 
 @pytest.mark.usefixtures("submitter")  # which connects the console to the cluster
