@@ -26,6 +26,7 @@ from controllers.maintenance.lifecycle import ObservedMaintenance, cancellation,
 from controllers.maintenance.offer import publish_offer
 from controllers.maintenance.situation import FleetView
 from controllers.nodes.liveness.heartbeat import Liveness
+from controllers.util.cpu_budget import CpuBudget
 
 OFFER_KEY = "(the offer)"  # not a maintenance's name
 RETRY_SECONDS = 1.0
@@ -43,7 +44,7 @@ class MaintenanceController:
         self._events = events
         self._facts = FactsReader(client)
         self._lacks: dict[str, tuple[float, str]] = {}  # by maintenance, with when it was found
-        self._rest_until = 0.0
+        self._budget = CpuBudget(CPU_SHARE)
         # One thread, so that two maintenances with the same nodes never both start.
         self.controller = Controller("maintenances", self.reconcile, enabled)
         self._open = cluster.maintenances.store.view(lambda each: not each.finished)
@@ -73,14 +74,14 @@ class MaintenanceController:
         if maintenance is None or maintenance.finished:
             self._lacks.pop(name, None)
             return None
-        if (rest := self._rest_until - time.monotonic()) > 0:
+        if rest := self._budget.rest:
             return rest
         if cluster.monitor.starting or not cluster.reservations.fresh:
             return RETRY_SECONDS
         observed = self._observe(maintenance)
-        began, now = time.thread_time(), time.time()
-        plan = decide(maintenance, observed, now)
-        self._rest_until = time.monotonic() + (time.thread_time() - began) / CPU_SHARE
+        now = time.time()
+        with self._budget.spending():
+            plan = decide(maintenance, observed, now)
         # First, so that nothing is done for a maintenance that has changed since it was cached.
         if plan.status != maintenance.status:
             written = self._client.write_status(MAINTENANCES, maintenance, plan.status)

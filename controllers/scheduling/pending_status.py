@@ -17,6 +17,7 @@ from controllers.scheduling.core.model import WorkloadInfo
 from controllers.scheduling.explain.explainer import Explainer
 from controllers.scheduling.explain.forecast import Estimate, Forecast
 from controllers.scheduling.explain.wording import reason_message, remedy_message
+from controllers.util.cpu_budget import CpuBudget
 
 # The numbers in a message change with every pod. The head of a queue is kept current, and its tail less so.
 REWORD_SECONDS = 2.0
@@ -38,7 +39,7 @@ class PendingStatusWriter:
         self._pruned: dict[str, tuple[str, WorkloadStatus]] = {}
         self._forecast: Forecast | None = None
         self._in_forecast: set[str] = set()
-        self._forecast_due = 0.0
+        self._forecast_budget = CpuBudget(FORECAST_SHARE)
 
     def write(self, snapshot: Snapshot, decided: CycleResult, now: float) -> None:
         state = snapshot.state
@@ -71,12 +72,12 @@ class PendingStatusWriter:
             self._pruned[workload.id] = stored.metadata.resource_version, status
 
     def _update_forecast(self, snapshot: Snapshot, now: float) -> None:
-        if now >= self._forecast_due:
-            began = time.thread_time()
+        if self._forecast_budget.rest:
+            return
+        with self._forecast_budget.spending():
             ageing = self._cluster.config.ageing_seconds
             self._forecast = Forecast(snapshot.state.copy(), self._scheduler_cache.history(), now, ageing)
             self._in_forecast = set(self._due)
-            self._forecast_due = now + (time.thread_time() - began) / FORECAST_SHARE
 
     def _explanation(self, info: WorkloadInfo, workload: Workload, explainer: Explainer, now: float) -> Explanation:
         position = explainer.positions.get(info.id, 0)

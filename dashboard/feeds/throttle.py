@@ -4,6 +4,8 @@ import math
 import time
 from collections.abc import Callable
 
+from controllers.util.cpu_budget import CpuBudget
+
 CPU_SHARE = 0.05  # of the worker's time, for each throttled piece of work
 
 
@@ -15,11 +17,10 @@ class Throttle:
 
     def __init__(self, work: Callable[[], None], min_interval: float, max_interval: float = math.inf) -> None:
         self._work = work
-        self._min_interval = min_interval
+        self._budget = CpuBudget(CPU_SHARE, min_interval, time.monotonic, time.thread_time)
         self._max_interval = max_interval
         self._requested = True
         self._ran_at = -math.inf
-        self._rests_until = -math.inf
 
     def request(self) -> None:
         """Safe to call from any thread."""
@@ -29,13 +30,9 @@ class Throttle:
         """Do the work if it is due. With `force`, do it even during the rest."""
         now = time.monotonic()
         wanted = self._requested or now - self._ran_at >= self._max_interval
-        if not (force or (wanted and now >= self._rests_until)):
+        if not (force or (wanted and not self._budget.rest)):
             return
         self._requested = False
         self._ran_at = now
-        cpu_before = time.thread_time()
-        try:
+        with self._budget.spending():
             self._work()
-        finally:
-            cpu_seconds = time.thread_time() - cpu_before
-            self._rests_until = time.monotonic() + max(self._min_interval, cpu_seconds / CPU_SHARE)

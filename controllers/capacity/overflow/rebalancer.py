@@ -30,6 +30,7 @@ from controllers.scheduling.core.cycle import cycle
 from controllers.scheduling.core.model import WorkloadInfo
 from controllers.scheduling.explain.explainer import Explainer
 from controllers.scheduling.explain.wording import reason_message
+from controllers.util.cpu_budget import CpuBudget
 from controllers.util.words import duration, some
 
 REPLACEMENT_SECONDS = 2.0
@@ -56,24 +57,24 @@ class OverflowRebalancer:
         self._works: dict[str, WorkloadInfo | None] = {}  # what each owner's pods ask of the scheduler
         self._room_since: dict[str, float] = {}  # by owner
         self._due_at = 0.0
+        self._budget = CpuBudget(CPU_SHARE)
 
     def rebalance(self) -> None:
         """Evict at most one pod that can return, and record on the others why they stay."""
         now = time.time()
-        began = time.thread_time()
-        if now < self._due_at:
+        if now < self._due_at or self._budget.rest:
             return
-        outside = (pod for pod in self._informers.pods[OUTSIDE] if is_alive(pod))
-        by_price = sorted(outside, key=lambda pod: (dispatch_of(pod) or (0,))[-1])
-        unready = self._unready_at_home()
-        permanent = {pod.key: self._permanent_stay(pod, unready) for pod in by_price}
-        by_owner = {pod.owner.uid: pod for pod in by_price if pod.owner and not permanent[pod.key]}
-        self._works = {
-            uid: self._works[uid] if uid in self._works else self._work(pod) for uid, pod in by_owner.items()
-        }
-        stays = self._unadmitted(now)
-        self._room_since = {uid: self._room_since.get(uid, now) for uid in by_owner if uid not in stays}
-        self._due_at = now + (time.thread_time() - began) / CPU_SHARE
+        with self._budget.spending():
+            outside = (pod for pod in self._informers.pods[OUTSIDE] if is_alive(pod))
+            by_price = sorted(outside, key=lambda pod: (dispatch_of(pod) or (0,))[-1])
+            unready = self._unready_at_home()
+            permanent = {pod.key: self._permanent_stay(pod, unready) for pod in by_price}
+            by_owner = {pod.owner.uid: pod for pod in by_price if pod.owner and not permanent[pod.key]}
+            self._works = {
+                uid: self._works[uid] if uid in self._works else self._work(pod) for uid, pod in by_owner.items()
+            }
+            stays = self._unadmitted(now)
+            self._room_since = {uid: self._room_since.get(uid, now) for uid in by_owner if uid not in stays}
         delay = self._cluster.config.return_seconds
         busy = self._return_in_progress(now)
         for uid in (uid for uid in reversed(by_owner) if uid not in stays):

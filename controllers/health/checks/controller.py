@@ -39,6 +39,7 @@ from controllers.kube.controller import Controller, run_logged
 from controllers.kube.objects import Node
 from controllers.scheduling.cache import SchedulerCache
 from controllers.scheduling.core.state import SchedulingState
+from controllers.util.cpu_budget import CpuBudget
 
 # There is one key, so no two runs are ever given the same node.
 PLAN = "plan"
@@ -59,7 +60,7 @@ class CheckController:
         self._scheduler_cache = scheduler_cache
         self._writer = CheckWriter(client, cluster)
         self._comparisons: dict[str, Comparison] = {}
-        self._rest_until = 0.0
+        self._budget = CpuBudget(CPU_SHARE)
         self._tainted = cluster.nodes.store.view(acceptance.is_tainted)
         self.controller = Controller("checks", self.reconcile, enabled)
         for informer in (cluster.checks, cluster.check_runs, cluster.check_logs):
@@ -74,17 +75,16 @@ class CheckController:
         cluster = self._cluster
         if not any(len(each.store) for each in (cluster.checks, cluster.check_runs, cluster.check_logs)):
             return None
-        if (rest := self._rest_until - time.monotonic()) > 0:
+        if rest := self._budget.rest:
             return rest
-        began = time.thread_time()
         # A run's result is stored before its end, so reading the runs first never shows an end without its result.
         runs, logs, checks = cluster.check_runs.known(), cluster.check_logs.known(), cluster.checks.known()
         if runs is None or logs is None or checks is None or not cluster.repairs.fresh or cluster.monitor.starting:
             return 1.0
         now = time.time()
-        decided = plan(self._snapshot(checks, runs, logs), now, cluster.config.driver_timeout)
-        writes = [*self._writes(decided, checks, logs, now), *self._tidying(checks, runs, logs, now)]
-        self._rest_until = time.monotonic() + (time.thread_time() - began) / CPU_SHARE
+        with self._budget.spending():
+            decided = plan(self._snapshot(checks, runs, logs), now, cluster.config.driver_timeout)
+            writes = [*self._writes(decided, checks, logs, now), *self._tidying(checks, runs, logs, now)]
         until = time.monotonic() + SECONDS_A_PASS
         for write in writes:
             run_logged("planning health checks", write)  # one that is refused must not hold up the others
