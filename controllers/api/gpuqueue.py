@@ -13,6 +13,8 @@ from controllers.util.cards import GpuCount, Holding
 TaintKey = Annotated[str, Field(min_length=1, max_length=317)]
 MAX_IDLE_POLICY_SECONDS = 30 * 86_400
 MAX_TIME_LIMIT_SECONDS = 3650 * 86_400
+MAX_MIN_RUN_SECONDS = 30 * 86_400
+MAX_HALF_LIFE_SECONDS = 365 * 86_400
 
 
 class QueueSpec(KubeStruct, frozen=True):
@@ -102,6 +104,28 @@ class QueueSpec(KubeStruct, frozen=True):
             maximum=MAX_IDLE_POLICY_SECONDS,
         ),
     ] = None
+    min_run_seconds: Annotated[
+        int | None,
+        Field(
+            "Each attempt runs this long before it may be preempted. Reservations and maintenance do not wait for it.",
+            unset="none",
+            minimum=1,
+            maximum=MAX_MIN_RUN_SECONDS,
+        ),
+    ] = None
+    time_sharing: Annotated[
+        bool,
+        Field("After its minimum run time, a long job gives way at a checkpoint to work that has had less GPU time."),
+    ] = False
+    usage_half_life_seconds: Annotated[
+        int | None,
+        Field(
+            "Its fair share also counts what it has borrowed in the past, which counts half after this long.",
+            unset="only the present counts",
+            minimum=1,
+            maximum=MAX_HALF_LIFE_SECONDS,
+        ),
+    ] = None
 
     rules: ClassVar = (
         Rule("!has(self.limit) || self.limit >= self.guaranteed", "must not be less than guaranteed", ".limit"),
@@ -111,7 +135,17 @@ class QueueSpec(KubeStruct, frozen=True):
             "must not be more than the maximum time limit",
             ".defaultTimeLimitSeconds",
         ),
+        Rule(
+            "!has(self.timeSharing) || !self.timeSharing || has(self.minRunSeconds)",
+            "must be set for time-sharing",
+            ".minRunSeconds",
+        ),
     )
+
+    @property
+    def turn_seconds(self) -> int:
+        """The shortest turn under time-sharing, or 0 if the queue does not share time."""
+        return (self.min_run_seconds or 0) * self.time_sharing
 
     @property
     def time_limits(self) -> TimeLimits | None:
@@ -121,6 +155,14 @@ class QueueSpec(KubeStruct, frozen=True):
     def counted_of_foreign(self, held: Holding) -> GpuCount:
         """How much counts against the quota, of what its namespaces hold through other schedulers."""
         return 0 if not self.count_foreign_pods else held.cards if self.count_fractions else held.whole
+
+
+class PastUsage(KubeStruct, frozen=True):
+    """What a queue has borrowed. From `at` on, the average moves towards `borrowed`."""
+
+    average: Annotated[float, Field("The borrowed GPUs at `at`, averaged with the queue's half-life.")] = 0.0
+    borrowed: Annotated[float, Field("The GPUs that it borrowed at that time.")] = 0.0
+    at: Annotated[float, Field("That time, in Unix time.")] = 0.0
 
 
 class GpuQueue(KubeObject, frozen=True):

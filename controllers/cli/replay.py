@@ -9,7 +9,7 @@ from controllers.cli.adding import AddCommand
 from controllers.cli.output import printable, show
 from controllers.util.words import count, duration
 
-POLICIES = ("default", "first-free", "pod-at-a-time")
+POLICIES = ("default", "time-sharing", "first-free", "pod-at-a-time")
 
 
 def commands(add: AddCommand) -> None:

@@ -54,6 +54,9 @@ spec:
                 <= self.maxTimeLimitSeconds'
               message: must not be more than the maximum time limit
               fieldPath: .defaultTimeLimitSeconds
+            - rule: '!has(self.timeSharing) || !self.timeSharing || has(self.minRunSeconds)'
+              message: must be set for time-sharing
+              fieldPath: .minRunSeconds
             properties:
               guaranteed:
                 description: GPUs that the queue can always have, taken back from borrowers if need be. What it
@@ -130,4 +133,20 @@ spec:
                 type: integer
                 minimum: 1
                 maximum: 2592000
+              minRunSeconds:
+                description: Each attempt runs this long before it may be preempted. Reservations and maintenance
+                  do not wait for it.
+                type: integer
+                minimum: 1
+                maximum: 2592000
+              timeSharing:
+                description: After its minimum run time, a long job gives way at a checkpoint to work that has had
+                  less GPU time.
+                type: boolean
+              usageHalfLifeSeconds:
+                description: Its fair share also counts what it has borrowed in the past, which counts half after
+                  this long.
+                type: integer
+                minimum: 1
+                maximum: 31536000
             default: {}

@@ -4,21 +4,14 @@ import math
 from collections.abc import Sequence
 
 from controllers.maintenance.planning.model import Work
+from controllers.training.last_checkpoint import FRESH_SECONDS, expected_interval
 
-ASSUMED_INTERVAL = 1800.0
-LONGEST_ASSUMED_INTERVAL = 4 * 3600.0
-FRESH_SECONDS = 60.0  # for how long it is "just after" a checkpoint
 LEADERS = 8  # of the work that is stopped together, how many of the largest may set the moment
 
 
 def interval(work: Work, now: float) -> float | None:
     """The longest that its next checkpoint should take to come, or None if there is no reason to expect one."""
-    if work.checkpoint_at is None:
-        return None
-    age = now - work.checkpoint_at
-    if work.checkpoint_interval:
-        return work.checkpoint_interval if age <= 2 * work.checkpoint_interval + FRESH_SECONDS else None
-    return max(ASSUMED_INTERVAL, age) if age <= LONGEST_ASSUMED_INTERVAL else None
+    return None if work.checkpoint_at is None else expected_interval(now - work.checkpoint_at, work.checkpoint_interval)
 
 
 def next_checkpoint(work: Work, now: float, after: float) -> float:

@@ -16,6 +16,7 @@ from controllers.maintenance.planning.batches import ROUNDS_PER_STOP, Batch
 from controllers.maintenance.planning.model import Situation, Stage, Work
 from controllers.maintenance.planning.survival import Survival
 from controllers.maintenance.planning.timetable import Timetable
+from controllers.training.last_checkpoint import ASSUMED_INTERVAL
 
 HOUR = 3600.0
 
@@ -112,7 +113,7 @@ def estimate(situation: Situation, run_times: Mapping[str, Sequence[float]] | No
 def _as_assumed(work: Work, now: float) -> Work:
     if work.checkpoint_at is not None or work.foreign or not work.requeueable:
         return work
-    return work._replace(checkpoint_at=now, checkpoint_interval=checkpoints.ASSUMED_INTERVAL)
+    return work._replace(checkpoint_at=now, checkpoint_interval=ASSUMED_INTERVAL)
 
 
 def _haste(table: Timetable) -> float:

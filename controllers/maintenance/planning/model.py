@@ -7,9 +7,9 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from controllers.maintenance.planning.reasons import Wait
+from controllers.training.last_checkpoint import ASSUMED_RESTART_SECONDS
 
 ASSUMED_NODE_SECONDS = 1200.0
-ASSUMED_RESTART_SECONDS = 300.0
 
 
 class Stage(Enum):

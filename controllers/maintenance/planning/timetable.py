@@ -13,6 +13,7 @@ from controllers.maintenance.planning import checkpoints
 from controllers.maintenance.planning.batches import Batch, batches_of
 from controllers.maintenance.planning.lanes import Lanes
 from controllers.maintenance.planning.model import Node, Situation, Stage, Work
+from controllers.training.last_checkpoint import ASSUMED_INTERVAL
 
 # The plans allow for nodes that take longer than expected by these factors.
 HURRIED_PADDING = 1.1
@@ -62,7 +63,7 @@ class Timetable:
         self.earliest_end = self._end_in_a_hurry(self.span)
         self.slack = self.target - self.earliest_end
         # Once the deadline is lost, a wait costs no more than its own length. It is short beside the nodes' own time.
-        short_wait = min(checkpoints.ASSUMED_INTERVAL, LATE_WAIT_NODES * self.seconds)
+        short_wait = min(ASSUMED_INTERVAL, LATE_WAIT_NODES * self.seconds)
         self._await_what_fits(self.earliest_end + short_wait if self.late else self.target)
         self._plan_backwards()
         self.end = self._plan_forwards()
@@ -190,6 +191,6 @@ def _order_of_stopping(batch: Batch) -> tuple[object, ...]:
     roughly, so that the order does not change with each measurement.
     """
     lost_for_good = not all(work.requeueable for work in batch.to_stop)
-    rarity = round(math.log2(max(batch.patience / checkpoints.ASSUMED_INTERVAL, 1)))
+    rarity = round(math.log2(max(batch.patience / ASSUMED_INTERVAL, 1)))
     harm = lost_for_good, batch.intrudes, not batch.patience
     return batch.due, batch.release, harm, -rarity, -len(batch.nodes), len(batch.to_stop), batch.name

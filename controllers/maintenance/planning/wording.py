@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 from typing import assert_never
 
 from controllers.maintenance.planning import reasons as r
-from controllers.maintenance.planning.checkpoints import ASSUMED_INTERVAL
 from controllers.maintenance.planning.estimate import Estimate, Fate
+from controllers.training.last_checkpoint import ASSUMED_INTERVAL
 from controllers.util.words import count, duration, job_name, some
 
 

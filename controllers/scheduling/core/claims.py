@@ -11,11 +11,11 @@ from controllers.scheduling.core.fleet import add_footprint
 from controllers.scheduling.core.layout import MAX_AMOUNT
 from controllers.scheduling.core.model import Admission, RunningWorkload, WorkloadInfo
 from controllers.scheduling.core.placement import place
-from controllers.scheduling.core.preemption import allowed_victims, cheapest_admission, nested_sets
+from controllers.scheduling.core.preemption import allowed_victims, cheapest_admission, nested_sets, priced
+from controllers.scheduling.core.service import may_be_preempted
 from controllers.scheduling.core.state import SchedulingState
 from controllers.scheduling.core.tenancy import cards_of, giving_way, running_on
 from controllers.scheduling.core.topology import Ints
-from controllers.scheduling.core.victims import Candidates
 from controllers.util.cards import Tally
 
 
@@ -137,7 +137,7 @@ class _Claimant:
             for each in running_on(self._state, whole)
             if each.workload.queue == self._workload.queue
             and each.workload.priority < self._workload.priority
-            and each.preemptible
+            and may_be_preempted(each, self._state, self._now)
         ]
         if not own:
             return None
@@ -153,7 +153,8 @@ class _Claimant:
         beyond = workload.gang.gpus - min(self._cover.left, int(self._cover.unused_gpus.sum()))
         if beyond <= 0 or state.unbooked(workload.queue) + beyond > state.quota(workload.queue).guaranteed:
             return self._evicting(borrowers, wider)
-        others = (each for each in allowed_victims(workload, state, True) if each.workload.queue != workload.queue)
+        allowed = allowed_victims(workload, state, True, self._now)
+        others = (each for each in allowed if each.workload.queue != workload.queue)
         everybody = {each.workload.id: each for each in (*borrowers, *others)}
         return self._evicting(list(everybody.values()), np.where(self._nodes, wider, self._ordinary), borrowers)
 
@@ -180,7 +181,7 @@ class _Claimant:
             )
             for each in (running.workload for running in allowed)
         ]
-        candidates = Candidates(allowed, state.footprints, state.charges, self._now)
+        candidates = priced(allowed, state, self._now)
         return cheapest_admission(
             workload,
             self._fleet.under(ceiling),

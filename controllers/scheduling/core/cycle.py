@@ -1,5 +1,6 @@
 """One scheduling cycle. The live loop, previews, start estimates and trace replay all run this."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -18,14 +19,17 @@ from controllers.scheduling.core.notices import Notice, clear_ahead
 from controllers.scheduling.core.preemption import CandidateCache, preempt
 from controllers.scheduling.core.queues import QueueIterator, is_express, may_start, within_guarantee
 from controllers.scheduling.core.reservations import nodes_to_reserve
+from controllers.scheduling.core.service import standing
 from controllers.scheduling.core.state import CarryOver, SchedulingState
 from controllers.scheduling.core.tenancy import borrowers
+from controllers.scheduling.core.time_sharing import Sharers
 from controllers.scheduling.core.topology import Ints
 from controllers.util.cards import GpuCount, Tally
 
 R = TypeVar("R")
 
 MAX_RESERVATIONS = 8
+MAX_TURNS_AWAITED = 8  # workloads of one queue that have room held until others reach a checkpoint
 MAX_PASSING_SECONDS = 3600.0  # seconds for which express work may take room that is held
 # A gang that has aged waits PATIENCE times its wait again, up to MAX_PATIENCE_SECONDS, before it is spread.
 PATIENCE = 0.1
@@ -37,6 +41,7 @@ class Awaits(Enum):
 
     STOPPING = auto()  # pods that have been told to stop
     DOMAIN = auto()  # one domain, though it could start spread
+    CHECKPOINT = auto()  # of the jobs that give way to it
     ROOM = auto()
     LIMIT = auto()
 
@@ -50,6 +55,7 @@ class Reservation:
     awaits: Awaits
     where: str = ""
     resources: tuple[str, ...] = ()
+    victims: tuple[RunningWorkload, ...] = ()  # whose checkpoints it waits for
 
 
 @dataclass
@@ -84,6 +90,8 @@ class _Cycle:
         self._reserved_quota = Tally[str]()
         self._spread_at: dict[str, float] = {}
         self._candidates = known
+        self._sharers: dict[tuple[str, int], Sharers] = {}  # by queue and priority
+        self._next_turn = math.inf
         self._pools: set[Hashable] = set()  # kinds of node that are being held for somebody
         self._covers = Covers(state, now)
         state.carry_over = replace(state.carry_over, borrowers=borrowers(state))  # before this cycle evicts any
@@ -105,7 +113,7 @@ class _Cycle:
             self._fleet.existing.unassume(identity)
         self._state.carry_over = self._carry_over()
         self._result.promises = self._clearance.promises
-        self._result.notices = self._notices()
+        self._result.notices = [*self._notices(), *self._turn_notices()]
         return self._result
 
     def _claim_booked_gpus(self, lines: Iterable[list[WorkloadInfo]]) -> list[list[WorkloadInfo]]:
@@ -157,11 +165,25 @@ class _Cycle:
             return []
         return self._clearance.notices
 
+    def _turn_notices(self) -> list[Notice]:
+        """The jobs that have just saved, of those that a workload waits for. The last to save is an ordinary victim."""
+        state = self._state
+        due = {
+            victim.workload.id: Notice(victim, None, key)
+            for key, reservation in reversed(self._result.reservations.items())
+            for victim in reservation.victims
+            if victim.workload.id in state.running and self._has_just_saved(victim)
+        }
+        return list(due.values())
+
+    def _has_just_saved(self, running: RunningWorkload) -> bool:
+        return self._state.checkpoints[running.workload.id].is_fresh(self._now)
+
     def _carry_over(self) -> CarryOver:
         """What the next cycle must know.
 
-        A gang stays first in its queue once GPUs stand idle for it, or once express workloads have long been taking its
-        reserved room.
+        A gang stays first in its queue once GPUs stand idle for it, once jobs are to give way to it, or once express
+        workloads have long been taking its reserved room.
         """
         old = self._state.carry_over
         reservations = self._result.reservations
@@ -169,10 +191,13 @@ class _Cycle:
         holders = frozenset(
             key
             for key, reservation in reservations.items()
-            if self._now - since[key] > MAX_PASSING_SECONDS or self._keeps_gpus_idle(reservation)
+            if self._now - since[key] > MAX_PASSING_SECONDS or reservation.victims or self._keeps_gpus_idle(reservation)
         )
         spread_at = {key: at for key, at in old.spread_at.items() if key in reservations} | self._spread_at
-        return CarryOver(holders, since, spread_at, borrowers(self._state))
+        # Only an admission can have changed the borrowers since the cycle began.
+        borrowing = borrowers(self._state) if self._result.admissions else old.borrowers
+        awaited = frozenset(victim.workload.id for each in reservations.values() for victim in each.victims)
+        return CarryOver(holders, since, spread_at, borrowing, awaited, self._next_turn)
 
     def _keeps_gpus_idle(self, reservation: Reservation) -> bool:
         layout = self._fleet.layout
@@ -224,12 +249,19 @@ class _Cycle:
                 admission, over_limit=excess + stopping > 0
             )
 
-        # 6. Leave it waiting, and let later workloads backfill. Once it has waited long enough, reserve room for it.
+        # 6. Have long jobs of its own queue and priority give way to it.
+        turn = self._turn(workload, fleet, soon, excess) if entitled else None
+        if turn and self._take_turn(turn, over_limit=excess + stopping > 0):
+            return True
+
+        # 7. Leave it waiting, and let later workloads backfill. Once it has waited long enough, reserve room for it.
         if self._has_aged(workload):
             self._reserve_if_first(workload, over_limit=excess > 0)
         return False
 
     def _has_aged(self, workload: WorkloadInfo) -> bool:
+        if standing(workload, self._state, self._now) > 0:  # it has given way, and would only take the room back
+            return False
         return workload.interrupted or self._now - workload.created >= self._ageing
 
     def _excess(self, workload: WorkloadInfo) -> tuple[GpuCount, GpuCount]:
@@ -251,6 +283,30 @@ class _Cycle:
             fleet, room = beside
             return preempt(workload, self._state, room + fleet.releasing, excess, self._now, self._candidates, fleet)
         return admission
+
+    def _turn(self, workload: WorkloadInfo, fleet: Fleet, soon: Ints, excess: GpuCount) -> Admission | None:
+        state = self._state
+        if not (state.quota(workload.queue).turn_seconds and state.charge(workload)):
+            return None
+        if (tier := (workload.queue, workload.priority)) not in self._sharers:
+            self._sharers[tier] = Sharers(state, *tier, self._now)
+        sharers = self._sharers[tier]
+        admission = sharers.admission(workload, fleet, soon, excess)
+        self._next_turn = min(self._next_turn, sharers.again_at)
+        return None if admission is None or self._would_be_reclaimed(admission) else admission
+
+    def _take_turn(self, admission: Admission, *, over_limit: bool) -> bool:
+        """Start a workload if all its victims have just saved. Otherwise hold its room, while they go one by one."""
+        workload, placement = admission.workload, admission.placement
+        if all(map(self._has_just_saved, admission.victims)):
+            return self._start_preemptor(replace(admission, time_sharing=True), over_limit=over_limit)
+        held = self._result.reservations.values()
+        awaited = sum(bool(each.victims) and each.workload.queue == workload.queue for each in held)
+        if awaited >= MAX_TURNS_AWAITED or not self._state.unconfirmed.isdisjoint(placement.nodes):
+            return False
+        where, resources = placement.where, placement.resources
+        self._reserve(Reservation(workload, placement.nodes, Awaits.CHECKPOINT, where, resources, admission.victims))
+        return True
 
     def _start_preemptor(self, admission: Admission, *, over_limit: bool) -> bool:
         if not self._state.unconfirmed.isdisjoint(admission.placement.nodes):
@@ -319,6 +375,7 @@ class _Cycle:
             self._access.recount(running, admission.victims)
         add_footprint(self._available, self._state.footprints[admission.workload.id], -1)
         self._candidates = {}
+        self._sharers = {}
         self._result.admissions.append(admission)
         return True
 

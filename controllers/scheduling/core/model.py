@@ -120,6 +120,14 @@ class Gang:
         return max(self.pod_sets, key=lambda each: (each.workers * each.gpus, each.workers))
 
 
+class Service(NamedTuple):
+    """What a workload has had in the attempts that are over."""
+
+    ran: float  # seconds
+    out_since: float  # if all its waits since its first start were one, that would have begun then
+    gave_way: bool = False  # the last of them ended for time-sharing
+
+
 @dataclass(frozen=True)
 class WorkloadInfo:
     """A GpuJob or a GpuGroup as the scheduler sees it."""
@@ -144,6 +152,7 @@ class WorkloadInfo:
     overlong: bool = False  # its queue allows less than that
     grace: float = 0.0  # the most seconds that its pods take to stop
     expires: float | None = None  # when its time limit ends, once that has begun to run
+    service: Service | None = None  # only in a queue that shares time, and once an attempt is over
 
 
 @dataclass(frozen=True)
@@ -155,6 +164,11 @@ class RunningWorkload:
     since: float = 0.0
     preemptible: bool = True
     resources: tuple[str, ...] = ()  # as in its placement
+    started: float | None = None  # when all its workers were running
+
+    @property
+    def began(self) -> float:
+        return self.since if self.started is None else self.started
 
 
 class ForeignPod(NamedTuple):
@@ -212,3 +226,4 @@ class Admission:
     placement: Placement
     victims: tuple[RunningWorkload, ...] = ()
     evict_first: bool = False  # its pods must not exist beside the victims', such as for its queue's limit
+    time_sharing: bool = False  # its victims give way to it, each at a checkpoint

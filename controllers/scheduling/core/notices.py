@@ -30,7 +30,7 @@ class Notice(NamedTuple):
     """A victim that must be told to stop now."""
 
     victim: RunningWorkload
-    booking: Booking
+    booking: Booking | None  # None if it gives way for time-sharing
     claimant: str  # the id of the workload that waits for its GPUs
 
 

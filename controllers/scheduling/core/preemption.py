@@ -14,12 +14,14 @@ from controllers.scheduling.core.model import Admission, Gang, PodSetInfo, Runni
 from controllers.scheduling.core.placement import place
 from controllers.scheduling.core.queues import within_guarantee
 from controllers.scheduling.core.reprieve import place_without, victims_for
+from controllers.scheduling.core.service import protected_until, unsaved
 from controllers.scheduling.core.state import SchedulingState
 from controllers.scheduling.core.topology import Ints
 from controllers.scheduling.core.victims import Candidates, PreemptionBudget
 from controllers.util.cards import GpuCount
 
 DOMAINS_SEARCHED = 8
+SPREAD_SAVING = 2.0  # a gang is spread, with no fewer GPUs as victims, only if one domain would lose this much more
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,10 @@ def preempt(
     reclaiming = within_guarantee(workload, state)
     borrowed = {queue: state.borrowed(queue) for queue in state.usage}
     if (key := (workload.queue, workload.priority, reclaiming)) not in known:
-        allowed = list(allowed_victims(workload, state, reclaiming))
+        allowed = list(allowed_victims(workload, state, reclaiming, now))
         known[key] = (
             (
-                Candidates(allowed, state.footprints, state.charges, now),
+                priced(allowed, state, now),
                 _gentlest_first(allowed, workload, reclaiming, borrowed, state.charges),
             )
             if allowed
@@ -69,6 +71,12 @@ def preempt(
     kept = state.within(workload, unused) if reclaiming else workload  # it reclaims no larger part than it is owed
     admission = cheapest_admission(kept, fleet or state.fleet, available, candidates, tiers, budget)
     return admission and replace(admission, workload=workload)
+
+
+def priced(allowed: Sequence[RunningWorkload], state: SchedulingState, now: float) -> Candidates:
+    """The candidates, each at the cost of the work that it would lose now."""
+    seconds = np.array([unsaved(each, state, now) for each in allowed])
+    return Candidates(allowed, state.footprints, state.charges, seconds)
 
 
 def cheapest_admission(
@@ -106,13 +114,15 @@ def cheapest_admission(
     return Admission(workload, placement, candidates.among(best.chosen)) if placement else None
 
 
-def allowed_victims(workload: WorkloadInfo, state: SchedulingState, reclaiming: bool) -> Iterator[RunningWorkload]:
+def allowed_victims(
+    workload: WorkloadInfo, state: SchedulingState, reclaiming: bool, now: float
+) -> Iterator[RunningWorkload]:
     """The candidates: lower priorities in the workload's own queue and in queues that borrow.
 
     A workload that is reclaiming its queue's guarantee may take any priority from queues that borrow. Work that its
-    queue's bookings wholly cover has borrowed nothing.
+    queue's bookings wholly cover has borrowed nothing. Work within its minimum run time is left alone.
     """
-    allowed = _by_queue(workload, state, reclaiming)
+    allowed = (each for each in _by_queue(workload, state, reclaiming) if protected_until(each, state) <= now)
     if not state.covered:
         return allowed
     return (
@@ -177,7 +187,7 @@ def _cheapest_filtered(
     if plan and place_without(gang, fleet, available, candidates, plan.chosen, plan.within):
         return plan
     chosen = victims_for(gang, fleet, available, candidates, admissible, budget)
-    return None if chosen is None else _Plan(candidates.size(chosen), chosen, None)
+    return None if chosen is None else _Plan(candidates.price(chosen), chosen, None)
 
 
 def _cheapest(
@@ -196,7 +206,7 @@ def _cheapest(
         p for p in tried if p and place(gang, fleet, available + candidates.freed(p.chosen, available.shape), p.within)
     ]
     if (chosen := candidates.covering(fleet.lacking(gang, placement.nodes, available), admissible, budget)) is not None:
-        plans.append(_Plan(candidates.size(chosen), chosen, None))
+        plans.append(_Plan(candidates.price(chosen), chosen, None))
     return min(plans, key=lambda plan: plan.cost, default=None)
 
 
@@ -237,13 +247,17 @@ def _cheapest_for(
         if (
             chosen := candidates.cheapest(available, need, pod_set.workers, usable & inside, admissible, budget)
         ) is not None:
-            plans.append(_Plan(candidates.size(chosen), chosen, inside))
+            plans.append(_Plan(candidates.price(chosen), chosen, inside))
         if len(plans) == DOMAINS_SEARCHED:
             break
-    plans.sort(key=lambda plan: candidates.cost[plan.chosen].sum())
-    if (
-        not gang.required
-        and (chosen := candidates.cheapest(available, need, pod_set.workers, usable, admissible, budget)) is not None
-    ):
-        plans.append(_Plan(candidates.size(chosen), chosen, None))
-    return min(plans, key=lambda plan: plan.cost, default=None)
+    best = min(plans, key=lambda plan: plan.cost, default=None)
+    chosen = (
+        None if gang.required else candidates.cheapest(available, need, pod_set.workers, usable, admissible, budget)
+    )
+    if chosen is None:
+        return best
+    spread = _Plan(candidates.price(chosen), chosen, None)
+    if best is None:
+        return spread
+    saving = 1 if candidates.size(chosen) < candidates.size(best.chosen) else SPREAD_SAVING
+    return spread if spread.cost * saving < best.cost else best

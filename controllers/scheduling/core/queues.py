@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from controllers.scheduling.core import reasons as r
+from controllers.scheduling.core.fair_share import weighed_use
 from controllers.scheduling.core.model import WorkloadInfo
 from controllers.scheduling.core.placement import place
+from controllers.scheduling.core.service import standing
 from controllers.scheduling.core.state import SchedulingState, arrival
 from controllers.util.cards import GpuCount
 
@@ -66,7 +68,7 @@ def within_guarantee(workload: WorkloadInfo, state: SchedulingState) -> bool:
     return 0 < state.charge(workload) <= state.quota(workload.queue).guaranteed - state.unbooked(workload.queue)
 
 
-SortKey = tuple[int, int, bool, float, int, str]
+SortKey = tuple[int, int, float, bool, float, int, str]
 
 
 def is_express(workload: WorkloadInfo, state: SchedulingState, now: float, ageing: float) -> bool:
@@ -86,11 +88,12 @@ def is_express(workload: WorkloadInfo, state: SchedulingState, now: float, agein
 def sort_key(workload: WorkloadInfo, state: SchedulingState, now: float, ageing: float) -> SortKey:
     """The order within a queue: by priority, then workloads for which GPUs stand idle, then express ones, then age.
 
-    Work that a maintenance has stopped is first of its priority, so that it gets back the room that it gave up.
+    Work that a maintenance has stopped is first of its priority, so that it gets back the room that it gave up. Work
+    that has given way for time-sharing is behind the rest of its priority, until it is overdue.
     """
     express = is_express(workload, state, now, ageing)
     claim = 0 if workload.id in state.planned.barred else 1 if workload.id in state.carry_over.holders else 2
-    return -workload.priority, claim, not express, *arrival(workload)
+    return -workload.priority, claim, standing(workload, state, now), not express, *arrival(workload)
 
 
 @dataclass(order=True)
@@ -146,8 +149,8 @@ class QueueIterator:
         """Orders the queues: guarantees first, then priority, then reservations, then least borrowed by weight."""
         entry = self._heaps[queue][0]
         quota = self._state.quota(queue)
-        priority, unheld, *age = entry.key
-        borrowed = self._state.borrowed(queue) / max(1, quota.weight)
+        priority, unheld, _standing, *age = entry.key
+        borrowed = weighed_use(self._state, queue, self._now)
         # A head that is too large for the guarantee must not cost the work behind it its turn.
         unused = quota.guaranteed - self._state.unbooked(queue)
         owed = unused > 0 and any(left and 0 < size <= unused for size, left in self._sizes[queue].items())

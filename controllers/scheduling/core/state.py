@@ -1,17 +1,19 @@
 """The state that a cycle decides on. The cache updates one incrementally, and each cycle gets a copy."""
 
 import copy
+import math
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from controllers.api.gpuqueue import QueueSpec
+from controllers.api.gpuqueue import PastUsage, QueueSpec
 from controllers.api.workload import DEFAULT_QUEUE
 from controllers.scheduling.core.charges import Charges
 from controllers.scheduling.core.fleet import Fleet, Footprint, add_footprint
 from controllers.scheduling.core.model import RunningWorkload, WorkloadInfo
 from controllers.scheduling.core.planned import NOTHING_PLANNED, PlannedEvents
+from controllers.training.last_checkpoint import Checkpoint
 from controllers.util.cards import GpuCount, Holding, Tally
 
 NO_LIMITS = QueueSpec()
@@ -25,6 +27,8 @@ class CarryOver:
     held_since: Mapping[str, float] = field(default_factory=dict)
     spread_at: Mapping[str, float] = field(default_factory=dict)  # when each gang stops waiting for one domain
     borrowers: frozenset[str] = frozenset()  # see `tenancy.borrowers`
+    giving_way: frozenset[str] = frozenset()  # jobs whose next checkpoint a waiting workload has room held for
+    next_turn: float = math.inf  # when time alone next lets a job give way
 
 
 def arrival(workload: WorkloadInfo) -> tuple[float, int, str]:
@@ -57,6 +61,10 @@ class SchedulingState:
         # The GPUs that active bookings cover, by running workload and by queue. `cover.Covers` replaces both.
         self.covered: Mapping[str, int] = {}
         self.covered_in: Mapping[str, int] = {}
+        # These three are replaced whole, so copies share them.
+        self.checkpoints: Mapping[str, Checkpoint] = {}  # of the running workloads that have reported one
+        self.long_after: Mapping[str, float] = {}  # by queue; see `service.long_after`
+        self.past_usage: Mapping[str, PastUsage] = {}  # by queue
 
     def copy(self) -> "SchedulingState":
         other = copy.copy(self)
@@ -88,7 +96,7 @@ class SchedulingState:
 
         The waiting workloads with one key are called a line. Time limits tell lines apart only if something is planned.
         """
-        past = workload.restarted, workload.interrupted, workload.may_preempt, workload.paused
+        past = workload.restarted, workload.interrupted, workload.may_preempt, workload.paused, workload.service
         refused = workload.overlong and workload.time_limit
         key = workload.queue, workload.namespace, workload.priority, workload.gang, past, refused
         if not self.planned:

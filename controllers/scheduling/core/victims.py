@@ -1,7 +1,8 @@
 """Searches for the cheapest set of whole gangs whose eviction makes enough room.
 
-Sets are compared by their GPUs, then by their number of gangs, then by how long those have run. With few candidates,
-every set is tried. With many, the choice is greedy, and is then thinned until no gang in it can be spared.
+Sets are compared by the GPU time that they would lose, which is each gang's work since its last checkpoint and its
+restart, and then by their number of gangs. With few candidates, every set is tried. With many, the choice is greedy,
+and is then thinned until no gang in it can be spared.
 """
 
 import copy
@@ -16,13 +17,14 @@ from controllers.scheduling.core.fleet import Footprint, fits
 from controllers.scheduling.core.layout import GPU_ROW, Mask
 from controllers.scheduling.core.model import RunningWorkload
 from controllers.scheduling.core.topology import Ints, TopologyLevel
+from controllers.training.last_checkpoint import ASSUMED_RESTART_SECONDS
 from controllers.util.cards import GpuCount
 
 Floats = NDArray[np.float64]
 
 EXHAUSTIVE = 12
 EXHAUSTIVE_CELLS = 2_000_000
-GANG_COST = 1e-3  # in GPUs; how long a gang has run adds less than a thousandth of this
+GANG_COST = 1e-3  # in restarts of one GPU; a gang's reluctance adds less than a thousandth of this
 
 
 @dataclass(frozen=True)
@@ -36,21 +38,26 @@ class PreemptionBudget:
 
 
 class Candidates:
-    """The gangs that may be evicted, as arrays with one entry for each gang and node. A set of gangs is a mask."""
+    """The gangs that may be evicted, as arrays with one entry for each gang and node. A set of gangs is a mask.
+
+    `unsaved` has the seconds of progress that each would lose. `reluctance` breaks ties, and by default is the same.
+    """
 
     def __init__(
         self,
         running: Sequence[RunningWorkload],
         footprints: Mapping[str, Footprint],
         charges: Mapping[str, GpuCount],
-        now: float,
+        unsaved: Floats,
+        reluctance: Floats | None = None,
     ) -> None:
         self.running = running
         held = [charges[each.workload.id] for each in running]
         self._scale = math.lcm(*{each.denominator for each in held})  # 1, unless some queue counts fractions
         self.gpus = np.array([int(each * self._scale) for each in held], np.int64)
-        age = np.maximum(0, now - np.array([each.since for each in running]))
-        self.cost: Floats = self.gpus / self._scale + GANG_COST * (1 + 1e-3 * age / (age.max() + 1))
+        ties = unsaved if reluctance is None else reluctance
+        lost = self.gpus / self._scale * (1 + unsaved / ASSUMED_RESTART_SECONDS)
+        self.cost: Floats = lost + GANG_COST * (1 + 1e-3 * ties / (ties.max() + 1))
         self._queues = list({each.workload.queue: None for each in running})
         numbers = {queue: number for number, queue in enumerate(self._queues)}
         self._queue_of = np.array([numbers[each.workload.queue] for each in running])
@@ -79,8 +86,11 @@ class Candidates:
         return other
 
     def size(self, chosen: Mask) -> float:
-        """The cost of a set, leaving out how long its gangs have run."""
+        """The cost of a set, leaving out the progress that it would lose."""
         return float(self.gpus[chosen].sum() / self._scale + GANG_COST * chosen.sum())
+
+    def price(self, chosen: Mask) -> float:
+        return float(self.cost[chosen].sum())
 
     def freed(self, chosen: Mask, shape: tuple[int, ...]) -> Ints:
         entries = chosen[self._gang]

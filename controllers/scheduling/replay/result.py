@@ -13,9 +13,19 @@ from controllers.util.words import count, duration
 
 class PlacedJob(NamedTuple):
     job: TraceJob
-    wait: float
-    nodes: tuple[str, ...]  # by rank
+    wait: float  # its time to completion, less its duration
+    nodes: tuple[str, ...]  # by rank, of its first attempt
     spread: bool
+    lost: float = 0.0  # the seconds of that wait for which it held its GPUs, to restart or to repeat work
+
+
+class Run(NamedTuple):
+    """One attempt of a job, in the trace's own time."""
+
+    job: TraceJob
+    start: float
+    end: float | None  # None if it never ends
+    preempted: bool = False
 
 
 class ReplaySample(NamedTuple):
@@ -32,6 +42,7 @@ class ReplayResult:
     gpus: int
     jobs: int
     placed: list[PlacedJob] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)  # in the order of their starts
     never_fit: list[tuple[TraceJob, str]] = field(default_factory=list)
     samples: list[ReplaySample] = field(default_factory=list)
     stranded_gpus: int = 0  # held at the end by parts of gangs that will never be whole
@@ -45,6 +56,16 @@ class ReplayResult:
         if self.fill or not last.at:
             return 100 * last.gpus / self.gpus
         return 100 * sum(a.gpus * (b.at - a.at) for a, b in pairwise(self.samples)) / (last.at * self.gpus)
+
+    @property
+    def preemptions(self) -> int:
+        return sum(each.preempted for each in self.runs)
+
+    @property
+    def lost_percent(self) -> float:
+        """Of the GPU time that jobs held, what went on restarts and on work that had to be done again."""
+        held = sum(each.job.gang.gpus * (each.end - each.start) for each in self.runs if each.end is not None)
+        return 100 * sum(each.job.gang.gpus * each.lost for each in self.placed) / held if held else 0.0
 
     def waits_by_gpus(self) -> dict[int, list[float]]:
         waits: dict[int, list[float]] = {}
@@ -66,6 +87,8 @@ class ReplayResult:
             "p95WaitSeconds": round(p95(waits), 2) if waits else None,
             "meanWaitSecondsByGpus": {str(gpus): round(fmean(each), 2) for gpus, each in self.waits_by_gpus().items()},
             "spreadGangs": sum(each.spread for each in self.placed),
+            "preemptions": self.preemptions,
+            "lostGpuTimePercent": round(self.lost_percent, 2),
         }
 
     def headlines(self) -> list[tuple[str, str]]:
@@ -78,6 +101,9 @@ class ReplayResult:
         if self.placed and not self.fill:
             lines.append(("Mean wait", duration(figures["meanWaitSeconds"])))
             lines.append(("95th percentile wait", duration(figures["p95WaitSeconds"])))
+        if self.preemptions:
+            lines.append(("Preemptions", f"{self.preemptions:,}"))
+            lines.append(("GPU time lost", f"{figures['lostGpuTimePercent']:g}%"))
         return [*lines, ("Gangs across domains", f"{figures['spreadGangs']:,}")]
 
     def warnings(self) -> list[str]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from controllers.api.workload import DEFAULT_QUEUE
 from controllers.nvidia.names import GPU_RESOURCE
 from controllers.scheduling.core.model import Gang, NodeRequirements
 from controllers.scheduling.gpu_unit import new_pod_set
@@ -21,6 +22,14 @@ class TraceJob:
     gang: Gang
     submitted: float = 0.0
     seconds: float | None = None  # None for a job that never ends
+    queue: str = DEFAULT_QUEUE
+    namespace: str = "default"
+    priority: int = 0
+    checkpoints: bool = True  # otherwise it never gives way, and begins again when it is preempted
+    cancelled: float | None = None  # it leaves then, whether it waits or runs
+    running_on: tuple[str, ...] = ()  # by rank, if it is running already when the trace begins
+    preemptible: bool = True
+    requeueable: bool = True
 
 
 def read_jobs(path: Path, *, timed: bool = True) -> list[TraceJob]:

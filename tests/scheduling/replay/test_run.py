@@ -47,6 +47,8 @@ def test_the_default_policy_fills_the_gap_and_the_figures_follow():
         "p95WaitSeconds": 90,
         "meanWaitSecondsByGpus": {"2": 0, "4": 0, "8": 90},
         "spreadGangs": 0,
+        "preemptions": 0,
+        "lostGpuTimePercent": 0,
     }
 
 
