@@ -131,6 +131,7 @@ class ClusterCache:
         self.copies_by_array = self.jobs.store.index(lambda job: job.array_key)
         self.dependents = self.jobs.store.key_index(_awaited)
         self.work_by_node = (self.jobs.store.key_index(_assigned), self.groups.store.key_index(_assigned))
+        self._attempted = (self.jobs.store.view(_is_attempted), self.groups.store.view(_is_attempted))
         self.repairs_by_node = self.repairs.store.index(lambda repair: repair.spec.node)
         self.open_repairs = self.repairs.store.index(
             lambda repair: "holding" if repair.holds else "pending" if repair.phase is RepairPhase.PENDING else ""
@@ -188,6 +189,11 @@ class ClusterCache:
             return self.groups.store.get(identity.replace(ID_PREFIX, ""))
         return self.jobs.store.get(identity)
 
+    def attempted(self) -> list[Workload]:
+        """The unfinished workloads that have been admitted at least once, which most of a deep queue has not."""
+        jobs, groups = self._attempted
+        return [*jobs.values(), *groups.values()]
+
     def with_namespace_queue(self, workload: W) -> W:
         namespace = self.namespaces.store.get(workload.metadata.namespace)
         return in_namespace(workload, namespace) if namespace else workload
@@ -231,6 +237,10 @@ class ClusterCache:
 
 def _awaited(job: GpuJob) -> tuple[str, ...]:
     return () if job.over else tuple(f"{job.metadata.namespace}/{name}" for name in job.unmet)
+
+
+def _is_attempted(workload: Workload) -> bool:
+    return bool(workload.status.attempts) and not workload.over
 
 
 def _assigned(workload: Workload) -> tuple[str, ...]:

@@ -47,6 +47,7 @@ from controllers.scheduling.cache import SchedulerCache
 from controllers.scheduling.controller import Scheduler
 from controllers.scheduling.eviction import EvictionController
 from controllers.scheduling.namespace_queues import NamespaceQueueController
+from controllers.scheduling.places import PlaceFinder
 from controllers.sharing.controller import ClaimController
 
 
@@ -81,6 +82,7 @@ class Manager:
         writer = Client(client.connection, before_write=self.elector.check)
         self._events = EventRecorder(writer)
         self.scheduler_cache = SchedulerCache(cluster)
+        self.places = PlaceFinder(self.scheduler_cache)
         self.groups = GroupController(writer, cluster, self._events, self._leading)
         self.triage = TriageController(writer, cluster, self._leading)
         self.capacity = CapacityInformers(client, cluster)

@@ -89,17 +89,25 @@ app.steps["worker"].add(WorkerBootstep)
 
 @app.task  # type: ignore[untyped-decorator]
 def preview_job(ticket: str, job: dict[str, Any]) -> None:
-    _answer(ticket, preview.preview, msgspec.convert(job, GpuJob))
+    workload = msgspec.convert(job, GpuJob)
+    _answer(ticket, lambda manager, *when: preview.preview(workload, manager.scheduler_cache, *when))
 
 
 @app.task  # type: ignore[untyped-decorator]
 def preview_queue(ticket: str, name: str, spec: dict[str, Any] | None) -> None:
-    _answer(ticket, preview.preview_queue, name, None if spec is None else msgspec.convert(spec, QueueSpec))
+    queue = None if spec is None else msgspec.convert(spec, QueueSpec)
+    _answer(ticket, lambda manager, *when: preview.preview_queue(name, queue, manager.scheduler_cache, *when))
 
 
-def _answer(ticket: str, predict: Callable[..., object], *arguments: object) -> None:
+@app.task  # type: ignore[untyped-decorator]
+def find_place(ticket: str, identity: str) -> None:
+    _answer(ticket, lambda manager, *when: {"place": manager.places.statement(identity, *when)})
+
+
+def _answer(ticket: str, work_out: Callable[[Manager, float, float], object]) -> None:
+    """`work_out` is given the time and the ageing time."""
     runtime = WorkerBootstep.runtime
     answer: object = {"problem": "the worker's view of the cluster is out of date"}
     if runtime and runtime.cluster.fresh:
-        answer = predict(*arguments, runtime.scheduler_cache, time.time(), runtime.cluster.config.ageing_seconds)
+        answer = work_out(runtime, time.time(), runtime.cluster.config.ageing_seconds)
     connections.bus().reply(ticket, answer)

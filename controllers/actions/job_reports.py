@@ -11,7 +11,7 @@ from controllers.actions.job_states import state_of
 from controllers.actions.outcome import Refused
 from controllers.api.gpugroup import GPU_GROUPS, GpuGroup, Workload, is_requeueable
 from controllers.api.gpujob import GPU_JOBS, GpuJob
-from controllers.api.workload import Attempt, Cause, Explanation, RingEstimate, WorkloadCondition
+from controllers.api.workload import Attempt, Cause, Explanation, RingEstimate, Statement, WorkloadCondition
 from controllers.failures.wording import describe_cause
 from controllers.jobs.plausibility import warnings
 from controllers.jobs.status import EndReason, stall_of
@@ -62,9 +62,10 @@ def without_log_text(workload: Workload) -> Workload:
     return replace(workload, status=replace(status, message=status.public_message, attempts=attempts))
 
 
-def facts_of(workload: Workload) -> dict[str, Any]:
+def facts_of(workload: Workload, place: Statement | None = None) -> dict[str, Any]:
+    """`place` is what has been worked out for a workload far back in line. Its message follows that of the status."""
     status = workload.status
-    explanation = workload.status.explanation or Explanation()
+    explanation = place.explanation if place else status.explanation or Explanation()
     kind = status.phase.value if status.finished else "Admitted"
     condition = next((each for each in status.conditions if each.type == kind), WorkloadCondition())
     stall = stall_of(status)
@@ -78,8 +79,8 @@ def facts_of(workload: Workload) -> dict[str, Any]:
         "queue": workload.queue,
         "phase": status.phase.value,
         "admitted": status.admitted,
-        "reason": condition.reason or None,
-        "message": status.message or UNSEEN,
+        "reason": place.reason if place else condition.reason or None,
+        "message": "; ".join(filter(None, [status.message, place.message if place else ""])) or UNSEEN,
         "stalledSince": stall and stall.last_transition_time,
         "blocker": explanation.blocker or None,
         "warnings": list(warnings(workload.spec)) if isinstance(workload, GpuJob) else [],

@@ -18,6 +18,7 @@ UNSET_QUEUE = f"its namespace's, or else `{DEFAULT_QUEUE}`"  # for the manual
 # Conditions of a GpuJob, which are there only while they are true.
 SUSPENDED = "Suspended"
 HELD = "Held"  # by `spec.after`
+FAR_BACK = "InLine"  # the reason of the condition Admitted, for work whose explanation is worked out only when asked
 
 
 class HoldReason(StrEnum):
@@ -96,7 +97,11 @@ class Blocker(StrEnum):
 
 class Explanation(KubeStruct, frozen=True):
     position: Annotated[
-        int, Field("The place among the work that waits in its queue, from 1. It is 0 if it is not in line.")
+        int,
+        Field(
+            "The place among the work that waits in its queue, from 1. It is 0 if it is not in line, or is far back "
+            "in line, for which the condition Admitted has the reason InLine."
+        ),
     ] = 0
     remedy: Annotated[str, Field("What would let it start.")] = ""
     starts_at: Annotated[Timestamp | None, Field("The estimated start.")] = None
@@ -107,6 +112,17 @@ class Explanation(KubeStruct, frozen=True):
             "What would have to change: Nodes, Queue, Work or Time. An earlier release, or its CRD, leaves it empty."
         ),
     ] = ""
+    ordinal: Annotated[
+        int, Field("Orders the work that was created in the same second, from 1. It is 0 if that is not known.")
+    ] = 0
+
+
+class Statement(KubeStruct, frozen=True):
+    """What the scheduler says of a waiting workload."""
+
+    reason: str
+    message: str
+    explanation: Explanation
 
 
 class ResourceAssignment(KubeStruct, frozen=True):
@@ -294,6 +310,15 @@ class WorkloadStatus(KubeStruct, omit_defaults=False, frozen=True):
     @property
     def admitted(self) -> bool:
         return any(each.type == "Admitted" and each.status == "True" for each in self.conditions)
+
+    @property
+    def far_back(self) -> bool:
+        """Whether it is in line, and too far back for the status to be kept up to date with why it waits."""
+        return any(each.type == "Admitted" and each.reason == FAR_BACK for each in self.conditions)
+
+    @property
+    def position(self) -> int:
+        return self.explanation.position if self.explanation else 0
 
     @property
     def finished(self) -> bool:

@@ -120,7 +120,12 @@ class ClusterJobs(Jobs):
         return job_reports.list_row(found) if found else None
 
     def _why(self, key: str) -> dict[str, Any]:
-        return job_reports.facts_of(job_reports.require_workload(self._client, key))
+        workload = job_reports.require_workload(self._client, key)
+        if not workload.status.far_back or workload.status.position:
+            return job_reports.facts_of(workload)
+        from controllers.actions.places import read_place  # it loads the scheduler's core, which is slow to import
+
+        return job_reports.facts_of(workload, read_place(self._client, workload, time.time()))
 
     def _find(self, key: str, uid: str) -> Workload:
         found = groups.find_workload(self._client, key)

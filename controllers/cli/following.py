@@ -23,6 +23,7 @@ from controllers.kube.errors import ApiError, KubeError, Unreachable
 from controllers.util.words import duration
 
 NO_LOG = (400, 404, 409)  # a kubelet answers 400 for a container that has not started
+FAR_BACK_SECONDS = 60.0
 UNSEEN_SECONDS = 10  # after which it is news that the scheduler has not looked at the job
 LAST_LINES_SECONDS = 60  # of silence, after which the log of a job that has ended is given up
 REMEMBERED_CHARACTERS = 64 * 1024
@@ -46,6 +47,8 @@ class Follower:
         self._began = clock()
         self._last_said: dict[str, Hashable] = {}  # by topic
         self._estimate: float | None = None
+        self._asked_about = ""  # the job's message when `why` was last asked
+        self._ask_again_at = 0.0
 
     def follow(self, followed: JobRef) -> Job:
         """The job once it has ended and its last line has been written. It outlasts any outage."""
@@ -150,9 +153,14 @@ class Follower:
 
     def _tell_wait(self, job: Job) -> None:
         now = self._clock()
+        if job.message == self._asked_about and now < self._ask_again_at:
+            return
         facts = self._facts(job)
         if facts is None:
             return
+        # Far back in line the answer is dear, and with a kubeconfig it lists every job.
+        far_back = facts["message"] != (job.message or UNSEEN)
+        self._asked_about, self._ask_again_at = job.message, now + FAR_BACK_SECONDS * far_back
         if facts["message"] == UNSEEN and now < self._began + UNSEEN_SECONDS:
             return
         estimate = parse_timestamp(facts["startsAt"]) if facts["startsAt"] else None
@@ -186,7 +194,8 @@ class Follower:
             if refused.code != 404:
                 raise
             return None
-        return facts if facts["message"] == (job.message or UNSEEN) else None
+        told = job.message or UNSEEN  # far back in line, more follows it
+        return facts if facts["message"] == told or facts["message"].startswith(f"{told}; ") else None
 
     def _say_once(self, topic: str, substance: Hashable, news: str) -> bool:
         if not news or self._last_said.get(topic) == substance:

@@ -964,7 +964,7 @@ spec:
                 properties:
                   position:
                     description: The place among the work that waits in its queue, from 1. It is 0 if it is not
-                      in line.
+                      in line, or is far back in line, for which the condition Admitted has the reason InLine.
                     type: integer
                   remedy:
                     description: What would let it start.
@@ -980,6 +980,10 @@ spec:
                     description: 'What would have to change: Nodes, Queue, Work or Time. An earlier release, or
                       its CRD, leaves it empty.'
                     type: string
+                  ordinal:
+                    description: Orders the work that was created in the same second, from 1. It is 0 if that is
+                      not known.
+                    type: integer
               dependenciesMet:
                 description: The jobs in `after` that have succeeded. They count even once they are deleted.
                 type: array

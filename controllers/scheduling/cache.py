@@ -1,21 +1,25 @@
 """The scheduler's cache: its state, kept up to date from the informers. Only what has changed is read again."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import TypeVar
+
+from msgspec import structs
 
 from controllers.api.gpugroup import Workload, workload_id
 from controllers.api.gpujob import GpuJob, belongs_to
 from controllers.api.healthcheck import HealthCheck, run_uid_of
-from controllers.api.workload import WorkloadPhase, epoch_of, rank_of
+from controllers.api.workload import QueuedObject, WorkloadPhase, epoch_of, rank_of
 from controllers.arrays.copies import may_start
 from controllers.cache import ClusterCache
 from controllers.jobs.dependencies import FindJob
 from controllers.jobs.status import EndReason, nodes_to_avoid
 from controllers.kube.clock import parse_timestamp
-from controllers.kube.objects import Node, Pod
+from controllers.kube.objects import KubeObject, Node, Pod
 from controllers.kube.requests import holds_resources
 from controllers.scheduling.bound_pods import BoundPods
 from controllers.scheduling.conversion import admitted_at, as_copy, node_info_of, running_of, workload_info_of
@@ -35,6 +39,8 @@ from controllers.usage.shares import share
 
 R = TypeVar("R")
 
+_TOLD = ("message", "conditions", "explanation", "observed_generation")
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -42,12 +48,17 @@ class Snapshot:
 
     state: SchedulingState
     workloads: dict[str, Workload]  # as they were read, so that a decision can be written conditionally
+    version: int = 0  # the cache's
+    next_change: float = math.inf  # when time alone changes some workload, such as by ending its back-off
 
 
 class SchedulerCache:
     """Its listeners note which nodes and workloads have changed, and `snapshot` reads those again."""
 
     def __init__(self, cluster: ClusterCache) -> None:
+        self.version = 0  # differs after any change that matters to scheduling
+        self._versions = count(1)
+        self._listeners: list[Callable[[], object]] = []
         self._cluster = cluster
         self._changes_lock = threading.Lock()
         self._state_lock = threading.Lock()
@@ -57,7 +68,7 @@ class SchedulerCache:
         self._state = SchedulingState(Fleet([]))  # here `free` subtracts only bound pods, not assumed ones
         self._workloads: dict[str, Workload] = {}
         self._waiting: dict[str, WorkloadInfo] = {}
-        self._time_dependent: set[str] = set()  # work that changes as time passes
+        self._time_dependent: dict[str, float] = {}  # work that changes as time passes, with when it next does
         self._refused: set[str] = set()  # waiting work whose pods some node has refused
         self._bound = BoundPods(cluster.pods.store, cluster.namespaces.store)
         self._label_keys = self._bound.label_keys  # as they were when the work was last read
@@ -78,10 +89,20 @@ class SchedulerCache:
         cluster.jobs.store.listen(self._work_changed)
         cluster.groups.store.listen(self._work_changed)
         cluster.monitor.listen(lambda change: self._mark_changed([change.host], []))
+        # After the listeners above, so that whoever hears of a change finds it in the next snapshot.
+        devices = (*cluster.devices.informers, cluster.devices.templates)
+        for informer in (*cluster.decisive, *cluster.storage.informers, *devices, cluster.namespaces):
+            informer.store.listen(self._announce_if_it_matters)
+        cluster.monitor.listen(lambda _change: self._announce())
+
+    def listen(self, listener: Callable[[], object]) -> None:
+        """Call `listener` after each change that could alter a decision. It runs under a store's lock."""
+        self._listeners.append(listener)
 
     def snapshot(self, now: float) -> Snapshot:
         # The pods are paused, or one that was bound meanwhile could be counted twice or not at all.
         with self._state_lock, self._cluster.pods.store.paused():
+            version = self.version  # first, so that a change during the reading is never taken to be in it
             self._read_changes(now)
             state = self._state.copy()
             fleet = state.fleet
@@ -106,7 +127,9 @@ class SchedulerCache:
                 state.withdraw(workload)
                 state.submit(replace(workload, gang=avoiding(workload.gang, refusals, fleet, now)))
             Covers(state, now)
-            return Snapshot(state, self._workloads.copy())
+            return Snapshot(
+                state, self._workloads.copy(), version, min(self._time_dependent.values(), default=math.inf)
+            )
 
     def planned(self) -> PlannedEvents:
         """What the reservations and the maintenances have on record now."""
@@ -159,10 +182,12 @@ class SchedulerCache:
 
     def _read_changes(self, now: float) -> None:
         devices = self._cluster.devices
+        if due := {identity for identity, at in self._time_dependent.items() if at <= now}:
+            self.version = next(self._versions)
         problem = devices.problem  # read first: the nodes are touched before it changes
         with self._changes_lock:
             nodes = self._changed_nodes
-            workload = self._changed_work | self._time_dependent
+            workload = self._changed_work | due
             self._changed_nodes = set()
             self._changed_work = set()
         queues = {queue.name: queue.spec for queue in self._cluster.queues.store.values()}
@@ -224,7 +249,7 @@ class SchedulerCache:
             state.remove_running(identity)
         for table in (self._workloads, self._assumed_nodes, self._leaving_pods, self._preemptors, self._run_times):
             table.pop(identity, None)
-        self._time_dependent.discard(identity)
+        self._time_dependent.pop(identity, None)
         self._refused.discard(identity)
 
         workload = cluster.workload(identity)
@@ -260,8 +285,9 @@ class SchedulerCache:
                 return
             state.submit(info)
             self._waiting[identity] = info
-            if info.paused or info.gang.avoid:
-                self._time_dependent.add(identity)
+            times = map(parse_timestamp, filter(None, [status.retry_at, *status.avoid_nodes.values()]))
+            if ahead := [at for at in times if at > now]:
+                self._time_dependent[identity] = min(ahead)
             if nodes_to_avoid(workload) and not info.paused:
                 self._refused.add(identity)
         elif not evicted:
@@ -274,7 +300,7 @@ class SchedulerCache:
                 unseen := [pod for pod in own if self._awaits_claim(pod)]
             ):
                 own = [pod for pod in own if pod not in unseen]
-                self._time_dependent.add(identity)
+                self._time_dependent[identity] = now
             if any(nodes := promised_nodes(workload, own)):
                 self._assumed_nodes[identity] = nodes
             if status.preemption:
@@ -320,6 +346,15 @@ class SchedulerCache:
             if owner not in state.running or pod in self._leaving_pods.get(owner, ()):
                 count_releasing(state, cluster.ledger, pod, now, hurried=hurried)
 
+    def _announce_if_it_matters(self, old: KubeObject | None, new: KubeObject | None) -> None:
+        if not (old and new and old is not new and (is_only_reworded(old, new) or _is_only_renewed(old, new))):
+            self._announce()
+
+    def _announce(self) -> None:
+        self.version = next(self._versions)
+        for listener in self._listeners:
+            listener()
+
     def _mark_changed(self, nodes: Iterable[str], workload: Iterable[str]) -> None:
         with self._changes_lock:
             self._changed_nodes.update(filter(None, nodes))
@@ -344,6 +379,20 @@ class SchedulerCache:
             edited = not (old and new) or old.metadata.generation != new.metadata.generation
             copies = self._cluster.copies_by_array[array.key]
             self._mark_changed([], [copy.id for copy in copies if edited or copy.queued])
+
+
+def is_only_reworded(old: KubeObject, new: KubeObject) -> bool:
+    """Whether a workload waits as it did, and differs at most in what it has been told about that."""
+    if not (isinstance(old, QueuedObject) and isinstance(new, QueuedObject) and old.queued and new.queued):
+        return False
+    told = {field: getattr(old.status, field) for field in _TOLD}
+    return _is_only_renewed(old, structs.replace(new, status=structs.replace(new.status, **told)))
+
+
+def _is_only_renewed(old: KubeObject, new: KubeObject) -> bool:
+    """Whether nothing that we read has changed but the version, as with a kubelet's heartbeat in a node's status."""
+    metadata = structs.replace(new.metadata, resource_version=old.metadata.resource_version)
+    return metadata == old.metadata and structs.replace(new, metadata=metadata) == old
 
 
 def _asks_for_nothing(workload: Workload) -> bool:

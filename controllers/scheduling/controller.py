@@ -32,19 +32,20 @@ from controllers.scheduling.core.state import CarryOver
 from controllers.scheduling.dryrun import DryRunController
 from controllers.scheduling.eviction import give_notice
 from controllers.scheduling.gpu_unit import from_core
+from controllers.scheduling.pacing import IDLE_SECONDS, CyclePacer
 from controllers.scheduling.pending_status import PendingStatusWriter
 from controllers.scheduling.quota_shares import QuotaShareWriter
 
-# There is one key, so cycles never overlap and any number of changes cost one cycle.
+# There is one thread, so cycles never overlap and any number of changes cost one cycle.
 CYCLE = "cycle"
-IDLE_SECONDS = 1.0
+STATUSES = "statuses"  # what is left to write of the last cycle's explanations
 REST_SECONDS = 0.02
 REFUSED_SECONDS = 10.0
 OLD_CRD = "its queue has a time limit, which the cluster's CRD of GpuJob is too old to record; renew the CRDs"
 
 
 class Scheduler:
-    """Runs a scheduling cycle whenever the cluster changes, at planned times, and once a second while work waits."""
+    """Runs a scheduling cycle whenever the cluster changes, at planned times, and now and then while work waits."""
 
     def __init__(
         self,
@@ -59,6 +60,7 @@ class Scheduler:
         self._scheduler_cache = scheduler_cache
         self._events = events
         self._carry_over = CarryOver()
+        self._pacer = CyclePacer()
         self._refused: dict[str, float] = {}
         self._crd_is_current = False
         self._quota_shares = QuotaShareWriter(client, cluster)
@@ -66,10 +68,8 @@ class Scheduler:
         self._pending_status = PendingStatusWriter(client, cluster, scheduler_cache)
         self.dry_runs = DryRunController(client, cluster, enabled)
         self._queued = [each.store.view(lambda workload: workload.queued) for each in (cluster.jobs, cluster.groups)]
-        self.controller = Controller("admission", self.cycle, enabled)
-        for informer in (*cluster.decisive, *cluster.storage.informers):
-            informer.store.listen(lambda _old, _new: self.resync())
-        cluster.monitor.listen(lambda _change: self.resync())
+        self.controller = Controller("admission", self._reconcile, enabled)
+        scheduler_cache.listen(self.resync)
 
     def resync(self) -> None:
         if self._has_work() or self._reservations.has_work:
@@ -78,7 +78,10 @@ class Scheduler:
     def _has_work(self) -> bool:
         return any(map(len, self._queued)) or bool(len(self._cluster.quotas.store))
 
-    def cycle(self, _key: str) -> float | None:
+    def _reconcile(self, key: str) -> float | None:
+        return self.cycle() if key == CYCLE else self._pending_status.write()
+
+    def cycle(self) -> float | None:
         if self._cluster.monitor.starting:  # every node is Unknown, so pods would overflow for lack of room
             return REST_SECONDS
         now = time.time()
@@ -101,12 +104,19 @@ class Scheduler:
         metrics.observe_admission_attempt(any(admitted), time.monotonic() - attempt_began)
         if all(admitted):  # otherwise the state counts workloads that were not admitted
             self._quota_shares.settle(snapshot.state, now)
-            self._pending_status.write(snapshot, decided, now)
+            self._pending_status.take(snapshot, decided, now)
+            if (seconds := self._pending_status.write()) is not None:
+                self.controller.queue.add_after(STATUSES, seconds)
+        cpu_seconds = time.thread_time() - began
         # The informers and the other controllers share the GIL. Sleeping as long as we ran leaves them half of it.
-        time.sleep(max(REST_SECONDS, min(time.thread_time() - began, IDLE_SECONDS)))
+        time.sleep(max(REST_SECONDS, min(cpu_seconds, IDLE_SECONDS)))
         if not (self._has_work() or self._reservations.has_work):
             return None
         idle = IDLE_SECONDS if self._has_work() else THOROUGH_SECONDS
+        if all(admitted) and not self._refused:
+            idle = max(
+                idle, self._pacer.seconds_to_next(snapshot, cpu_seconds, now, self._cluster.config.ageing_seconds)
+            )
         return min(idle, max(0.0, snapshot.state.planned.next_moment(now) - time.time()))
 
     def _give_notice(self, snapshot: Snapshot, notice: Notice) -> None:

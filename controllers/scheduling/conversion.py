@@ -53,6 +53,7 @@ from controllers.scheduling.podsets import declared_pod_sets, effective_pod_sets
 
 # A workload that has evicted others this often without starting may preempt no more. Once may be bad luck, but a job
 # with a misspelt image would go on evicting others for ever.
+NTH_SECONDS = 1e-5
 MAX_EVICTIONS_IN_VAIN = 2
 _CORDON_TAINT = "node.kubernetes.io/unschedulable"
 # Kubernetes mirrors a cordon or a silence in these, a moment later. The node is closed for that already.
@@ -126,7 +127,15 @@ def _place_in_line(workload: Workload, now: float, nth: int) -> float:
     if workload.status.queued_at:
         return parse_timestamp(workload.status.queued_at)
     created = workload.metadata.creation_timestamp
-    return parse_timestamp(created) + nth * 1e-5 if created else now
+    # The order that a leader has stored holds for every worker, and through restarts.
+    if (explanation := workload.status.explanation) and explanation.ordinal:
+        nth = explanation.ordinal - 1
+    return parse_timestamp(created) + nth * NTH_SECONDS if created else now
+
+
+def ordinal_of(info: WorkloadInfo) -> int:
+    """Which of the workloads that were created in one second this is, from 1."""
+    return round(info.created % 1 / NTH_SECONDS) + 1
 
 
 def _paused(

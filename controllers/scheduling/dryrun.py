@@ -6,6 +6,7 @@ stored in the workload's status, so that every gpucloud worker can read it.
 
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -25,12 +26,17 @@ from controllers.jobs import status_writer
 from controllers.jobs.launch import dry_run_pod
 from controllers.kube.client import CONCURRENT_REQUESTS, Client
 from controllers.kube.controller import Controller
-from controllers.kube.errors import KubeError
+from controllers.kube.errors import ApiError, KubeError
+from controllers.scheduling.explain.statements import TOLD_IN_FULL
+from controllers.scheduling.pacing import SHALLOW
 from controllers.scheduling.podsets import pod_set_after_admission
 
 # A workload is admitted on a dry run no older than FRESH_SECONDS, and has one every RECHECK_SECONDS while it waits.
 FRESH_SECONDS = 2.0
 RECHECK_SECONDS = 30.0
+# In a deep queue, work that has no position in its status is checked in turn, this far apart.
+TURN_SECONDS = 3.0
+IN_TURN = "in turn"  # the key for that, which is no workload's id
 FIRST_CHECK_SECONDS = 0.3  # most work has been admitted by then
 REST_SECONDS = 0.1  # between two checks of waiting work, which bounds their rate however much waits
 PATIENCE_SECONDS = 1.0  # for which a slow webhook may hold up a scheduling cycle
@@ -77,6 +83,8 @@ class DryRunController:
         self._lock = threading.Lock()
         self._runs: dict[Hashable, _Run] = {}
         self._swept_at = 0.0
+        self._queued = [each.store.view(lambda workload: workload.queued) for each in (cluster.jobs, cluster.groups)]
+        self._in_turn: OrderedDict[str, None] = OrderedDict()  # by id, the next first
         self.controller = Controller("dry runs", self.reconcile, enabled)
         cluster.jobs.store.listen(self._work_changed)
         cluster.groups.store.listen(self._work_changed)
@@ -88,15 +96,40 @@ class DryRunController:
             self._work_changed(None, group)
 
     def reconcile(self, identity: str) -> float | None:
+        if identity == IN_TURN:
+            return self._check_next_in_turn()
         workload = self._cluster.workload(identity)
+        self._in_turn.pop(identity, None)
         if workload is None or not workload.queued:
+            return None
+        deep = self._is_deep()
+        if deep and not workload.status.position:
+            self._in_turn[identity] = None
+            self._in_turn.move_to_end(identity, last=False)  # it is new, or has been edited
+            self.controller.queue.add_after(IN_TURN, TURN_SECONDS)
             return None
         try:
             self._record(workload)
         except TimeoutError:
             return PATIENCE_SECONDS
         time.sleep(REST_SECONDS)
-        return RECHECK_SECONDS
+        return TURN_SECONDS * TOLD_IN_FULL if deep else RECHECK_SECONDS
+
+    def _is_deep(self) -> bool:
+        return sum(map(len, self._queued)) > SHALLOW
+
+    def _check_next_in_turn(self) -> float | None:
+        deep = self._is_deep()
+        while self._in_turn:
+            identity, _ = self._in_turn.popitem(last=False)
+            if not deep:
+                self.controller.add(identity)
+            elif (workload := self._cluster.workload(identity)) and workload.queued:
+                self._in_turn[identity] = None
+                with suppress(TimeoutError, ApiError):  # it has another turn, and is checked before it is admitted
+                    self._record(workload)
+                return TURN_SECONDS
+        return None
 
     def confirms(self, workload: Workload) -> bool:
         """Whether the workload was placed as the pods that it would get now. If not, correct its status.
@@ -130,7 +163,8 @@ class DryRunController:
 
     def _work_changed(self, old: Workload | None, new: Workload | None) -> None:
         changed = new and (old is None or not old.queued or old.metadata.generation != new.metadata.generation)
-        if new and changed and new.queued and _needs_dry_run(new):
+        nears = old and new and new.id in self._in_turn and new.status.position and not old.status.position
+        if new and (changed or nears) and new.queued and _needs_dry_run(new):
             self.controller.queue.add_after(new.id, FIRST_CHECK_SECONDS)
 
 

@@ -59,6 +59,18 @@ def units_asked(workload: Workload) -> Counter[GpuUnit]:
     return +asked
 
 
+def merged(going_on: Iterable[GpuWait], mark: float) -> list[GpuWait]:
+    """The same waits from `mark` on, with one for each account in place of all those that had begun by then."""
+    later = []
+    units: Counter[UsageAccount] = Counter()
+    for each in going_on:
+        if each.start <= mark:
+            units[each.account] += each.units
+        else:
+            later.append(each)
+    return [*(GpuWait(account, total, mark) for account, total in units.items()), *later]
+
+
 def waited_between(waits: Iterable[GpuWait], mark: float, until: float) -> Iterator[HeldSpan]:
     """The part of each wait between two watermarks. No two such spans overlap, so no wait is counted twice."""
     for each in waits:

@@ -46,6 +46,7 @@ class FeedConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
         credentials = SocketCredentials.of(headers_of(self.scope), only=query.get("as", ""))
         request = SocketRequest(credentials, feed, "at" in query)
         key = query.get("key", "")
+        brief = query.get("brief", "").lower() in ("1", "true")
         try:
             past = (parse_time(query["at"]), parse_speed(query.get("speed", "0"))) if request.past else None
         except Refused:
@@ -58,10 +59,10 @@ class FeedConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
         if not socket_manager().join(self, request):
             await self.close(TOO_MANY, "too many sockets")
         elif past:
-            self.playing = asyncio.create_task(self._play(feed, key, *past))
+            self.playing = asyncio.create_task(self._play(feed, key, brief, *past))
         else:
             send = partial(socket_manager().post, self)
-            self.subscription = connections.hub().subscribe(feed, key, send, self._reads_logs)
+            self.subscription = connections.hub().subscribe(feed, key, send, self._reads_logs, brief)
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         try:
@@ -107,7 +108,7 @@ class FeedConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
         elif subscription:
             connections.hub().unsubscribe(subscription)
 
-    async def _play(self, feed: str, key: str, at: float, speed: float) -> None:
+    async def _play(self, feed: str, key: str, brief: bool, at: float, speed: float) -> None:
         """Send the feed as it was recorded from `at` onwards, at `speed` recorded seconds a second."""
         playback = Playback(feed)
         read = database_sync_to_async(playback.read)
@@ -115,7 +116,7 @@ class FeedConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
         try:
             playback.show(await read(at))
             send = partial(socket_manager().post, self)
-            self.subscription = Subscription(playback.mirror.view(key), send, self._reads_logs)
+            self.subscription = Subscription(playback.mirror.view(key, brief), send, self._reads_logs)
             while True:
                 await asyncio.sleep(PLAYBACK_SECONDS if speed else HEARTBEAT_SECONDS)
                 now = time.monotonic()

@@ -53,9 +53,9 @@ class Hub:
         for ticker in self._tickers:
             ticker.stop()
 
-    def snapshot(self, feed: str, key: str = "", reads_logs: ReadsLogs = reads_no_logs) -> str:
+    def snapshot(self, feed: str, key: str = "", reads_logs: ReadsLogs = reads_no_logs, brief: bool = False) -> str:
         with self._lock:
-            return self._mirrors[feed].view(key).snapshot(reads_logs)
+            return self._mirrors[feed].view(key, brief).snapshot(reads_logs)
 
     def rows(self, feed: str) -> dict[str, Any]:
         """The feed's rows, decoded, and without any text from a job's log."""
@@ -67,12 +67,14 @@ class Hub:
         """Why the feed is stale; empty if it is not."""
         return str(self._mirrors[feed].freshness["problem"])
 
-    def subscribe(self, feed: str, key: str, send: Callable[[str], object], reads_logs: ReadsLogs) -> Subscription:
+    def subscribe(
+        self, feed: str, key: str, send: Callable[[str], object], reads_logs: ReadsLogs, brief: bool = False
+    ) -> Subscription:
         """`send` is called under the hub's lock, from any thread, and must only queue the text."""
         with self._lock:
             if self._feeds[feed].on_demand:
                 self._requested_at = float("-inf")
-            return Subscription(self._mirrors[feed].view(key), send, reads_logs)
+            return Subscription(self._mirrors[feed].view(key, brief), send, reads_logs)
 
     def acknowledge(self, subscription: Subscription, seq: int) -> None:
         with self._lock:

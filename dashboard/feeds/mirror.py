@@ -1,12 +1,13 @@
 """A web process's copy of one feed, and the protocol by which sockets follow it. It has no I/O, lock or clock."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import msgspec
 
 from dashboard.auth.redaction import ReadsLogs, may_read, reads_no_logs
+from dashboard.feeds.brief import Brief, RowSelection
 from dashboard.feeds.bus import TableDelta
 from dashboard.feeds.registry import all_feeds
 
@@ -28,9 +29,21 @@ class Mirror:
         self.unredacted: dict[str, bytes] = {}  # the rows that quote a job's log
         self.freshness: dict[str, Any] = {"stale": True, "problem": "waiting for a worker", "ageSeconds": None}
         self.views = {"": MirrorView(self, "")}  # by key; the empty key stands for all rows
+        self._brief: BriefMirror | None = None  # from when somebody first asks for it
 
-    def view(self, key: str) -> "MirrorView":
+    def view(self, key: str, brief: bool = False) -> "MirrorView":
+        if brief and not key and (form := all_feeds()[self.feed].brief):
+            self._brief = self._brief or BriefMirror(self, form)
+            return self._brief.view(key)
         return self.views.get(key) or MirrorView(self, key)
+
+    def head(self) -> dict[str, Any]:
+        """What every message about it has."""
+        return {"feed": self.feed}
+
+    def state(self) -> dict[str, Any]:
+        """What snapshots and heartbeats have besides."""
+        return self.freshness
 
     def apply(self, change: TableDelta) -> None:
         """Even a whole table is compared with the old rows, so that a resync reaches the sockets as a delta."""
@@ -52,11 +65,41 @@ class Mirror:
                 view.advance([key], [])
             elif key in gone:
                 view.advance([], [key])
+        if self._brief and (upsert or gone):
+            self._brief.follow(upsert, gone)
 
     def send_heartbeat(self) -> None:
         for view in self.views.values():
             for subscription in view.subscriptions:
                 subscription.send_heartbeat()
+        if self._brief:
+            self._brief.send_heartbeat()
+
+
+class BriefMirror(Mirror):
+    """The brief form of another mirror, which keeps it up to date. Each message says how many rows it leaves out."""
+
+    def __init__(self, whole: Mirror, form: Brief) -> None:
+        super().__init__(whole.feed)
+        self._whole = whole
+        self._shorten = form.shorten
+        self._selection = RowSelection(form)
+        self._selected = 0
+        self.follow(whole.rows, ())
+
+    def head(self) -> dict[str, Any]:
+        return {**super().head(), "omitted": len(self._whole.rows) - self._selected}
+
+    def state(self) -> dict[str, Any]:
+        return self._whole.state()
+
+    def follow(self, changed: Mapping[str, bytes], gone: Collection[str]) -> None:
+        whole = self._whole
+        selected = self._selection.update(changed, gone)
+        self._selected = len(selected)
+        sent = (key for key in selected if key in changed or key not in self.rows)
+        upsert = {key: msgspec.Raw(self._shorten(whole.unredacted.get(key, whole.rows[key]))) for key in sent}
+        self.apply(TableDelta(upsert, list(self.rows.keys() - selected)))
 
 
 class MirrorView:
@@ -76,7 +119,7 @@ class MirrorView:
         mirror = self.mirror
         keys = {self.key} & mirror.rows.keys() if self.key else sorted(mirror.rows)
         in_full = [key for key in keys if key in mirror.unredacted and may_read(reads_logs, key)]
-        return _text({**self.head("snapshot"), **mirror.freshness, "items": self._rows(keys, in_full)})
+        return _text({**self.head("snapshot"), **mirror.state(), "items": self._rows(keys, in_full)})
 
     def advance(self, upsert: list[str], remove: list[str]) -> None:
         if not (upsert or remove):
@@ -96,7 +139,7 @@ class MirrorView:
         return rows
 
     def head(self, kind: str) -> dict[str, Any]:
-        return {"type": kind, "feed": self.mirror.feed, "seq": self.seq}
+        return {"type": kind, **self.mirror.head(), "seq": self.seq}
 
 
 class Subscription:
@@ -138,7 +181,7 @@ class Subscription:
             self._bytes -= self._unacknowledged.popleft()[1]
 
     def send_heartbeat(self) -> None:
-        freshness = PAUSED if self._paused else self._view.mirror.freshness
+        freshness = PAUSED if self._paused else self._view.mirror.state()
         self._send(_text({**self._view.head("heartbeat"), "seq": self._seq, **freshness}))
 
     def _restart(self) -> None:

@@ -10,6 +10,7 @@ import msgspec
 from django.core.exceptions import ImproperlyConfigured
 
 from dashboard.features import feature_modules
+from dashboard.feeds.brief import Brief
 
 if TYPE_CHECKING:
     from controllers.kube.informer import Informer
@@ -46,6 +47,8 @@ class Feed(Generic[RowT]):
     # For rows that can quote a job's log, and whose keys start with the job's namespace. It turns an encoded row into
     # the one that is sent to readers who may not read that namespace's logs.
     redact: Callable[[bytes], bytes] | None = None
+    # For a feed that grows with the depth of the queues. Any other is its own brief form.
+    brief: Brief | None = None
 
 
 @cache

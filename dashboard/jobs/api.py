@@ -18,7 +18,7 @@ from dashboard.core import actions
 from dashboard.core.schemas import ActionResponse, ConfirmationBody
 from dashboard.history.current import find_job, require_job
 from dashboard.history.listing import JobFilter, search
-from dashboard.jobs import array_api, change_api
+from dashboard.jobs import array_api, change_api, places
 from dashboard.jobs.actions import Submission, cancel_action
 from dashboard.jobs.copies import rerun_action
 from dashboard.jobs.history_rows import detail_row, list_rows
@@ -62,7 +62,8 @@ def current_jobs(request: HttpRequest, namespace: str = "") -> dict[str, Any]:
 def why(request: HttpRequest, namespace: str, name: str) -> dict[str, Any]:
     with actions.kube_client() as client:
         workload = job_reports.require_workload(client, f"{namespace}/{name}")
-    return job_reports.facts_of(_readable(workload, rights_of(request.user)))
+    place = places.place_of(workload) if workload.status.far_back else None
+    return job_reports.facts_of(_readable(workload, rights_of(request.user)), place)
 
 
 @router.get("/jobs/{namespace}/{name}", summary="A job with its manifest and all its attempts, deleted or not")

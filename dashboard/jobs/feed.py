@@ -13,9 +13,10 @@ from django.conf import settings
 from controllers.api.gpugroup import Workload
 from controllers.kube.clock import parse_timestamp
 from dashboard.auth.redaction import redact_job_row
+from dashboard.feeds.brief import Brief
 from dashboard.feeds.builders import FeedBuilder, FeedSet
 from dashboard.feeds.registry import Feed
-from dashboard.jobs.rows import JobRow, array_of, job_row
+from dashboard.jobs.rows import JobRow, array_of, job_row, rank_in_brief
 from dashboard.nodes.changes import FleetChanges
 
 
@@ -58,10 +59,15 @@ JOBS = Feed[JobRow](
     informers=lambda manager: [manager.cluster.jobs, manager.cluster.groups],
     builder=JobFeedBuilder,
     redact=redact_job_row,
+    brief=Brief(rank=rank_in_brief),
 )
 COPIES = Feed[JobRow](
     name="copies", informers=lambda manager: [manager.cluster.jobs], builder=JobFeedBuilder, redact=redact_job_row
 )
 ARRAYS = Feed[JobRow](
-    name="arrays", informers=lambda manager: [manager.cluster.jobs], builder=JobFeedBuilder, recorded=False
+    name="arrays",
+    informers=lambda manager: [manager.cluster.jobs],
+    builder=JobFeedBuilder,
+    recorded=False,
+    brief=Brief(rank=rank_in_brief),
 )

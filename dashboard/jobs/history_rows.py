@@ -14,6 +14,7 @@ from controllers.kube.clock import format_timestamp
 from dashboard.auth.redaction import ReadsLogs, redact_job_row
 from dashboard.history.current import JobHistory
 from dashboard.history.dependencies import dependencies_of
+from dashboard.jobs import places
 from dashboard.jobs.rows import job_row
 from dashboard.models import JobRecord, Tag
 from dashboard.usage import goodput
@@ -24,16 +25,20 @@ OTHER_RUNS = 20
 def list_rows(records: Sequence[JobRecord], reads_logs: ReadsLogs) -> list[dict[str, Any]]:
     """Each row has only the job's last attempt, and no nodes."""
     goodputs = _goodputs(records)
-    return [
+    rows = [
         _row(record, record.workload.status.attempts[-1:], reads_logs)
         | {"nodes": [], "succeededRanks": [], "goodput": msgspec.to_builtins(goodputs.get(record.uid))}
         for record in records
     ]
+    places.reword(rows, reads_logs)
+    places.add_positions(rows)
+    return rows
 
 
 def detail_row(job: JobHistory, reads_logs: ReadsLogs) -> dict[str, Any]:
     record = job.record
     row = _row(record, [each.attempt for each in job.attempts], reads_logs)
+    places.add_positions([row])
     goodputs = goodput.by_epoch(record.uid)
     queued = {1: row["createdAt"], **{each["epoch"] + 1: each.get("endedAt") for each in row["attempts"]}}
     for shown, stored in zip(row["attempts"], job.attempts, strict=True):

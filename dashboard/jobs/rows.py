@@ -1,8 +1,9 @@
 """The row of the `jobs` feed: a GpuJob, or a GpuGroup that stands for a batch Job or for gated pods."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
+import msgspec
 from msgspec.structs import asdict, replace
 
 from controllers.actions.job_states import JobState, state_of
@@ -139,9 +140,52 @@ def _preemption_row(status: WorkloadStatus) -> PreemptionRow | None:
     )
 
 
-def job_totals(workloads: Iterable[Workload]) -> JobTotals:
-    """An array counts as one job, and its copies do not count."""
-    return JobTotals(**Counter(_state(workload) for workload in workloads if not array_of(workload)))
+class _Position(msgspec.Struct):
+    position: int = 0
+
+
+class _Standing(msgspec.Struct, rename="camel"):
+    admitted: bool = False
+    stopping: bool = False
+    phase: str = ""
+    created_at: str | None = None
+    finished_at: str | None = None
+    explanation: _Position | None = None
+
+
+def rank_in_brief(row: bytes) -> tuple[bool, str] | None:
+    """None for a job that holds nodes or is near the head of its queue. Then come the unfinished, the newest first."""
+    job = msgspec.json.decode(row, type=_Standing)
+    if job.finished_at:
+        return False, job.finished_at
+    if (
+        job.admitted
+        or job.stopping
+        or job.phase == WorkloadPhase.RUNNING
+        or (job.explanation and job.explanation.position)
+    ):
+        return None
+    return True, job.created_at or ""
+
+
+class JobCounter:
+    """Keeps the `JobTotals`. An array counts as one job, and its copies do not count."""
+
+    def __init__(self) -> None:
+        self._states: dict[str, str] = {}  # by id
+        self._counts = Counter[str]()
+
+    def update(self, workloads: Mapping[str, Workload | None]) -> None:
+        """Count these workloads as they are now. None stands for one that has gone."""
+        for key, workload in workloads.items():
+            if state := self._states.pop(key, None):
+                self._counts[state] -= 1
+            if workload and not array_of(workload):
+                state = self._states[key] = _state(workload)
+                self._counts[state] += 1
+
+    def totals(self) -> JobTotals:
+        return JobTotals(**self._counts)
 
 
 def _state(workload: Workload) -> str:

@@ -6,14 +6,13 @@ from typing import Any
 
 import msgspec
 
-from controllers.api.gpugroup import Workload
 from controllers.kube.informer import Informer
 from controllers.manager import Manager
 from controllers.nodes.inventory.usage import NodeUsage
 from dashboard.feeds.builders import FeedBuilder, FeedSet
 from dashboard.feeds.registry import Feed
 from dashboard.health.rows import repair_record
-from dashboard.jobs.rows import job_totals
+from dashboard.jobs.rows import JobCounter
 from dashboard.navigation import parts
 from dashboard.nodes.changes import FleetChanges
 from dashboard.nodes.rows import (
@@ -31,7 +30,7 @@ from dashboard.nodes.totals import FleetTotals
 from dashboard.scheduling.feed import QueueFeedBuilder
 from dashboard.sharing.feed import ClaimFeedBuilder
 
-TOTALS_SECONDS = 0.25  # the totals walk every job
+TOTALS_SECONDS = 0.25
 HEARTBEAT_SECONDS = 0.5
 
 
@@ -90,22 +89,23 @@ class SummaryFeedBuilder(FeedBuilder):
         self._changes = feeds.builder(FleetChanges)
         self._nodes = feeds.builder(NodeFeedBuilder)
         self._absent = feeds.builder(parts.AbsentParts)
+        self._jobs = JobCounter()
         self._totals_due = True
         self._totals_at = -math.inf
 
     def refresh(self) -> None:
         now = time.monotonic()
+        self._jobs.update(self._changes.workloads)
         self._totals_due |= bool(self._changes.nodes or self._changes.workloads)
         if self.feeds.newly_synced:  # totals from before a first list would pass for those of an empty fleet
             self._totals_at = -math.inf
         if self._totals_due and now - self._totals_at >= TOTALS_SECONDS:
             self._totals_due = False
             self._totals_at = now
-            workloads: list[Workload] = [*self.cluster.jobs.store.values(), *self.cluster.groups.store.values()]
             self._table.put("gpus", self._nodes.totals.gpus())
             self._table.put("maintenance", self._nodes.totals.maintenance)
             self._table.put("nodes", self._nodes.totals.nodes)
-            self._table.put("jobs", job_totals(workloads))
+            self._table.put("jobs", self._jobs.totals())
         self._table.put("cluster", self._cluster_row())
         self._table.put(parts.ROW, self._absent.found)
 

@@ -79,7 +79,7 @@ class Playback:
         return self.mirror.freshness != before
 
 
-def snapshot(feed: str, key: str, at: float, reads_logs: ReadsLogs = reads_no_logs) -> str:
+def snapshot(feed: str, key: str, at: float, reads_logs: ReadsLogs = reads_no_logs, brief: bool = False) -> str:
     playback = Playback(feed)
     playback.show(playback.read(at))
-    return playback.mirror.view(key).snapshot(reads_logs)
+    return playback.mirror.view(key, brief).snapshot(reads_logs)

@@ -3,6 +3,7 @@
 import time
 
 from controllers.api import names
+from controllers.api.gpugroup import Workload
 from controllers.api.namespace_queues import namespaces_by_queue
 from controllers.kube.objects import Node
 from controllers.scheduling.core.cycle import CycleResult, cycle
@@ -10,14 +11,16 @@ from controllers.scheduling.core.layout import NodeLayout
 from controllers.scheduling.core.state import CarryOver, SchedulingState
 from controllers.scheduling.explain.explainer import Explainer
 from controllers.scheduling.explain.headroom import domains_by_node, headroom
+from dashboard.feeds.brief import Brief
 from dashboard.feeds.builders import FeedBuilder, FeedSet
 from dashboard.feeds.registry import Feed
 from dashboard.feeds.throttle import Throttle
 from dashboard.jobs.rows import array_of
-from dashboard.scheduling.rows import HeadroomRow, QueueRow, queue_rows
+from dashboard.scheduling.rows import HeadroomRow, QueueRow, queue_rows, shorten_queue_row
 
 MIN_SECONDS = 0.25
 AGEING_SECONDS = 2.0  # the order changes as work ages, with no change in the cluster
+IDLE_SHARE = 0.002
 
 
 class QueueFeedBuilder(FeedBuilder):
@@ -33,12 +36,12 @@ class QueueFeedBuilder(FeedBuilder):
         self._headroom = feeds.table(HEADROOM)
         self._domains: dict[str, str] = {}  # by node
         self._carry_over = CarryOver()
-        self._throttle = Throttle(self._build, MIN_SECONDS, AGEING_SECONDS)
+        self._throttle = Throttle(self._build, MIN_SECONDS, AGEING_SECONDS, IDLE_SHARE)
         cluster = self.cluster
-        workloads = (cluster.jobs, cluster.groups, cluster.queues, cluster.pods, cluster.namespaces)
-        machines = (cluster.nodes, cluster.topologies, cluster.repairs, cluster.fault_logs, cluster.claims)
-        feeds.on_change((*workloads, *machines), self._throttle.request)
-        cluster.monitor.listen(lambda _change: self._throttle.request())
+        feeds.on_change((cluster.repairs, cluster.fault_logs, cluster.claims), self._throttle.request)
+        self.manager.scheduler_cache.listen(self._request)
+        cluster.jobs.store.listen(self._work_changed)
+        cluster.groups.store.listen(self._work_changed)
 
     def refresh(self) -> None:
         self.moved_nodes = []
@@ -50,6 +53,15 @@ class QueueFeedBuilder(FeedBuilder):
 
     def domain_by_name(self, name: str) -> str:
         return self._domains.get(name, "")
+
+    def _request(self) -> None:
+        self._throttle.request()
+        self.feeds.changed.set()
+
+    def _work_changed(self, old: Workload | None, new: Workload | None) -> None:
+        """The leader has seen the order change, which time alone can do."""
+        if old and new and old.status.position != new.status.position:
+            self._request()
 
     def _build(self) -> None:
         now = time.time()
@@ -98,6 +110,7 @@ QUEUES = Feed[QueueRow](
         manager.cluster.pods,
     ],
     builder=QueueFeedBuilder,
+    brief=Brief(shorten=shorten_queue_row),
 )
 HEADROOM = Feed[HeadroomRow](
     name="headroom",

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from math import ceil
 
+import msgspec
 from msgspec.structs import asdict
 
 from controllers.api.gpuqueue import GpuQueue, QueueSpec
@@ -10,6 +11,8 @@ from controllers.api.workload import DEFAULT_QUEUE
 from controllers.scheduling.core.state import SchedulingState, arrival
 from controllers.util.cards import Holding
 from dashboard.feeds.registry import Row
+
+KEYS_IN_BRIEF = 40
 
 
 class QueueRow(QueueSpec, frozen=True, kw_only=True, omit_defaults=False):
@@ -30,6 +33,14 @@ class QueueRow(QueueSpec, frozen=True, kw_only=True, omit_defaults=False):
 class HeadroomRow(Row):
     total: int  # GPUs
     workers: dict[int, int]  # by the GPUs of one worker, the most workers that would start now
+
+
+def shorten_queue_row(row: bytes) -> bytes:
+    """The row with only the first keys of each list, and with `counts` of them all."""
+    fields = msgspec.json.decode(row)
+    counts = {name: len(fields[name]) for name in ("waiting", "blocked", "admitted")}
+    first = {name: fields[name][:KEYS_IN_BRIEF] for name in (*counts, "positions") if name in fields}
+    return msgspec.json.encode({**fields, **first, "counts": counts})
 
 
 def queue_rows(

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from controllers.actions.outcome import Refused
 from controllers.api.gpujob import GpuJob
+from controllers.api.workload import Statement
 from dashboard import celery
 from dashboard.core.worker_calls import NO_ANSWER, WorkerCall
 
@@ -26,6 +27,12 @@ def predict_job(job: GpuJob, *, exists: bool = False) -> dict[str, Any]:
 
 def predict_queue_change(name: str, spec: dict[str, Any] | None) -> dict[str, Any]:
     return _ask(celery.preview_queue, name, spec)
+
+
+def find_place(identity: str) -> Statement | None:
+    """Where a workload stands and why it waits. None if it no longer does."""
+    found = _ask(celery.find_place, identity)["place"]
+    return msgspec.convert(found, Statement) if found else None
 
 
 def _ask(task: Any, *arguments: Any) -> dict[str, Any]:

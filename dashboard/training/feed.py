@@ -41,8 +41,7 @@ class RingFeedBuilder(FeedBuilder):
     def _build(self) -> None:
         cluster = self.cluster
         now = time.monotonic()
-        workloads: list[Workload] = [*cluster.jobs.store.values(), *cluster.groups.store.values()]
-        gangs = [workload for workload in workloads if is_placed(workload) and len(workload.status.nodes) > 1]
+        gangs = [workload for workload in cluster.attempted() if is_placed(workload) and len(workload.status.nodes) > 1]
         rings = {workload.id: ring_row(workload, self._reports(workload), now) for workload in gangs}
         self._rings.replace(rings)
         # Nobody may be watching when a gang stalls, and somebody will want to rewind to it.

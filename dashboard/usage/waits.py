@@ -1,5 +1,6 @@
 """Tracks which workloads stand in line, and which have left it since the usage ledger last counted."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ from controllers.api.gpujob import GpuJob
 from controllers.cache import ClusterCache
 from controllers.nvidia.hardware import GpuUnit
 from controllers.usage.accounting import LATE_SECONDS, UsageAccount
-from controllers.usage.demand import GpuWait, admitted_at, is_in_line, joined_line_at, units_asked
+from controllers.usage.demand import GpuWait, admitted_at, is_in_line, joined_line_at, merged, units_asked
 from dashboard.usage.people import person_of
 
 # The GPUs that a group's pods claim through DRA, which only the scheduler can work out.
@@ -23,11 +24,20 @@ class _Stay(NamedTuple):
     end: float | None = None
 
 
+class _Reading(NamedTuple):
+    workload: Workload
+    key: tuple[str, float]
+    waits: list[GpuWait]
+    lasting: bool
+
+
 class WaitTracker:
     def __init__(self, cluster: ClusterCache, claimed: ClaimedGpus) -> None:
         self._claimed = claimed
         self._ended: dict[tuple[str, float], _Stay] = {}  # by the workload's UID and the start
         self._lock = threading.Lock()
+        self._readings: dict[str, _Reading] = {}  # by UID, of what was in line at the last count
+        self._mark = -math.inf
         stores = (cluster.jobs.store, cluster.groups.store)
         self._in_line = [store.view(is_in_line) for store in stores]
         for store in stores:
@@ -35,16 +45,26 @@ class WaitTracker:
 
     def waits(self) -> list[GpuWait]:
         """The line is read before those that have left it, so that one which leaves in between is in one of the two."""
-        waiting = (_waiting(each) for view in self._in_line for each in view.values())
-        stays = {_key(each): each for each in waiting}
+        waiting = [self._read(each) for view in self._in_line for each in view.values()]
+        self._readings = {each.key[0]: each for each in waiting}
         with self._lock:
-            stays |= self._ended
-        return [wait for stay in stays.values() for wait in self._waits_of(stay)]
+            ended = dict(self._ended)
+        going_on = (wait for each in waiting if each.key not in ended for wait in each.waits)
+        return [*merged(going_on, self._mark), *(wait for stay in ended.values() for wait in self._waits_of(stay))]
 
     def forget(self, mark: float) -> None:
         """Drop the waits that ended before `mark`, up to which the ledger has counted."""
+        self._mark = mark
         with self._lock:
             self._ended = {key: each for key, each in self._ended.items() if (each.end or 0) > mark}
+
+    def _read(self, workload: Workload) -> _Reading:
+        """What a workload claims through DRA can change while the workload does not."""
+        known = self._readings.get(workload.metadata.uid)
+        if known and known.workload is workload and known.lasting:
+            return known
+        stay = _waiting(workload)
+        return _Reading(workload, _key(stay), list(self._waits_of(stay)), bool(units_asked(workload)))
 
     def _workload_changed(self, old: Workload | None, new: Workload | None) -> None:
         now = time.time()

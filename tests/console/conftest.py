@@ -69,7 +69,7 @@ def live(fleet, controllers, bus, hub, monkeypatch):
         fleet(machines)
         runtime = controllers(**PATIENT, **settings)
         monkeypatch.setattr(celery.WorkerBootstep, "runtime", runtime)
-        for task in (celery.preview_job, celery.preview_queue):
+        for task in (celery.preview_job, celery.preview_queue, celery.find_place):
             monkeypatch.setattr(task, "apply_async", lambda arguments, task=task, **_: task.run(*arguments))
         publishers.append(Publisher(runtime, bus))
         publishers[-1].start()

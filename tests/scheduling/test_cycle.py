@@ -9,8 +9,13 @@ from controllers.scheduling.core.model import Gang, WorkloadInfo
 from controllers.scheduling.core.reasons import BackingOff
 from controllers.scheduling.core.simulation import simulate
 from controllers.scheduling.gpu_unit import new_pod_set
+from controllers.util.times import time_in_words
 from tests.scheduling.scene import AGED, Scene
 from tests.support.builders import NOW, rack, room, work
+
+
+def minute(at):
+    return time_in_words(at // 60 * 60)
 
 
 def test_priority_comes_before_age_and_age_before_name():
@@ -36,7 +41,7 @@ def test_room_is_held_for_a_gang_that_has_aged_and_the_rest_is_still_used():
     assert scene.decide(work("large", 3, waited=AGED, required=True), work("one", waited=1), work("two")) == {
         "large": "needs 3 GPUs in one domain; a has 2 free; room on a is being held for it",
         "one": ("b1",),
-        "two": "the room that it would take is held for large, which has waited 10 min",
+        "two": f"the room that it would take is held for large, which has waited since {minute(NOW - AGED)}",
     }
 
 
@@ -105,7 +110,7 @@ def test_a_gang_waits_for_pods_that_are_about_to_free_one_domain_and_later_jobs_
     assert half_released().decide(work("train", 2, waited=2), work("x", waited=1), work("y")) == {
         "train": "waiting for pods on a to stop",
         "x": ("b1",),
-        "y": "the room that it would take is held for train, which has waited 2 s",
+        "y": f"the room that it would take is held for train, which has waited since {minute(NOW - 2)}",
     }
 
 

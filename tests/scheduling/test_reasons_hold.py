@@ -223,8 +223,8 @@ def check_numbers(why, world, workload):
         case r.LimitHeld(limit, holders, _):
             held = sum(each.gang.gpus for each in world.waiting if each.id in holders and each.queue == workload.queue)
             assert limit - held < world.used(workload.queue) + workload.gang.gpus <= limit
-        case r.RoomHeld(holders, waited):
-            assert waited == NOW - next(each for each in world.waiting if each.id == holders[0]).created
+        case r.RoomHeld(holders, since):
+            assert since == next(each for each in world.waiting if each.id == holders[0]).created
             assert starts(replace(world, waiting=(workload,)), workload.id)
         case _:
             assert isinstance(why, r.OneDomain)

@@ -9,6 +9,7 @@ from functools import partial
 
 from controllers.api.gpugroup import Workload
 from controllers.api.healthcheck import run_uid_of
+from controllers.api.workload import FAR_BACK
 from controllers.cache import ClusterCache
 from controllers.capacity.autoscaling.placeholders import PlaceholderBackend
 from controllers.capacity.autoscaling.provisioning import ProvisioningRequestBackend
@@ -101,7 +102,8 @@ class AutoscalingController:
     def _choose(self, existing: dict[str, float], now: float) -> RequestSelection:
         workloads = (*self._cluster.jobs.store.values(), *self._cluster.groups.store.values())
         if not any(
-            each.queued and admitted_condition(each).reason in (*LACKS_NODES, *NEARLY_ADMITTED) for each in workloads
+            each.queued and admitted_condition(each).reason in (*LACKS_NODES, *NEARLY_ADMITTED, FAR_BACK)
+            for each in workloads
         ):
             return RequestSelection()
         snapshot = self._scheduler_cache.snapshot(now)

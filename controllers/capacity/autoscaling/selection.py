@@ -1,19 +1,23 @@
 """Decides which waiting workloads request nodes. It is pure."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from controllers.api.gpugroup import Workload
-from controllers.api.workload import QueuedObject, WorkloadCondition
+from controllers.api.workload import FAR_BACK, QueuedObject, WorkloadCondition
 from controllers.capacity.autoscaling.pod_specs import CannotRequestNodes
 from controllers.capacity.autoscaling.requests import NodeRequest
 from controllers.config import PREFIX, Config
 from controllers.kube.clock import parse_timestamp
+from controllers.scheduling.core.cycle import cycle
 from controllers.scheduling.core.fleet import Fleet
 from controllers.scheduling.core.layout import Mask
 from controllers.scheduling.core.model import WorkloadInfo
 from controllers.scheduling.core.queues import queue_refusal
 from controllers.scheduling.core.state import SchedulingState
+from controllers.scheduling.explain.explainer import Explainer
 from controllers.util.cards import Tally
 
 LACKS_NODES = ("NoRoom", "NoSuchNode", "TooLarge")
@@ -48,8 +52,7 @@ def select_requests(
     """
     selection = RequestSelection()
     wanted = []
-    for workload in state.waiting():
-        admitted = admitted_condition(workloads[workload.id])
+    for workload, admitted in _conditions(state, workloads, now, config.ageing_seconds):
         # TooLarge is also said of work that its queue's limit will never let run.
         if admitted.reason not in (*LACKS_NODES, *NEARLY_ADMITTED) or workload.paused or queue_refusal(workload, state):
             continue
@@ -86,6 +89,24 @@ def select_requests(
             requested += gpus
             pods += workers
     return selection
+
+
+def _conditions(
+    state: SchedulingState, workloads: Mapping[str, Workload], now: float, ageing: float
+) -> Iterator[tuple[WorkloadInfo, WorkloadCondition]]:
+    """The condition Admitted of waiting work, with the reason that the status leaves out far back in line.
+
+    Of equivalent workloads, no more than the first `MAX_PODS` could have a request.
+    """
+    explainer = None
+    for workload in (each for line in state.lines.values() for each in line[:MAX_PODS]):
+        admitted = admitted_condition(workloads[workload.id])
+        if admitted.reason == FAR_BACK:
+            if explainer is None:
+                trial = state.copy()
+                explainer = Explainer(trial, cycle(trial, now, ageing), now, ageing)
+            admitted = structs.replace(admitted, reason=explainer.why(workload).reason)
+        yield workload, admitted
 
 
 def _counting_on(checked: Mask, request: NodeRequest, fleet: Fleet) -> NodeRequest:

@@ -48,8 +48,7 @@ class FiringAlerts:
 
 
 def alerts_of(cluster: ClusterCache, blamed: Blame, now: float) -> list[Alert]:
-    everything: list[Workload] = [*cluster.jobs.store.values(), *cluster.groups.store.values()]
-    unfinished = [workload for workload in everything if workload.status.attempts and not workload.over]
+    unfinished = cluster.attempted()
     return [
         *alerts.alerts(
             repair_queue_of(cluster), limits_of(cluster), blamed, cluster.monitor.frozen, now, cluster.config

@@ -4,6 +4,7 @@ The start is rehearsed on a copy of the state. Each victim of that rehearsal is 
 before the start. No choice is kept between cycles, so a victim is spared if the work stops waiting in time.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -44,14 +45,13 @@ def clear_ahead(state: SchedulingState, covers: Covers, now: float, ageing: floa
     """What must be done now for the bookings that are about to start."""
     clearance = Clearance()
     coming = {(each.queue, each.start): each for each in state.planned.bookings if each.start > now}
-    heads = [line[0] for line in state.lines.values()] if coming else []
-    waiting = {each.queue for each in heads}
+    waiting = {line[0].queue for line in state.lines.values()} if coming else set()
     wanted = [each for each in coming.values() if each.queue in waiting]
     if not wanted:
         return clearance
-    longest = max(each.grace for each in (*heads, *(running.workload for running in state.running.values())))
+    lead = _lead(state)
     told: set[str] = set()
-    near = [each for each in wanted if each.start < now + longest + SHORTEST_LOAN_SECONDS]
+    near = [each for each in wanted if each.start < now + lead]
     for booking, admissions in _rehearse(state, [*_still_waiting(state, near, now), *near], now, ageing):
         if booking.is_active(now):
             continue
@@ -68,6 +68,17 @@ def clear_ahead(state: SchedulingState, covers: Covers, now: float, ageing: floa
         if admissions:
             clearance.promises.append(Promise(booking, frozenset(each.workload.id for each in admissions), room))
     return clearance
+
+
+def rehearsed_from(state: SchedulingState, now: float) -> float:
+    """When `clear_ahead` begins to act for the next booking. That is in the past while it does."""
+    start = min((each.start for each in state.planned.bookings if each.start > now), default=math.inf)
+    return start - _lead(state) if start < math.inf else start
+
+
+def _lead(state: SchedulingState) -> float:
+    workloads = [*(line[0] for line in state.lines.values()), *(each.workload for each in state.running.values())]
+    return max((each.grace for each in workloads), default=0.0) + SHORTEST_LOAN_SECONDS
 
 
 def _still_waiting(state: SchedulingState, near: Sequence[Booking], now: float) -> list[Booking]:

@@ -96,6 +96,13 @@ def sort_key(workload: WorkloadInfo, state: SchedulingState, now: float, ageing:
     return -workload.priority, claim, standing(workload, state, now), not express, *arrival(workload)
 
 
+def in_order(
+    lines: Iterable[list[WorkloadInfo]], state: SchedulingState, now: float, ageing: float
+) -> Iterator[WorkloadInfo]:
+    """The workloads of one queue's lines as they stand in it. The first few cost little, however many follow."""
+    return iter(heapq.merge(*lines, key=lambda workload: sort_key(workload, state, now, ageing)))
+
+
 @dataclass(order=True)
 class QueueEntry:
     """The oldest workload of one line that the cycle has not tried yet."""

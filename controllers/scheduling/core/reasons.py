@@ -216,7 +216,7 @@ class Planned(_OfNodes):
 class RoomHeld(_OfNodes):
     reason: ClassVar[str] = "Held"
     holders: tuple[str, ...]
-    waited: float  # seconds that the first holder has waited
+    since: float  # when the first holder joined the line
 
 
 @dataclass(frozen=True)
@@ -395,7 +395,7 @@ class LimitHeld(_OfQueue):
     reason: ClassVar[str] = "Held"
     limit: int
     holders: tuple[str, ...]
-    waited: float  # seconds that the first holder has waited
+    since: float  # when the first holder joined the line
 
 
 class ClaimFault(Enum):

@@ -145,6 +145,11 @@ class SchedulingState:
     def waiting(self) -> Iterator[WorkloadInfo]:
         return (workload for line in self.lines.values() for workload in line)
 
+    @property
+    def depth(self) -> int:
+        """How many workloads wait."""
+        return sum(map(len, self.lines.values()))
+
     def submit(self, workload: WorkloadInfo) -> None:
         insort(self.lines.setdefault(self.equivalence_key(workload), []), workload, key=arrival)
 

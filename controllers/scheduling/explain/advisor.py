@@ -50,6 +50,18 @@ _FOR_KINDS: dict[str, m.UntriedRemedy] = {
 }
 
 
+def standing_remedies(why: r.PendingReason) -> Iterator[m.Remedy]:
+    """The remedies that follow from the reason alone, whatever is free."""
+    if type(why) in _ADVICE:
+        yield _ADVICE[type(why)]
+    elif isinstance(why, r.BackingOff) and why.quota:
+        yield m.FixResourceQuota(why.quota)
+    elif isinstance(why, r.NoSuchNode):
+        yield m.UntriedRemedy.OTHER_NODES
+    elif isinstance(why, r.TooLarge):
+        yield m.UntriedRemedy.ADD_NODES
+
+
 class QueueFront(NamedTuple):
     """The workloads that the cycle comes to first."""
 
@@ -83,13 +95,9 @@ class Advisor:
 
     def remedies(self, workload: WorkloadInfo, why: r.PendingReason) -> Iterator[m.Remedy]:
         """The remedies for a workload, gentlest first. Each is worked out only when it is asked for."""
-        if type(why) in _ADVICE:
-            yield _ADVICE[type(why)]
-        elif isinstance(why, r.BackingOff) and why.quota:
-            yield m.FixResourceQuota(why.quota)
-        elif isinstance(why, r.NoSuchNode):
+        if isinstance(why, r.NoSuchNode):
             yield from self._by_joining(workload, why.divided)
-            yield m.UntriedRemedy.OTHER_NODES
+            yield from standing_remedies(why)
             if (kind := workload.gang.main.requirements.kind) in _FOR_KINDS and isinstance(
                 why, r.NotOffered | r.GpusTooSmall
             ):
@@ -97,7 +105,7 @@ class Advisor:
         elif isinstance(why, r.TooLarge):
             yield from self._by_joining(workload, why.divided)
             yield from self._by_shrinking(workload)
-            yield m.UntriedRemedy.ADD_NODES
+            yield from standing_remedies(why)
         elif isinstance(why, r.QueueTooSmall):
             yield from self._by_shrinking(workload)
             yield from self._by_enlarging(workload)
@@ -113,6 +121,8 @@ class Advisor:
         elif isinstance(why, r.NoRoom | r.RoomHeld):
             yield from self._by_time_limit(workload)
             yield from self._for_room(workload, why.divided if isinstance(why, r.NoRoom) else None)
+        else:
+            yield from standing_remedies(why)
 
     def _for_room(self, workload: WorkloadInfo, divided: r.DividedGpus | None) -> Iterator[m.Remedy]:
         fleet = self._unreserved(workload)

@@ -1,6 +1,6 @@
 """Why a workload waits, its position in its queue, and what would let it start."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
@@ -12,7 +12,7 @@ from controllers.scheduling.core.access import Access
 from controllers.scheduling.core.cycle import Awaits, CycleResult, Reservation
 from controllers.scheduling.core.model import WorkloadInfo
 from controllers.scheduling.core.placement import place
-from controllers.scheduling.core.queues import QueueIterator, charge_now, queue_refusal, sort_key
+from controllers.scheduling.core.queues import QueueIterator, charge_now, in_order, queue_refusal
 from controllers.scheduling.core.state import SchedulingState
 from controllers.scheduling.explain.advisor import Advisor, QueueFront
 from controllers.scheduling.explain.planned import nodes_that_suit, own_booking, planned_obstacles
@@ -40,17 +40,28 @@ class Explainer:
     @cached_property
     def positions(self) -> dict[str, int]:
         """Each workload's position in its queue, from 1. One that cannot run as it is blocks nobody, and has none."""
-        queues: dict[str, list[WorkloadInfo]] = {}
-        for line in self._state.lines.values():
-            if not self._obstacle(line[0]):
-                queues.setdefault(line[0].queue, []).extend(line)
         return {
             workload.id: position
-            for works in queues.values()
-            for position, workload in enumerate(
-                sorted(works, key=lambda w: sort_key(w, self._state, self._now, self._ageing)), 1
-            )
+            for queue in self.lines_by_queue
+            for position, workload in enumerate(self.in_order(queue), 1)
         }
+
+    def in_order(self, queue: str) -> Iterator[WorkloadInfo]:
+        return in_order(self.lines_by_queue[queue], self._state, self._now, self._ageing)
+
+    @cached_property
+    def lines_by_queue(self) -> dict[str, list[list[WorkloadInfo]]]:
+        """The lines whose workloads have positions."""
+        queues: dict[str, list[list[WorkloadInfo]]] = {}
+        for line in self._state.lines.values():
+            if not self._obstacle(line[0]):
+                queues.setdefault(line[0].queue, []).append(line)
+        return queues
+
+    @cached_property
+    def blocked_lines(self) -> list[list[WorkloadInfo]]:
+        in_line = {id(line) for lines in self.lines_by_queue.values() for line in lines}
+        return [line for line in self._state.lines.values() if id(line) not in in_line]
 
     def why(self, workload: WorkloadInfo) -> r.PendingReason:
         key = (self._state.equivalence_key(workload), workload.id in self._reservations and workload.id)
@@ -140,6 +151,4 @@ class Explainer:
         return replace(lacking, planned=obstacles(suits), own=own) if isinstance(lacking, r.NoRoom) else lacking
 
     def _holders(self, reservations: list[Reservation]) -> tuple[tuple[str, ...], float]:
-        return tuple(reservation.workload.id for reservation in reservations), self._now - reservations[
-            0
-        ].workload.created
+        return tuple(reservation.workload.id for reservation in reservations), reservations[0].workload.created

@@ -1,7 +1,8 @@
 """Estimates when waiting workloads will start, by running the scheduler on expected run times with no new arrivals."""
 
+import math
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -29,7 +30,8 @@ class Estimate:
 class Forecast:
     """The estimated start of each waiting workload. Building it changes `state`, so pass a copy.
 
-    `history` has the run times of finished workloads by queue, in ascending order.
+    `history` has the run times of finished workloads by queue, in ascending order. With `wanted`, it stops as soon as
+    those workloads have started, and covers only them.
     """
 
     def __init__(
@@ -39,7 +41,10 @@ class Forecast:
         now: float,
         ageing: float,
         moments: int = MOMENTS,
+        wanted: Set[str] | None = None,
     ) -> None:
+        self.expires = math.inf  # the first estimate that lies ahead, after which the run has been overtaken
+        self._wanted = wanted
         self._history = history
         self._now = now
         self._ageing = ageing
@@ -50,7 +55,10 @@ class Forecast:
         queues: dict[str, None] = {}
         first = sorted(state.lines, key=lambda key: sort_key(state.lines[key][0], state, now, ageing))[:SHAPES]
         state.lines = {key: state.lines[key] for key in first}
-        last_copies = {each.array: each for each in sorted(state.waiting(), key=arrival) if each.to_come}
+        last_copies = {
+            each.array: each for each in sorted((each for each in state.waiting() if each.to_come), key=arrival)
+        }
+        awaited = None if wanted is None else {each.id for each in state.waiting() if each.id in wanted}
         unfinished: list[WorkloadInfo] = []  # those of them that have started, so that copies to come would be next
         run = simulate(state, now, self._step, self._end_of)
         for moment in islice(run, moments):
@@ -66,11 +74,17 @@ class Forecast:
                 )
                 if last_copies.get(workload.array) is workload:
                     unfinished.append(workload)
-            if not state.lines:
-                break
+            if moment.admissions and moment.at > now:
+                self.expires = min(self.expires, moment.at)
+            if not state.lines or (awaited is not None and awaited <= self._estimates.keys()):
+                return
         for line in state.lines.values():
             unknown = Estimate(None, self._why_not(line[0], state, moments))
-            self._estimates = {workload.id: unknown for workload in line} | self._estimates
+            for workload in line:
+                self._estimates.setdefault(workload.id, unknown)
+
+    def covers(self, identity: str) -> bool:
+        return self._wanted is None or identity in self._wanted
 
     def of(self, identity: str) -> Estimate:
         return self._estimates.get(identity) or Estimate(None, "it is too far back in line")

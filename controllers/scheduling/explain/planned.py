@@ -67,7 +67,7 @@ def time_limits(workload: WorkloadInfo, state: SchedulingState, now: float) -> I
         left -= min(left / 10, 120)  # so that the advice still holds when it is taken
         step = next((each for each in _STEPS if left >= 3 * each), _STEPS[-1])
         if (seconds := int(left // step * step)) > 0:
-            yield TimeLimit(seconds, begun=workload.expires is not None)
+            yield TimeLimit(seconds, begun=workload.expires is not None, ends_by=at - workload.grace)
 
 
 def _booked(booking: Booking, gpus: int, now: float, *, claimed: bool) -> r.BookedGpus:

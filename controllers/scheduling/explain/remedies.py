@@ -55,6 +55,7 @@ class RaisePriority:
 class TimeLimit:
     seconds: int
     begun: bool = False  # its limit has begun to run, so this is what may be left of it
+    ends_by: float = 0.0  # any limit that passes by then will do
 
     def edit(self, workload: WorkloadInfo) -> WorkloadInfo:
         return replace(workload, deadline=self.seconds)

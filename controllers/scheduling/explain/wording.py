@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import assert_never
 
 from controllers.api.gpujob import GpuSharing
+from controllers.api.workload import Blocker
 from controllers.jobs.time_limits import too_long
 from controllers.scheduling.core import reasons as r
 from controllers.scheduling.core.layout import is_in_bytes
@@ -12,7 +13,7 @@ from controllers.scheduling.explain import remedies as m
 from controllers.util.cards import figure, in_gpus
 from controllers.util.times import time_in_words
 from controllers.util.units import seconds_as_text
-from controllers.util.words import count, duration, job_name, some
+from controllers.util.words import count, job_name, some
 
 _NOUNS = {
     "": "GPU",
@@ -21,6 +22,7 @@ _NOUNS = {
     GpuSharing.SLICE: "slice",
     DEVICE: "device",
 }
+_AWAITED = {Blocker.NODES: "for room on the nodes, in", Blocker.QUEUE: "for room within the limit of"}
 _RESOURCES = {"cpu": "CPU", "pods": "pod slots"}
 # For each filter: the name of the constraint, and the words for a node that it rules out.
 _FILTERS = {
@@ -86,10 +88,10 @@ def reason_message(why: r.PendingReason) -> str:
         case r.Planned(need, obstacles, own):
             causes = [*map(_planned, obstacles), *map(_own_booking, filter(None, [own]))]
             return f"needs {_needs(need)}, and there is room, but {'; '.join(causes)}"
-        case r.RoomHeld(holders, waited):
-            return f"the room that it would take is held for {_holders(holders, waited)}"
-        case r.LimitHeld(limit, holders, waited):
-            return f"what is left of the queue's limit of {limit:,} is held for {_holders(holders, waited)}"
+        case r.RoomHeld(holders, since):
+            return f"the room that it would take is held for {_holders(holders, since)}"
+        case r.LimitHeld(limit, holders, since):
+            return f"what is left of the queue's limit of {limit:,} is held for {_holders(holders, since)}"
         case r.OverLimit(queue, gpus, used, limit, shared, foreign):
             whose = "this site's share" if shared else "its limit"
             outside = f", {figure(foreign)} of them through other schedulers" if foreign else ""
@@ -101,8 +103,21 @@ def reason_message(why: r.PendingReason) -> str:
     assert_never(why)
 
 
-def remedy_message(remedies: Iterable[m.Remedy]) -> str:
-    return "; or ".join(map(_remedy, remedies))
+def turn_message(queue: str, blocker: Blocker) -> str:
+    """For a workload far back in line. It has no number that a start would change."""
+    return f"it waits {_AWAITED.get(blocker, 'its turn in')} the queue {queue}"
+
+
+def remedy_message(remedies: Iterable[m.Remedy], lasting: bool = False) -> str:
+    """With `lasting`, the words stay true as time passes, so that a status which has them need not be written again."""
+    return "; or ".join(
+        _ending_by(each) if lasting and isinstance(each, m.TimeLimit) else _remedy(each) for each in remedies
+    )
+
+
+def _ending_by(limit: m.TimeLimit) -> str:
+    verb = "shorten its time limit so that it" if limit.begun else "give it a time limit that"
+    return f"{verb} ends by {time_in_words(limit.ends_by)}"
 
 
 def _no_room(why: r.NoRoom) -> str:
@@ -216,8 +231,8 @@ def _foreign(held: r.ForeignGpus, need: r.GpuRequest) -> str:
     return f"{gpus} held by {some(held.pods, 2)}, which gpucloud did not schedule"
 
 
-def _holders(holders: Sequence[str], waited: float) -> str:
-    return _works(holders) + f", which has waited {duration(waited)}" * (len(holders) == 1)
+def _holders(holders: Sequence[str], since: float) -> str:
+    return _works(holders) + f", which has waited since {time_in_words(since // 60 * 60)}" * (len(holders) == 1)
 
 
 def _never(why: r.NeverFits) -> str:

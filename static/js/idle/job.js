@@ -1,7 +1,7 @@
 // What leads the page of a job that has been warned or suspended because its GPUs are idle.
 
 import { byId, h } from "../lib/dom.js";
-import { feed } from "../lib/feed.js";
+import { briefFeed } from "../lib/feed.js";
 import { timeSince } from "../lib/format.js";
 import { openKeepDialog } from "./keep.js";
 import { countdown, finding, localTime } from "./labels.js";
@@ -51,6 +51,6 @@ export function mountKeep(key) {
     // A warning has a button of its own. This one is for an owner who knows that the job will be idle.
     const holdsGpus = job && (job.totalGpus > 0 || Object.keys(job.otherGpus).length > 0);
     const unfinished = holdsGpus && !(job.deletedAt ?? job.endedAt ?? job.finishedAt) && !job.suspended;
-    byId("keep").hidden = !(unfinished && !job.idle && feed("queues", job.queue).rows.get(job.queue)?.idleSeconds);
+    byId("keep").hidden = !(unfinished && !job.idle && briefFeed("queues").rows.get(job.queue)?.idleSeconds);
   };
 }

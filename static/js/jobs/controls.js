@@ -2,7 +2,7 @@
 
 import { callApi, confirmAction, onConfirm, previewPanel } from "../lib/api.js";
 import { byId, h, patch } from "../lib/dom.js";
-import { feed } from "../lib/feed.js";
+import { briefFeed } from "../lib/feed.js";
 import { byName, formatNumber } from "../lib/format.js";
 import { copiesOf } from "./array-states.js";
 
@@ -18,7 +18,7 @@ function openRequeueDialog(key, job) {
   const path = `jobs/${key}/requeue`;
   const asked = () => ({ uid: job.uid, queue: queue.value, priority: priority.valueAsNumber });
   const usable = ({ exists, namespaces }) => exists && (namespaces?.includes(job.namespace) ?? true);
-  const queues = [...new Map([[job.queue, {}], ...feed("queues").rows])].filter(
+  const queues = [...new Map([[job.queue, {}], ...briefFeed("queues").rows])].filter(
     ([name, row]) => name === job.queue || usable(row),
   );
   const option = ([name, { maxPriority }]) =>
@@ -70,6 +70,6 @@ export function mountControls(key) {
     const movable = changeable && !job.arrayName && (job.array ? copiesOf(job).waiting > 0 : !job.admitted);
     byId("requeue").hidden = !movable;
     // The dialog takes its choices from this feed, which only a job that can be moved needs.
-    byId("requeue").disabled = !movable || !feed("queues").known;
+    byId("requeue").disabled = !movable || !briefFeed("queues").known;
   };
 }

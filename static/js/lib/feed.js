@@ -20,6 +20,13 @@ export function feed(name, key = "") {
   return feeds.get(path);
 }
 
+/** As `feed`, in the brief form, which stays small however deep the queues are. */
+export function briefFeed(name) {
+  const path = `${name}?brief`;
+  if (!feeds.has(path)) feeds.set(path, new Feed(name, "", true));
+  return feeds.get(path);
+}
+
 /** The rows whose keys are `PREFIX/NAME`, as [NAME, row] in the order of their names. */
 export function rowsUnder(source, prefix) {
   const found = [...source.rows].filter(([key]) => key.startsWith(`${prefix}/`));
@@ -38,6 +45,7 @@ export function redirectToLogin() {
 export class Feed {
   rows = new Map();
   known = false; // whether the rows have ever been current. Until then, an empty feed does not mean an empty cluster
+  omitted = 0; // how many rows the brief form leaves out
   connected = false;
   problem = "";
   redisAway = false;
@@ -49,9 +57,10 @@ export class Feed {
   #seq;
   #rewound;
 
-  constructor(name, key) {
+  constructor(name, key, brief = false) {
     this.name = name;
     this.key = key;
+    this.brief = brief;
     this.#connect();
     onClockChange(() => this.#connect());
   }
@@ -71,7 +80,8 @@ export class Feed {
     if (isRewound() || this.#rewound) this.freshAt = null;
     this.#rewound = isRewound();
     const moment = isRewound() && { at: toTimestamp(pageTime()), speed: playbackSpeed() };
-    const query = new URLSearchParams({ ...(this.key && { key: this.key }), ...moment, as: IDENTITY });
+    const rows = { ...(this.key && { key: this.key }), ...(this.brief && { brief: 1 }) };
+    const query = new URLSearchParams({ ...rows, ...moment, as: IDENTITY });
     this.#socket = new WebSocket(`${location.origin.replace("http", "ws")}/ws/v1/${this.name}?${query}`);
     this.#socket.onmessage = (event) => this.#receive(JSON.parse(event.data));
     this.#socket.onclose = (event) => {
@@ -98,7 +108,9 @@ export class Feed {
 
   #receive(message) {
     this.#resetIdleTimeout();
-    const before = [this.known, this.problem, this.connected].join();
+    const state = () => [this.known, this.problem, this.connected, this.omitted].join();
+    const before = state();
+    this.omitted = message.omitted ?? 0;
     this.connected = true;
     this.#failures = 0;
     if (message.type === "snapshot") {
@@ -119,7 +131,7 @@ export class Feed {
     if (message.type !== "delta" || message.seq % ACK_EVERY === 0) {
       this.#socket.send(JSON.stringify({ ack: message.seq }));
     }
-    if (message.type !== "heartbeat" || before !== [this.known, this.problem, this.connected].join()) this.#notify();
+    if (message.type !== "heartbeat" || before !== state()) this.#notify();
   }
 
   #reconnect(cause) {

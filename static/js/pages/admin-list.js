@@ -3,10 +3,11 @@
 import { showPause } from "../health/controls.js";
 import { repairCause, repairState, repairUrl, rowsOf, timeAgo } from "../health/labels.js";
 import { JOB_COLUMNS, matchingJobs } from "../jobs/columns.js";
+import { omittedNote } from "../jobs/omitted.js";
 import { nodeLink, pill } from "../lib/components.js";
 import { byId, coalesced, h, patch } from "../lib/dom.js";
-import { feed } from "../lib/feed.js";
-import { onFilterChange, searchMatcher } from "../lib/filters.js";
+import { briefFeed, feed } from "../lib/feed.js";
+import { onFilterChange, queryParam, searchMatcher } from "../lib/filters.js";
 import { byName, capitalise, formatNumber, ownerOf, sum } from "../lib/format.js";
 import { PagedTable } from "../lib/table.js";
 import {
@@ -34,11 +35,18 @@ function matchingRepairs(rows) {
     .sort(([a, first], [b, second]) => second.createdAt.localeCompare(first.createdAt) || byName(a, b));
 }
 
-function unlistedNote(listed, rows) {
+function unlistedNote(listed, { rows }) {
   const rest = sum(Object.values(rows.get("status")?.phases ?? {}), (each) => each) - listed;
   return (
     rest > 0 && [`${formatNumber(rest)} more are not listed. `, h("code", "kubectl get noderepairs"), " has them all."]
   );
+}
+
+function omittedJobsNote(_, source) {
+  const everything = new URLSearchParams(location.search);
+  everything.set("all", 1);
+  const link = h("a", { href: `?${everything}` }, "list them all");
+  return source.omitted > 0 && [omittedNote(source), " To select among them, ", link, "."];
 }
 
 const KINDS = {
@@ -70,6 +78,7 @@ const KINDS = {
   gpujob: {
     source: "jobs",
     matching: matchingJobs,
+    note: omittedJobsNote,
     value: (key, job) => `${key} ${job.uid}`,
     selectable: (job) => job.kind === "GpuJob",
     columns: JOB_COLUMNS,
@@ -105,7 +114,7 @@ const FIELD = "_selected_action";
 const form = byId("list");
 const kind = KINDS[form.dataset.kind];
 const refresh = coalesced(draw, 200);
-const source = feed(kind.source).on(refresh);
+const source = (queryParam("all") ? feed : briefFeed)(kind.source).on(refresh);
 const rows = () => kind.rows?.(source.rows) ?? source.rows;
 const selected = new Set();
 const checkbox = (attributes) => h("input", { type: "checkbox", ...attributes });
@@ -125,7 +134,7 @@ function draw() {
   const matching = kind.matching(rows());
   const whenEmpty = rows().size ? "Nothing matches the search." : `There are no ${kind.plural ?? kind.source}.`;
   table.show(matching, source.known ? whenEmpty : "No data yet.");
-  patch(byId("note"), kind.note?.(rows().size, source.rows));
+  patch(byId("note"), kind.note?.(rows().size, source));
   if (!byId("selected")) return;
   showPause(source.rows.get("status"));
   if (source.known) for (const gone of selected.difference(new Set(values([...rows()])))) selected.delete(gone);

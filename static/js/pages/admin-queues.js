@@ -2,14 +2,14 @@
 
 import { pill } from "../lib/components.js";
 import { byId, coalesced, h } from "../lib/dom.js";
-import { feed } from "../lib/feed.js";
+import { briefFeed } from "../lib/feed.js";
 import { onFilterChange, searchMatcher } from "../lib/filters.js";
 import { byName, capitalise, formatNumber } from "../lib/format.js";
 import { PagedTable } from "../lib/table.js";
 import { accessRules, quotaBar, quotaScale, runningRules } from "../scheduling/quota.js";
 
 const refresh = coalesced(draw, 200);
-const queues = feed("queues").on(refresh);
+const queues = briefFeed("queues").on(refresh);
 let scale = 1;
 
 function actionLinks({ version }, name) {
@@ -27,8 +27,8 @@ const columns = [
   ["Queue", (_, name) => h("a", { href: `/queue/?q=${encodeURIComponent(name)}` }, name)],
   ["GPUs", (queue) => (queue.exists ? quotaBar(queue, scale) : pill(["No such queue", "bad"])), "prose"],
   ["Weight", (queue) => queue.exists && formatNumber(queue.weight), "numeric"],
-  ["Admitted", (queue) => formatNumber(queue.admitted.length), "numeric"],
-  ["Waiting", (queue) => formatNumber(queue.waiting.length + queue.blocked.length), "numeric"],
+  ["Admitted", (queue) => formatNumber(queue.counts.admitted), "numeric"],
+  ["Waiting", (queue) => formatNumber(queue.counts.waiting + queue.counts.blocked), "numeric"],
   ["Who may use it", (queue) => queue.exists && capitalise(accessRules(queue).join(", ") || "anyone")],
   ["Its work", (queue) => capitalise(runningRules(queue).join(", ")), "prose"],
 ];

@@ -32,6 +32,7 @@ import { mountLogViewer } from "../logs/viewer.js";
 import { nodeStates } from "../nodes/labels.js";
 import { FleetMap } from "../nodes/map/map.js";
 import { isRewound } from "../rewind/clock.js";
+import { isFarBack, PlaceInLine } from "../scheduling/far-back.js";
 import { pendingDetails, ringDetails, secondsUntil } from "../scheduling/labels.js";
 import { mountJobTelemetry } from "../telemetry/job.js";
 import { mountCheckpoints } from "../training/checkpoints.js";
@@ -44,6 +45,7 @@ const key = byId("page").dataset.job;
 const refresh = coalesced(draw, 100);
 const followed = new FollowedJob(key, queryParam("uid"), refresh);
 const jobs = followed.feed;
+const place = new PlaceInLine(key, refresh);
 const nodes = feed("map").on(refresh);
 const runs = feed("runs", key).on(refresh);
 const ring = new LiveRing(refresh);
@@ -83,7 +85,8 @@ function schedulingPanel(job) {
     return [h("h2", "Preempting other jobs"), descriptionList(pairs)];
   }
   if (!explanation || job.suspended || job.held) return null;
-  const pairs = pendingDetails({ ...explanation, message, waitSeconds: secondsUntil(explanation.startsAt) }, queue);
+  const waitSeconds = secondsUntil(explanation.startsAt);
+  const pairs = pendingDetails({ ...explanation, message, waitSeconds, farBack: isFarBack(job) }, queue);
   // An array's message is below its grid.
   if (job.array) return [h("h2", "The next copy"), descriptionList(pairs.filter(([name]) => name !== "Why"))];
   return [h("h2", "Why it is waiting"), descriptionList(pairs)];
@@ -232,7 +235,7 @@ function draw() {
   }
 
   const run = live && runs.rows.get(key);
-  const scheduling = schedulingPanel(job);
+  const scheduling = schedulingPanel(place.complete(job));
   const blocked = blockedPanel(job);
   const idle = idlePanel(job);
   const message =

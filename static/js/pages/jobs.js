@@ -9,7 +9,7 @@ import { jobSize, jobState } from "../jobs/labels.js";
 import { callApi } from "../lib/api.js";
 import { emptyState, pill, provenance } from "../lib/components.js";
 import { byId, coalesced, h, patch } from "../lib/dom.js";
-import { feed } from "../lib/feed.js";
+import { briefFeed } from "../lib/feed.js";
 import { onFilterChange, queryParam } from "../lib/filters.js";
 import { capitalise, formatShortDuration, jobName, pluralise } from "../lib/format.js";
 import { table } from "../lib/table.js";
@@ -23,7 +23,7 @@ const lists = [
   { root: byId("others"), title: "Everybody else's", mine: false, limit: 30, cursors: [], page: null },
 ];
 const refresh = coalesced(draw, 100);
-const live = feed("jobs").on(coalesced(draw, 500));
+const live = briefFeed("jobs").on(coalesced(draw, 500));
 let problem = "";
 let timer = 0;
 

@@ -2,15 +2,17 @@
 
 import { queueReservations } from "../calendar/notices.js";
 import { JOB_COLUMNS, matchingJobs } from "../jobs/columns.js";
+import { omittedNote } from "../jobs/omitted.js";
 import { holderStyle } from "../lib/colours.js";
 import { emptyState, jobUrl, noDataState, pill, provenance } from "../lib/components.js";
 import { byId, coalesced, h, patch, prefersReducedMotion } from "../lib/dom.js";
-import { feed } from "../lib/feed.js";
+import { briefFeed, feed } from "../lib/feed.js";
 import { onFilterChange, queryParam } from "../lib/filters.js";
 import { byName, formatNumber, shortName } from "../lib/format.js";
 import { animateMove, boundingBox, MOVE_MS } from "../lib/move-animation.js";
 import { PagedTable } from "../lib/table.js";
 import { FleetMap } from "../nodes/map/map.js";
+import { isFarBack, PlaceInLine } from "../scheduling/far-back.js";
 import { headroomTable } from "../scheduling/headroom.js";
 import { queuedJobCard, runningJobChip } from "../scheduling/queued-job.js";
 import { accessRules, formatHeld, quotaBar, quotaScale, runningRules } from "../scheduling/quota.js";
@@ -24,8 +26,8 @@ const LINGER_MS = 700;
 const JUST_NOW_MS = 15_000;
 
 const refresh = coalesced(draw, 100);
-const jobs = feed("jobs").on(refresh);
-const queues = feed("queues").on(refresh);
+const jobs = briefFeed("jobs").on(refresh);
+const queues = briefFeed("queues").on(refresh);
 const nodes = feed("map").on(refresh);
 const summary = feed("summary").on(refresh);
 const headroom = feed("headroom").on(refresh);
@@ -33,8 +35,10 @@ const calendar = feed("calendar").on(refresh);
 const map = new FleetMap(byId("map"));
 const table = new PagedTable(byId("table"), JOB_COLUMNS, refresh);
 const highlightedJob = queryParam("job");
+const highlightedPlace = new PlaceInLine(highlightedJob, refresh);
 const pendingMoves = new Map(); // job key -> when its move to its nodes begins
 const lanesSeen = new Set(); // a lane stays once it has been shown, so that the others keep their places
+let highlightedRow = null; // with its place, if it is far back
 let lastRows = null; // key -> the row at the last draw
 
 // A preemptor stays in its lane until its victims have gone.
@@ -50,12 +54,17 @@ const attributes = (key) => ({
 });
 
 /** Draws the first few jobs, and always the highlighted job and those that are about to move. */
-function firstFew(keys, most, show) {
+function firstFew(keys, most, show, href, undrawn = 0) {
   const shown = keys.filter((key, index) => index < most || key === highlightedJob || pendingMoves.has(key));
-  return [
-    shown.map(show),
-    keys.length > shown.length && h("span.muted", `and ${formatNumber(keys.length - shown.length)} more`),
-  ];
+  const more = keys.length - shown.length + undrawn;
+  return [shown.map(show), more > 0 && h("a.muted", { href }, `and ${formatNumber(more)} more`)];
+}
+
+/** How many jobs of a queue wait, in line or unable to run, besides these. */
+function waitingBesides(queue, keys) {
+  if (!queue || !(jobs.omitted || queue.counts.waiting > queue.waiting.length)) return 0;
+  const drawn = keys.filter((key) => jobs.rows.get(key).reason && !isSetAside(jobs.rows.get(key)));
+  return Math.max(0, queue.counts.waiting + queue.counts.blocked - drawn.length);
 }
 
 function lane(name, members, scale) {
@@ -68,9 +77,19 @@ function lane(name, members, scale) {
   const cards = [...new Set(keys).difference(new Set(running))].sort((a, b) => rank(a) - rank(b));
   // An array that holds GPUs is a chip if there is no room for its card.
   const crowdedOut = new Set(cards.slice(WAITING_SHOWN).filter((key) => jobs.rows.get(key).array?.running));
-  const waiting = cards.filter((key) => !crowdedOut.has(key));
+  // The feed has only some of a deep queue, and a card from its tail would seem to come next.
+  const isDeep = queue?.counts.waiting > queue?.waiting.length;
+  const inTail = (key) => isDeep && isFarBack(jobs.rows.get(key)) && !positions.has(key) && key !== highlightedJob;
+  const waiting = cards.filter((key) => !(crowdedOut.has(key) || inTail(key)));
   running.push(...crowdedOut);
-  const block = (key) => queuedJobCard(jobs.rows.get(key), attributes(key), moving(key) ? 0 : positions.get(key));
+  const said = new Set();
+  function block(key) {
+    const job = key === highlightedJob ? highlightedRow : jobs.rows.get(key);
+    const position = positions.get(key) ?? (isFarBack(job) && job.explanation.position);
+    return queuedJobCard(job, attributes(key), moving(key) ? 0 : position, said);
+  }
+  const listUrl = (filters) => `/jobs/?${new URLSearchParams({ queue: name, ...filters })}`;
+  const waitingCards = firstFew(waiting, WAITING_SHOWN, block, listUrl(), waitingBesides(queue, waiting));
   const settings =
     queue?.exists &&
     h(
@@ -84,12 +103,12 @@ function lane(name, members, scale) {
     h("header", h("h2.truncated", name), settings, heldSummary),
     queue?.exists && quotaBar(queue, scale),
     queueReservations(calendar, name),
-    waiting.length > 0 && h("div.waiting-jobs", { key: "waiting" }, firstFew(waiting, WAITING_SHOWN, block)),
+    waitingCards.flat().some(Boolean) && h("div.waiting-jobs", { key: "waiting" }, waitingCards),
     running.length > 0 &&
       h(
         "div.chips",
         { key: "chips" },
-        firstFew(running, ADMITTED_SHOWN, (key) => runningJobChip(attributes(key))),
+        firstFew(running, ADMITTED_SHOWN, (key) => runningJobChip(attributes(key)), listUrl({ state: "Running" })),
       ),
   );
 }
@@ -108,7 +127,9 @@ function lanes() {
     ([, job]) => job.queue,
   );
   for (const name of active.keys()) lanesSeen.add(name);
-  for (const [name, queue] of queues.rows) if (queue.version || queue.defaultFor?.length) lanesSeen.add(name);
+  for (const [name, queue] of queues.rows) {
+    if (queue.version || queue.defaultFor?.length || queue.counts.waiting || queue.counts.blocked) lanesSeen.add(name);
+  }
   for (const name of lanesSeen) if (!active.has(name) && !queues.rows.has(name)) lanesSeen.delete(name);
   if (!lanesSeen.size) {
     const command = h("code", "gpuctl submit train --image IMAGE --workers 5");
@@ -159,6 +180,7 @@ function draw() {
   if (!ready) return patch(byId("lanes"), noDataState(jobs.known ? nodes : jobs));
   const requeued = prefersReducedMotion() ? [] : detectMoves(now);
   lastRows = new Map(jobs.rows);
+  highlightedRow = highlightedPlace.complete(jobs.rows.get(highlightedJob));
   map.show(nodes.rows);
   for (const [key, start] of pendingMoves) {
     if (start > now) continue;
@@ -173,6 +195,8 @@ function draw() {
   const counted = totals.map(([state, jobCount]) => `${formatNumber(jobCount)}\u00a0${state}`).join(" · ");
   patch(byId("totals"), counted && [counted, " ", h("span.provenance", provenance())]);
   table.show(matchingJobs(jobs.rows), jobs.rows.size ? "No job matches the search." : "No jobs to list.");
+  byId("omitted").hidden = !jobs.omitted;
+  patch(byId("omitted"), omittedNote(jobs));
 }
 
 map.highlightOnHover(byId("lanes"), ".chip");

@@ -3,7 +3,7 @@
 import { alertsFeed, alertText, severityOf, sortAlerts } from "../health/alerts.js";
 import { pill, provenance } from "../lib/components.js";
 import { byId, coalesced, h, patch } from "../lib/dom.js";
-import { feed, feeds } from "../lib/feed.js";
+import { briefFeed, feed, feeds } from "../lib/feed.js";
 import { queryParam } from "../lib/filters.js";
 import { capitalise, formatDuration } from "../lib/format.js";
 import { fitItems } from "../wall/fit-items.js";
@@ -26,7 +26,7 @@ const scenes = (requestedScenes.length ? requestedScenes : Object.keys(SCENES))
   .filter((name) => Object.hasOwn(SCENES, name) && allowed.includes(SCENES[name].feed))
   .map((name) => {
     const root = byId("scenes").appendChild(h("div.scene", { "data-scene": name, hidden: true }));
-    const source = feed(SCENES[name].feed).on(refresh);
+    const source = briefFeed(SCENES[name].feed).on(refresh);
     return { name, root, source, ...SCENES[name], show: SCENES[name].mount(root, source) };
   });
 let current = null;

@@ -24,7 +24,8 @@ export const secondsUntil = (timestamp) => (timestamp ? (Date.parse(timestamp) -
 export const modelledTag = () => h("span.provenance", "modelled");
 
 /** Why a job waits and when it may start, as pairs for `descriptionList`. */
-export function pendingDetails({ message, position, remedy, waitSeconds, basis }, queue) {
+export function pendingDetails({ message, position, remedy, waitSeconds, basis, farBack }, queue) {
+  const unplaced = farBack ? `Far back in ${queue}` : "None: it cannot run until something changes";
   const start =
     waitSeconds === null
       ? [h("span", "Unknown"), basis && h("small.muted", `${capitalise(basis)}.`)]
@@ -34,10 +35,7 @@ export function pendingDetails({ message, position, remedy, waitSeconds, basis }
         ];
   return [
     ["Why", localSentence(message)],
-    [
-      "Position",
-      position ? `${formatNumber(position)} in ${queue ?? "its queue"}` : "None: it cannot run until something changes",
-    ],
+    ["Position", position ? `${formatNumber(position)} in ${queue ?? "its queue"}` : unplaced],
     ["Remedy", localSentence(remedy)],
     ["Start", position > 0 && start],
   ];

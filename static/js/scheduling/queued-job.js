@@ -26,8 +26,19 @@ function estimateDetails({ position, remedy, startsAt, basis }) {
   ];
 }
 
-/** The card of a job that is not running yet. `position` is 0 for a job that has no position in its queue. */
-export function queuedJobCard(job, attributes, position) {
+/** The message without the further causes that are in `said` already, such as a maintenance that holds all jobs up. */
+function withoutRepeats(message, said) {
+  const [first, ...causes] = message.split("; ");
+  const news = causes.filter((cause) => !said.has(cause));
+  for (const cause of causes) said.add(cause);
+  return [first, ...news, ...(news.length < causes.length ? ["otherwise as above"] : [])].join("; ");
+}
+
+/**
+ * The card of a job that is not running yet. `position` is 0 for a job that has no position in its queue. `said` has
+ * the causes that the cards above it have given, and gets this one's.
+ */
+export function queuedJobCard(job, attributes, position, said) {
   const dots = Array.from({ length: job.array ? 0 : Math.min(job.workers, DOTS_SHOWN) }, () => h("span.swatch"));
   const notes = [
     job.source,
@@ -35,6 +46,7 @@ export function queuedJobCard(job, attributes, position) {
     !(job.admitted || job.suspended || job.array?.running) &&
       `for ${timeSince(job.attempts.at(-1)?.endedAt ?? job.createdAt)}`,
   ];
+  const message = job.message || "not yet seen by the scheduler";
   const mark = position ? formatNumber(position) : job.admitted || job.array?.running ? "→" : job.stopping ? "←" : "–";
   return h(
     "a.queued-job",
@@ -52,7 +64,7 @@ export function queuedJobCard(job, attributes, position) {
     ),
     h("span.worker-dots", jobSize(job), dots),
     job.array && h("p.array-line", smallGrid(job, 2, 40)),
-    h("p.blocker", localSentence(job.message || "not yet seen by the scheduler")),
+    h("p.blocker", { title: localTimes(message) }, localSentence(withoutRepeats(message, said))),
     job.explanation && h("dl", estimateDetails(job.explanation)),
   );
 }

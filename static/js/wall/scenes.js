@@ -53,8 +53,8 @@ function fleetScene(root, source) {
 const queueScene = (root, source) => () => {
   const queues = [...source.rows].sort(([a, one], [b, other]) => other.used - one.used || byName(a, b));
   const scale = quotaScale(queues.map(([, each]) => each));
-  const waits = ({ waiting }) =>
-    pill(waiting.length ? [`${formatNumber(waiting.length)} waiting`, "warn"] : ["None waiting", "plain"]);
+  const waits = ({ counts: { waiting } }) =>
+    pill(waiting ? [`${formatNumber(waiting)} waiting`, "warn"] : ["None waiting", "plain"]);
   const row = ([name, each]) => wallRow(name, quotaBar(each, scale), waits(each));
   fitItems(root, queues, MAX_ROWS, (busiest) => busiest.sort(([a], [b]) => byName(a, b)).map(row));
   const jobs = summaryRow("jobs") ?? {};

@@ -165,3 +165,8 @@ def test_inter_pod_rules_select_the_placeholders_of_the_roles_that_they_selected
 def test_a_bad_setting_says_what_to_give(name, value):
     with pytest.raises(SettingError, match=f"GPUCLOUD_{name}={value} is not valid: give"):
         Config.from_environment({f"GPUCLOUD_{name}": value})
+
+
+def test_work_that_is_far_back_in_line_asks_by_the_reason_that_its_status_leaves_out():
+    scene = Scene(rack("a", 1), red={"limit": 1}).run(work("holder", queue="red"), "a1")
+    assert chosen(scene, work("lacks-room"), work("over-limit", queue="red"), reason="InLine") == (["lacks-room"], {})

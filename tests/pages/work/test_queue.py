@@ -2,8 +2,11 @@ import re
 
 from playwright.sync_api import expect
 
+from controllers.api.gpujob import GPU_JOBS
+from controllers.cli.cluster_jobs import ClusterJobs
 from controllers.kube.resources import NODES
 from controllers.lab.fleets import home
+from controllers.scheduling.explain.statements import TOLD_IN_FULL
 from tests.pages.visitor import Visitor, domain, inside, never_reloaded, painted
 from tests.support.builders import machines
 from tests.support.waiting import until
@@ -58,3 +61,29 @@ def test_a_job_has_one_colour_on_every_page_and_its_neighbours_have_others(visit
     assert len(set(on_fleet.values())) == 6
     assert colours("/queue/", "#lanes .chip", 6) == on_fleet
     assert colours("/nodes/a2/", ".card.taken", 3) == {name: on_fleet[name] for name in names if nodes[name] == "a2"}
+
+
+def test_a_job_far_back_in_line_is_told_its_place_wherever_its_owner_asks(visitor, console, fleet, team, kube):
+    fleet(machines(1))
+    team.start("first", activeDeadlineSeconds=3600)
+    depth = TOLD_IN_FULL + 3
+    last = [team.submit(f"job-{number}", activeDeadlineSeconds=3600) for number in range(depth)][-1]
+    assert team.when(last.name, lambda status: status.far_back).status.position == 0
+
+    page = visitor.open(f"/jobs/{last.key}/")
+    expect(page.locator("#scheduling")).to_contain_text(f"Position{depth} in default")
+    expect(page.locator("#scheduling")).to_contain_text("It waits its turn in the queue default; needs 1 GPU, 0 free")
+    expect(page.locator("#scheduling")).to_contain_text(f"In about {depth} h")
+    kube.delete(GPU_JOBS, team.job("job-0"))
+    expect(page.locator("#scheduling")).to_contain_text(f"Position{depth - 1} in default")
+
+    def listed(name):
+        rows = console.request("GET", f"/api/v1/jobs?q={name}&namespace={team.namespace}").json()["jobs"]
+        return [row["explanation"]["position"] for row in rows if row["name"] == name and row["explanation"]]
+
+    until(lambda: (listed("job-1"), listed(last.name)) == ([1], [depth - 1]))
+    until(lambda: ClusterJobs(kube, team.namespace).why(last.name)["position"] == depth - 1)
+
+    lane = visitor.open(f"/queue/?job={last.key}").locator('.lane[data-key="default"]')
+    expect(lane.locator(".position")).to_have_text([*"123456", str(depth - 1)])
+    expect(lane.get_by_role("link", name=f"and {depth - 8} more")).to_be_visible()
