@@ -30,12 +30,12 @@ def read_place(client: Client, workload: Workload, now: float) -> Statement | No
     except ApiError as error:
         if error.code != 403:
             raise
-    try:
-        return place_among(workload, _list(client, [workload.metadata.namespace]), queues, now, whole=False)
-    except ApiError as error:
-        if error.code != 403:
-            raise
-    return None
+    own = workload.metadata.namespace
+    readable: list[Workload] = [
+        *list_optional(client, GPU_JOBS, namespace=own),
+        *list_optional(client, GPU_GROUPS, namespace=own),
+    ]
+    return place_among(workload, readable, queues, now, whole=False)
 
 
 def place_among(
@@ -51,7 +51,7 @@ def place_among(
         return None
     causes = [f"the first in line: {each.status.public_message}" for each in near if each.status.position == 1][:1]
     if not whole:
-        causes.insert(0, f"its namespace has {count(ahead, 'job')} ahead of it, and you may not list the others")
+        causes.insert(0, f"it is behind at least {count(ahead, 'job')}, and you may not list all the queue's work")
     told = workload.status.explanation or Explanation()
     explanation = replace(told, position=ahead + 1 if whole else 0, basis=NO_ESTIMATE)
     return Statement(FAR_BACK, "; ".join(causes), explanation)

@@ -42,10 +42,12 @@ def read_state(client: Client, now: float) -> SchedulingState:
     return state
 
 
-def list_optional(client: Client, resource: Resource[T], selectors: Query | None = None) -> Sequence[T]:
+def list_optional(
+    client: Client, resource: Resource[T], selectors: Query | None = None, namespace: str = ""
+) -> Sequence[T]:
     """The objects of a kind that need not be installed, nor readable."""
     try:
-        return client.list(resource, selectors=selectors)
+        return client.list(resource, namespace, selectors)
     except ApiError as error:
         if error.code not in (403, 404):
             raise

@@ -197,7 +197,7 @@ def test_a_worker_and_a_kubeconfig_give_the_same_position_when_asked():
 
     partial = place_among(far[0], everything, {}, world.now, whole=False)
     assert partial.explanation.position == 0
-    assert f"its namespace has {positions[far[0].id] - 1} jobs ahead of it" in partial.message
+    assert f"it is behind at least {positions[far[0].id] - 1} jobs" in partial.message
 
 
 def test_only_what_a_waiting_job_is_told_counts_as_rewording():
