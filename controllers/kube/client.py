@@ -221,15 +221,14 @@ class ResponseStream:
     def __iter__(self) -> Iterator[bytes]:
         try:
             with self._connection.reading():
-                while data := self._response.read1(1 << 16):
+                while data := self._response.read1():
                     yield data
         finally:
             self._response.close()
 
     def interrupt(self) -> None:
         """End a read that is waiting. Call this from another thread."""
-        with suppress(OSError, ValueError, RuntimeError):
-            self._response.shutdown()
+        self._response.shutdown()
 
 
 class Watch(Generic[T]):
