@@ -13,7 +13,7 @@ from controllers.kube.client import Client
 from controllers.kube.clock import Clock, format_timestamp
 from controllers.kube.connection import Connection
 from controllers.kube.controller import Ticker
-from controllers.kube.errors import Conflict, KubeError, NotLeader
+from controllers.kube.errors import Conflict, KubeError, NotFound, NotLeader
 from controllers.kube.objects import Lease, LeaseSpec
 from controllers.kube.resources import LEASES
 
@@ -66,13 +66,14 @@ class LeaderElector:
             self._release()
 
     def step(self) -> None:
-        """Look at the Lease once, and take, renew or release it."""
+        """Renew the Lease; or else look at it once, and take or release it."""
         try:
-            self._observe(self._client.find(LEASES, self.key))
-            if self._stopped or not self._eligible():
-                self._release()
-            elif self._may_take():
-                self._take()
+            if not self._renew():
+                self._observe(self._client.find(LEASES, self.key))
+                if self._stopped or not self._eligible():
+                    self._release()
+                elif self._may_take():
+                    self._take()
             self.error = ""
         except Conflict:
             pass  # another candidate was quicker; the next look shows who
@@ -80,6 +81,20 @@ class LeaderElector:
             if str(error) != self.error:
                 log.warning("leader election: %s", error)
             self.error = str(error)
+
+    def _renew(self) -> bool:
+        """As in client-go, the holder does not read first, since its write fails if the Lease has changed.
+
+        So a renewal is one request, which a slow API server can still answer in time.
+        """
+        if self._holds() and not self._stopped and self._eligible():
+            with suppress(Conflict, NotFound):
+                self._take()
+                return True
+        return False
+
+    def _holds(self) -> bool:
+        return bool(self._lease and self._lease.metadata.uid) and self.holder == self.identity
 
     def _observe(self, lease: Lease | None) -> None:
         if lease is None:
@@ -115,7 +130,7 @@ class LeaderElector:
 
     def _release(self) -> None:
         self._acts_until = float("-inf")
-        if self._lease and self._lease.metadata.uid and self.holder == self.identity:
+        if self._lease and self._holds():
             self._write(LeaseSpec("", 1, None, format_timestamp(time.time()), self._lease.spec.lease_transitions))
 
     def _write(self, spec: LeaseSpec) -> None:

@@ -47,6 +47,7 @@ class WorkQueue:
         self._failures: dict[str, int] = {}
         self._recent: deque[FinishedItem] = deque(maxlen=8)
         self._finished = 0
+        self._timing = False  # whether a thread is waiting for the next timer
         self._closed = False
 
     @property
@@ -73,7 +74,8 @@ class WorkQueue:
             if due < self._due.get(key, float("inf")):
                 self._due[key] = due
                 heapq.heappush(self._timers, (due, key))
-                self._changed.notify_all()
+                if self._timers[0] == (due, key):
+                    self._changed.notify_all()
 
     def get(self, block: bool = True) -> str | None:
         """The next key, which must be handed back to `done`. None once closed, or if empty and not blocking."""
@@ -88,11 +90,24 @@ class WorkQueue:
                 if self._waiting:
                     key, arrived = self._waiting.popitem(last=False)
                     self._processing[key] = (arrived, now)
+                    if self._timers and not self._timing:
+                        self._changed.notify()  # another thread takes over the timers
                     return key
                 if not block:
                     break
-                self._changed.wait(min(self._timers[0][0] - now, 3600) if self._timers else None)
+                self._sleep(now)
             return None
+
+    def _sleep(self, now: float) -> None:
+        """Only one of the idle threads waits for the next timer, so that it does not wake them all."""
+        if self._timing or not self._timers:
+            self._changed.wait()
+            return
+        self._timing = True
+        try:
+            self._changed.wait(min(self._timers[0][0] - now, 3600))
+        finally:
+            self._timing = False
 
     def done(self, key: str, *, failed: bool = False) -> None:
         """Hand a key back. A failed key returns after 5 ms, then twice as late each time, up to 1,000 s."""

@@ -37,6 +37,22 @@ def test_a_leader_that_renews_keeps_the_lease(kube, candidate, clock):
     assert kube.get(LEASES, first.key).spec.lease_transitions == 0
 
 
+def test_a_renewal_is_one_request_and_survives_an_edit_or_a_deletion(kube, candidate, clock, proxied):
+    leader, methods = candidate("first", proxied), []
+    proxied.connection.observer = lambda method, *_: methods.append(method)
+    leader.step()
+    assert methods == ["PUT"]
+    kube.patch(LEASES, leader.key, {"metadata": {"labels": {"edited": "true"}}})
+    clock.now = 50
+    leader.step()
+    clock.now = 100
+    assert leader.leading
+    kube.delete(LEASES, kube.get(LEASES, leader.key))
+    leader.step()
+    clock.now = 150
+    assert (leader.leading, kube.get(LEASES, leader.key).spec.holder_identity) == (True, "first")
+
+
 def test_a_leader_that_is_cut_off_stops_writing_before_the_next_starts(
     kube, namespace, candidate, clock, proxy, proxied
 ):
