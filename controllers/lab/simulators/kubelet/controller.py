@@ -16,6 +16,7 @@ from controllers.kube.objects import Node, condition
 from controllers.kube.resources import LEASES, NODES
 from controllers.lab.simulators.faults.repairs import RESTARTING, RepairSimulator, action_of, held
 from controllers.lab.simulators.kubelet.environment import ContainerConfigError
+from controllers.lab.simulators.kubelet.pod_changes import PodChanges
 from controllers.lab.simulators.kubelet.pods import (
     EXECUTED,
     EXIT_CODE,
@@ -105,6 +106,7 @@ class Kubelets:
         self._repairs = RepairSimulator(client, self.bound.__getitem__, repair_seconds)
         self._checks = CheckSimulator(client, self.pods.store, self.reachable_node, repair_seconds)
         self.hangs = FakeHangs(self.pods.store)
+        self.changes = PodChanges(self.pods.store)
         self._lease_loop = Controller("leases", self._heartbeat, lambda: True, threads=4)
         self._pod_loop = Controller("pods", self._sync_pod, lambda: True, threads=4)
         self._boot_loop = Controller("boots", self._boot, lambda: True)

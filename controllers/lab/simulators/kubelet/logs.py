@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from controllers.kube.clock import parse_timestamp
@@ -70,7 +70,7 @@ def _first_line(pod: LabPod) -> str:
 
 def simulated_log(kubelets: Kubelets, pod: LabPod, query: LogQuery) -> Iterator[bytes]:
     sent = 0
-    for number, state in enumerate(_states(kubelets, pod, query.follow)):
+    for number, state in enumerate(_states(kubelets, pod, query.follow, _until_next_step)):
         lines = log_lines(state, time.time(), kubelets.hangs.of(state.attempt), sent)
         sent += len(lines)
         if not number and query.last_lines is not None:
@@ -84,7 +84,7 @@ def real_log(kubelets: Kubelets, pod: LabPod, query: LogQuery) -> Iterator[bytes
     output = kubelets.commands.output(pod)
     offset = 0
     begins = True  # whether the next byte begins a line
-    for number, _ in enumerate(_states(kubelets, pod, query.follow)):
+    for number, _ in enumerate(_states(kubelets, pod, query.follow, lambda _: FOLLOW_SECONDS)):
         data, offset = output.read(offset)
         if not number and query.last_lines is not None:
             data = tail(data, query.last_lines)
@@ -100,13 +100,20 @@ def real_log(kubelets: Kubelets, pod: LabPod, query: LogQuery) -> Iterator[bytes
         yield data
 
 
-def _states(kubelets: Kubelets, pod: LabPod, follow: bool) -> Iterator[LabPod]:
-    """The pod now and, with `follow`, at intervals until it ends."""
+def _until_next_step(pod: LabPod) -> float:
+    began = parse_timestamp(pod.status.start_time) if pod.status.start_time else 0
+    return STEP_SECONDS - (time.time() - began) % STEP_SECONDS
+
+
+def _states(kubelets: Kubelets, pod: LabPod, follow: bool, pause: Callable[[LabPod], float]) -> Iterator[LabPod]:
+    """The pod now and, with `follow`, after each pause or change until it ends."""
     yield pod
-    while follow and pod.status.phase == "Running" and not pod.end:
-        time.sleep(FOLLOW_SECONDS)
-        later = kubelets.pods.store.get(pod.key)
-        if later is None or later.metadata.uid != pod.metadata.uid:
-            yield pod  # once more, for the end of its log
-            return
-        yield (pod := later)
+    with kubelets.changes.of(pod) as changed:
+        while follow and pod.status.phase == "Running" and not pod.end:
+            changed.wait(pause(pod))
+            changed.clear()
+            later = kubelets.pods.store.get(pod.key)
+            if later is None or later.metadata.uid != pod.metadata.uid:
+                yield pod  # once more, for the end of its log
+                return
+            yield (pod := later)
