@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.compatibility.conftest import CHECKOUT
+from tests.support.releases import CHECKOUT
 from tests.support.running import environment
 
 KINDS = ("routes", "requests", "flags", "resources", "chart values", "Python names", "settings")

@@ -1,8 +1,6 @@
 """A lab that a release has used is opened by this checkout, with its database, artifacts and custom resources."""
 
 import json
-import shutil
-import sys
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,6 +12,7 @@ from controllers.api import names
 from controllers.kube.client import Client
 from controllers.sdk.gpucloud_artifacts import Store
 from tests.support.builders import PATIENT, manifest
+from tests.support.releases import gpucloud_in
 from tests.support.running import Console
 from tests.support.waiting import until
 
@@ -102,8 +101,7 @@ def past_jobs(console, at):
 @pytest.fixture(scope="module")
 def upgrade(release, tmp_path_factory):
     directory = tmp_path_factory.mktemp("upgrade")
-    program = (shutil.which("env"), f"PYTHONPATH={release}", sys.executable, str(release / "manage.py"))
-    with Console(directory / "state", "--fleet", "5x8", program=program, cwd=release, **SETTINGS) as old:
+    with Console(directory / "state", "--fleet", "5x8", program=gpucloud_in(release), cwd=release, **SETTINGS) as old:
         assert str(release) in old.manage("findstatic", "js/feed.js")
         use(old, directory)
         login = old.request("GET", urlsplit(old.ready["loginUrl"]).path, Authorization="")
