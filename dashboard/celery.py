@@ -20,6 +20,7 @@ from controllers.api.gpuqueue import QueueSpec
 from controllers.kube.controller import Runnable
 from controllers.manager import Manager
 from controllers.scheduling import preview
+from controllers.util import garbage
 from dashboard.core import connections
 from dashboard.core.redis_url import TIMEOUTS, read_redis_url
 from dashboard.feeds.bus import RedisClusterModeError
@@ -27,6 +28,7 @@ from dashboard.feeds.bus import RedisClusterModeError
 log = logging.getLogger(__name__)
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
+os.environ.setdefault("CELERY_SKIP_CHECKS", "1")  # Django's checks load every view, and a worker serves none
 
 
 class WorkerBootstep(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -36,10 +38,11 @@ class WorkerBootstep(bootsteps.StartStopStep):  # type: ignore[misc]
     runtime: Manager | None = None  # for the tasks, which run on threads of this process
 
     def start(self, worker: Any) -> None:
-        from dashboard.worker import Worker  # it needs the models, which Celery loads after this module
-
         _refuse_cluster_mode()
-        self.running = Worker()
+        with garbage.loading():
+            from dashboard.worker import Worker  # it needs the models, which Celery loads after this module
+
+            self.running = Worker()
         WorkerBootstep.runtime = self.running.manager
         self.running.start()
 

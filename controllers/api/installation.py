@@ -10,8 +10,9 @@ import yaml
 
 from controllers.api import names
 from controllers.kube.client import Client
+from controllers.kube.decoding import decode_object
 from controllers.kube.errors import Conflict, KubeError
-from controllers.kube.objects import ConfigMap
+from controllers.kube.objects import ConfigMap, CustomResourceDefinition
 from controllers.kube.resources import CONFIG_MAPS, CRDS, NAMESPACES, PRIORITY_CLASSES
 
 RECORD = f"{names.SYSTEM_NAMESPACE}/{names.INSTALLATION_CONFIG_MAP}"
@@ -52,7 +53,8 @@ def read_ownership(client: Client, our_id: str) -> Ownership:
 
 def definitions() -> list[dict[str, Any]]:
     manifests = sorted(files("controllers").joinpath("crds").iterdir(), key=lambda entry: entry.name)
-    return [yaml.safe_load(entry.read_text(encoding="utf-8")) for entry in manifests]
+    loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader  # the first is ten times as fast
+    return [yaml.load(entry.read_text(encoding="utf-8"), loader) for entry in manifests]
 
 
 def install(client: Client, our_id: str) -> Ownership:
@@ -66,8 +68,8 @@ def install(client: Client, our_id: str) -> Ownership:
             client.create(CONFIG_MAPS, {"metadata": metadata, "data": {"id": our_id}})
     owner = read_ownership(client, our_id)
     if owner is Ownership.OURS:
-        for definition in definitions():
-            _establish(client, definition)
+        for applied in [_apply(client, definition) for definition in definitions()]:
+            _await_established(client, applied)
         for priority_class in (PREEMPTOR_CLASS, CHECK_CLASS):
             with suppress(Conflict):
                 client.create(PRIORITY_CLASSES, priority_class)
@@ -76,14 +78,21 @@ def install(client: Client, our_id: str) -> Ownership:
     return owner
 
 
-def _establish(client: Client, definition: dict[str, Any]) -> None:
-    name = definition["metadata"]["name"]
+def _apply(client: Client, definition: dict[str, Any]) -> CustomResourceDefinition:
+    path = CRDS.path(definition["metadata"]["name"])
     query = {"fieldManager": "gpucloud", "force": "true"}
-    client.write("PATCH", CRDS.path(name), definition, query, media="application/apply-patch+yaml")
+    return decode_object(client.write("PATCH", path, definition, query, "application/apply-patch+yaml"), CRDS.shape)
+
+
+def _await_established(client: Client, crd: CustomResourceDefinition) -> None:
     deadline = time.monotonic() + ESTABLISH_SECONDS
-    while time.monotonic() < deadline:
-        conditions = client.get(CRDS, name).status.get("conditions") or []
-        if any(each["type"] == "Established" and each["status"] == "True" for each in conditions):
-            return
-        time.sleep(0.1)
-    raise KubeError(f"the API server has not established {name} after {ESTABLISH_SECONDS} s")
+    while not _is_established(crd):
+        if time.monotonic() > deadline:
+            raise KubeError(f"the API server has not established {crd.name} after {ESTABLISH_SECONDS} s")
+        time.sleep(0.05)
+        crd = client.get(CRDS, crd.name)
+
+
+def _is_established(crd: CustomResourceDefinition) -> bool:
+    conditions = crd.status.get("conditions") or []
+    return any(each["type"] == "Established" and each["status"] == "True" for each in conditions)

@@ -3,6 +3,7 @@
 Its arguments are the lab's directory and its `RunSettings` as JSON.
 """
 
+import gc
 import logging
 import os
 import shutil
@@ -28,7 +29,7 @@ from controllers.lab.fleets import LabFleet, LabMachine, parse_fleet
 from controllers.lab.simulators.cloud.joining import allow_joining
 from controllers.lab.simulators.cloud.service import LabCloud
 from controllers.lab.simulators.faults.injector import FaultInjector, publish_faults
-from controllers.lab.simulators.faults.reimage import new_url, reimage, reimage_server
+from controllers.lab.simulators.faults.reimage import reimage, reimage_server
 from controllers.lab.simulators.faults.repairs import create_repair_namespace
 from controllers.lab.simulators.kubelet.controller import SMALL_FLEET, Kubelets
 from controllers.lab.simulators.kubelet.process_runtime import ProcessRuntime
@@ -81,12 +82,11 @@ def sync_topology(client: Client, directory: Path, fleet: LabFleet) -> None:
 
 
 def start_machines(
-    plane: ControlPlane, supervisor: Supervisor, fleet: LabFleet, console: str, run_commands: bool
-) -> dict[str, str]:
-    """Register the fleet and start its simulators. Returns the settings that point the controllers at them."""
+    plane: ControlPlane, supervisor: Supervisor, fleet: LabFleet, console: str, run_commands: bool, webhook: str
+) -> None:
+    """Register the fleet and start its simulators. `webhook` is where they take requests to reimage a machine."""
     port = plane.ports["kubelet"]
     exporter = plane.ports["exporter"]
-    webhook = new_url()
     sync_topology(plane.client, plane.directory, fleet)
     write_private(plane.directory / "fleet.json", msgspec.json.encode(fleet).decode())
     if fleet.busy:
@@ -108,6 +108,10 @@ def start_machines(
     supervisor.start(Service("machines", argv, lambda: is_listening(port), {REIMAGE_URL: webhook}))
     if fleet.busy:
         check_demo.create_checks(plane.client, plane.client.list(NODES, selectors=SIMULATED_ONLY))
+
+
+def console_settings(plane: ControlPlane, fleet: LabFleet, webhook: str) -> dict[str, str]:
+    """The settings that point the controllers at the simulators."""
     return {
         "GPUCLOUD_REPAIR": "full",
         "GPUCLOUD_REPAIR_IMAGE": "example.invalid/gpucloud/repair:1",
@@ -123,7 +127,7 @@ def start_machines(
         "GPUCLOUD_SAVED_LOG_STREAMS": "128",  # each costs the simulated kubelets a thread
         "GPUCLOUD_SHARING_TIMEOUT": "30",
         "GPUCLOUD_MIG_TIMEOUT": "45",
-        "GPUCLOUD_DCGM_URL": url_template(exporter),
+        "GPUCLOUD_DCGM_URL": url_template(plane.ports["exporter"]),
         "GPUCLOUD_KUBEVIRT_METRICS": url_template(plane.ports["virt-handler"]),
         "GPUCLOUD_MIGRATION_SECONDS": "0.25",
         "GPUCLOUD_MIGRATION_LINK": LINK,
@@ -139,6 +143,7 @@ def _preset(operated: set[str], demo: bool, machine: LabMachine) -> Preset:
 
 def main(directory: Path, settings: RunSettings) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    gc.freeze()  # the modules
     client = Client.connect(str(directory / "kubeconfig"))
     kubelets = Kubelets(client, ProcessRuntime(client, directory / "pods", settings.run_commands), agents=True)
     injector = FaultInjector(client, kubelets)

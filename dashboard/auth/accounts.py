@@ -5,7 +5,6 @@ from pathlib import Path
 from django.contrib.auth.models import User
 from django.core.management import CommandError
 from django.db import transaction
-from django.urls import reverse
 
 from controllers.actions.outcome import ActionOutcome
 from controllers.util.files import write_private
@@ -46,7 +45,7 @@ def login_url(base: str, user: User) -> str:
     secret = LoginLink.issue(user)
     outcome = ActionOutcome(user.username, f"a link logs {user.username} in once", None, {"user": user.username})
     record(COMMAND_LINE, "add login link", outcome)
-    return base.rstrip("/") + reverse("login-link", args=[secret])
+    return f"{base.rstrip('/')}/login/{secret}/"  # `reverse` would load every view, which takes a second
 
 
 def persistent_token(path: Path, user: User) -> str:

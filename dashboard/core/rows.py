@@ -1,13 +1,15 @@
 """The row of the `controllers` feed: a worker's own state, from which an operator can tell whether to trust a page."""
 
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from controllers.kube.controller import Controller
 from controllers.kube.informer import Informer
 from controllers.kube.workqueue import FinishedItem
-from controllers.manager import Manager
 from dashboard.feeds.registry import Row
+
+if TYPE_CHECKING:  # `gpucloud up` needs no controllers
+    from controllers.manager import Manager
 
 KEYS_SHOWN = 8
 
@@ -49,7 +51,7 @@ class WorkerRow(Row):
     queues: list[WorkQueueRow]
 
 
-def worker_row(manager: Manager, publishing: bool) -> WorkerRow:
+def worker_row(manager: "Manager", publishing: bool) -> WorkerRow:
     elector = manager.elector
     return WorkerRow(
         leading=elector.leading,

@@ -11,7 +11,6 @@ from django.conf import settings
 from redis import RedisError
 
 from controllers.actions.outcome import Refused
-from dashboard.celery import app
 from dashboard.core import connections
 from dashboard.core.redis_url import read_redis_url
 from dashboard.feeds.bus import REPLY_SECONDS
@@ -25,7 +24,7 @@ def send_task(task: Any, *arguments: Any) -> None:
     """Queue a task, which expires unless a worker soon takes it. Raises Refused at once if Redis cannot be reached."""
     url = read_redis_url(settings.REDIS_URL).broker_url
     expires = REPLY_SECONDS + settings.PREVIEW_SECONDS
-    with _refusing_without_redis(), app.connection_for_write(url, transport_options=_NO_RETRIES) as broker:
+    with _refusing_without_redis(), task.app.connection_for_write(url, transport_options=_NO_RETRIES) as broker:
         task.apply_async(arguments, connection=broker, retry=False, expires=expires)
 
 

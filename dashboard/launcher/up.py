@@ -11,11 +11,12 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.core.management import call_command
 from django.db import DatabaseError, connection
+from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock, Timeout
 from redis import RedisError
 
@@ -30,7 +31,8 @@ from controllers.lab.controlplane.redis_server import start_redis
 from controllers.lab.controlplane.supervision import Service, Supervisor
 from controllers.lab.errors import StartError
 from controllers.lab.fleets import LabFleet, parse_fleet
-from controllers.lab.machines import start_machines, stored_fleet
+from controllers.lab.machines import console_settings, start_machines, stored_fleet
+from controllers.lab.simulators.faults import reimage
 from controllers.lab.simulators.kubelet.controller import lease_seconds
 from controllers.util.files import has_free_space, is_disk_full, write_private
 from controllers.util.words import count
@@ -63,6 +65,12 @@ class UpOptions:
     context: str | None = None
     install: bool = False
     run_commands: bool = False
+
+
+class _Cluster(NamedTuple):
+    client: Client
+    kubectl: str
+    defaults: dict[str, str]  # the settings that suit it
 
 
 class _Stop(BaseException):
@@ -143,30 +151,24 @@ def _start(options: UpOptions, state: Path, supervisor: Supervisor) -> None:
     fleet = parse_fleet(options.fleet) if options.fleet is not None else None
     os.umask(0o077)
     connection.ensure_connection()
-    if options.kubeconfig:
-        client = _connect_to_cluster(options)
-        kubectl = "kubectl"
-        defaults: dict[str, str] = {}
-    else:
-        client, kubectl, defaults = _start_lab(state / "lab", supervisor, fleet, url, options.run_commands)
-        defaults["GPUCLOUD_JOB_URL"] = url
-        if options.run_commands:
-            defaults["GPUCLOUD_FAILURE_WAIT"] = "5"
-    credentials = client.connection.credentials
-    kubeconfig = os.pathsep.join(credentials.files)
-
-    _say("Starting the console")
-    call_command("migrate", verbosity=0, interactive=False)
-    user = accounts.first_user()
-    token = accounts.persistent_token(state / "token", user)
-    environment = {
-        **{name: os.environ.get(name) or value for name, value in defaults.items()},
-        "GPUCLOUD_STATE": str(state),
-        "GPUCLOUD_KUBECONFIG": kubeconfig,
-        "GPUCLOUD_CONTEXT": credentials.context,
-        "GPUCLOUD_REDIS_URL": _ensure_redis(state, supervisor),
-    }
-    supervisor.start(_worker_service(environment), _web_service(environment, port))
+    starting = _own_cluster(options) if options.kubeconfig else _lab(state / "lab", supervisor, fleet, url, options)
+    with starting as (client, kubectl, defaults):
+        credentials = client.connection.credentials
+        kubeconfig = os.pathsep.join(credentials.files)
+        environment = {
+            **{name: os.environ.get(name) or value for name, value in defaults.items()},
+            "GPUCLOUD_STATE": str(state),
+            "GPUCLOUD_KUBECONFIG": kubeconfig,
+            "GPUCLOUD_CONTEXT": credentials.context,
+            "GPUCLOUD_REDIS_URL": _ensure_redis(state, supervisor),
+        }
+        _say("Starting the console")
+        _migrate()
+        user = accounts.first_user()
+        token = accounts.persistent_token(state / "token", user)
+        supervisor.launch(web := _web_service(environment, port))
+    supervisor.start(_worker_service(environment))
+    supervisor.wait_until_ready(web.name)
     summary: dict[str, Any] = {}
 
     def settled() -> bool:
@@ -192,27 +194,41 @@ def _start(options: UpOptions, state: Path, supervisor: Supervisor) -> None:
     write_private(state / "ready.json", json.dumps(ready, indent=2))
 
 
-def _connect_to_cluster(options: UpOptions) -> Client:
+@contextmanager
+def _own_cluster(options: UpOptions) -> Iterator[_Cluster]:
     client = Client.connect(options.kubeconfig, options.context)
     # With no nodes to show, a sentence now beats an empty console.
     client.watch(NODES, "", {}, next(client.pages(NODES, size=1)).version, 1).interrupt()
     if options.install:
         install(client, settings.INSTALLATION_ID)
-    return client
+    yield _Cluster(client, "kubectl", {})
 
 
-def _start_lab(
-    directory: Path, supervisor: Supervisor, fleet: LabFleet | None, url: str, run_commands: bool
-) -> tuple[Client, str, dict[str, str]]:
-    """Returns the lab's client, the path of its kubectl, and the settings that suit it."""
+@contextmanager
+def _lab(
+    directory: Path, supervisor: Supervisor, fleet: LabFleet | None, url: str, options: UpOptions
+) -> Iterator[_Cluster]:
+    """Start the lab. The block runs while its API server starts, and so may not use the client."""
     directory.mkdir(exist_ok=True)
     plane = ControlPlane(directory, supervisor)
     _say("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler")
     fleet = fleet or stored_fleet(directory)
-    plane.start(max(50, lease_seconds(len(fleet.machines))))
+    webhook = reimage.new_url()
+    defaults = {**console_settings(plane, fleet, webhook), "GPUCLOUD_JOB_URL": url}
+    if options.run_commands:
+        defaults["GPUCLOUD_FAILURE_WAIT"] = "5"
+    with plane.starting(max(50, lease_seconds(len(fleet.machines)))):
+        yield _Cluster(plane.client, str(plane.bin / "kubectl"), defaults)
     install(plane.client, settings.INSTALLATION_ID)
     _say(f"Starting {count(len(fleet.machines), 'simulated machine')}")
-    return plane.client, str(plane.bin / "kubectl"), start_machines(plane, supervisor, fleet, url, run_commands)
+    start_machines(plane, supervisor, fleet, url, options.run_commands, webhook)
+
+
+def _migrate() -> None:
+    """Django's command builds every model of every migration, even when it has none to apply."""
+    executor = MigrationExecutor(connection)
+    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        call_command("migrate", verbosity=0, interactive=False)
 
 
 def _ensure_redis(state: Path, supervisor: Supervisor) -> str:

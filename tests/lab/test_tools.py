@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from rich.console import Console
 
-from controllers.lab.controlplane import tools
+from controllers.lab.controlplane import download, tools
 from controllers.lab.errors import StartError
 
 EMPTY_CHANNEL = {"packages": {}, "packages.conda": {}}
@@ -93,7 +93,7 @@ def test_a_cache_that_cannot_be_written_names_the_setting(channel, tmp_path):
 
 def test_the_progress_bar_is_one_whole_line_of_80_columns():
     console = Console(file=io.StringIO(), width=80)
-    with tools.progress_bar(tools.KUBERNETES, console) as bar:
+    with download.progress_bar(tools.KUBERNETES, console) as bar:
         bar.expect(179_000_000)
         bar.on_transaction_complete()
     (line,) = console.file.getvalue().splitlines()

@@ -1,7 +1,8 @@
 """etcd, kube-apiserver, kube-controller-manager and kube-scheduler, on loopback and without root."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
@@ -41,8 +42,16 @@ class ControlPlane:
 
         A node is marked unreachable after `node_grace_seconds` of silence; Kubernetes's default is 50.
         """
+        with self.starting(node_grace_seconds):
+            pass
+
+    @contextmanager
+    def starting(self, node_grace_seconds: int) -> Iterator[None]:
+        """Start the components, and run the block while the API server starts, which takes seconds."""
         self._supervisor.start(self._etcd())
-        self._supervisor.start(self._api_server())
+        self._supervisor.launch(api_server := self._api_server())
+        yield
+        self._supervisor.wait_until_ready(api_server.name)
         self._supervisor.start(self._controller_manager(node_grace_seconds), self._scheduler())
 
     def _url(self, port: str) -> str:
@@ -73,8 +82,9 @@ class ControlPlane:
             *tls_flags,
             # The API server's caches learn from these how far etcd has come. Each wakes a watch for every kind.
             "--experimental-watch-progress-notify-interval=5s",
-            "--heartbeat-interval=500",
-            "--election-timeout=2500",
+            # Even a lone member waits up to an election timeout before it serves.
+            "--heartbeat-interval=100",
+            "--election-timeout=500",
             "--logger=zap",
             "--log-level=warn",
         ]

@@ -61,10 +61,17 @@ class Supervisor:
 
     def start(self, *services: Service) -> None:
         """Start these side by side, and wait until all are ready."""
+        self.launch(*services)
+        self.wait_until_ready(*(service.name for service in services))
+
+    def launch(self, *services: Service) -> None:
+        """Start these, and return at once."""
         for service in services:
             self._spawn(service)
-        for service in services:
-            self.wait_for(service.name, service.ready)
+
+    def wait_until_ready(self, *names: str) -> None:
+        for name in names:
+            self.wait_for(name, self._running[name][0].ready)
 
     def wait_for(self, what: str, ready: Callable[[], bool]) -> None:
         """Wait until `ready`. Raises StartError if a service dies or time runs out, and OSError if the disk is full."""
