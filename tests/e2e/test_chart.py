@@ -119,3 +119,4 @@ def test_the_chart_installs_runs_a_job_through_an_upgrade_and_uninstalls(cluster
     until(lambda: not kube.list(PODS, names.SYSTEM_NAMESPACE), PATIENCE)
     (still,) = team.pods(team.running())
     assert (still.metadata.uid, still.status.phase) == (worker.metadata.uid, "Running")
+    kube.write("DELETE", LEASES.path(namespace=names.SYSTEM_NAMESPACE), {})  # later tests must not wait for the agents

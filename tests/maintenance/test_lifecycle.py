@@ -158,11 +158,20 @@ def break_node(world, how):
     )
     machine.checks = (StepResult.FAILED, how) if how == "the check nccl failed" else None
     machine.refuses = how == "PodDisruptionBudget"
+    machine.silence = how if how == "its agent is silent" else ""
 
 
 @pytest.mark.parametrize(
     "how",
-    ["PodDisruptionBudget", "no space left", "did not end", "offers 7 and not 8", "burn-in", "the check nccl failed"],
+    [
+        "PodDisruptionBudget",
+        "no space left",
+        "did not end",
+        "offers 7 and not 8",
+        "its agent is silent",
+        "burn-in",
+        "the check nccl failed",
+    ],
 )
 def test_a_failure_keeps_its_node_out_and_stops_the_maintenance_until_a_person_resumes_it(how):
     world = World(2, reimage_webhook="http://127.0.0.1/", repair="full").plan(**ACTIONS["command"][0])

@@ -49,7 +49,7 @@ class Machine:
             "spec": {},
         }
         self.launched = {}  # when, and what, by the step's name
-        self.exit_codes, self.pods = {}, []
+        self.exit_codes, self.pods, self.silence = {}, [], ""
         self.stays_down = self.off = self.refuses = False
         self.gpus_after_boot, self.checks = 8, None
 
@@ -262,6 +262,7 @@ class World:
             machine.node(self.now),
             wait,
             msgspec.convert(pods, list[OperandPod]),
+            silence=machine.silence,
             job=job,
             refusals={machine.name: "the PodDisruptionBudget keep does not let it go"} if machine.refuses else {},
             cluster=self.cluster,

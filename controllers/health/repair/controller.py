@@ -182,6 +182,7 @@ class RepairController:
             node,
             wait,
             dead=verdict.state is Liveness.DEAD,
+            silence="" if blind else verdict.reason,
             faults=faults.spec.faults if faults else (),
             devices=cluster.devices.on(name),
             condemned_by=next((each.name for each in others if each.holds), ""),

@@ -220,6 +220,8 @@ def _missing_gpus(status: RepairStatus, observed: RepairObservation) -> str:
     facts = observed.facts
     if facts is None or not observed.is_up:
         return "the node to be Ready"
+    if observed.silence:  # the scheduler would not use it, so the next node's jobs would have nowhere to go
+        return f"its heartbeats, since {observed.silence}"
     if any(each.pod is None and not each.tolerates(MAINTENANCE_TAINT) for each in facts.operands):
         return ""  # our own taint keeps NVIDIA's pods away
     offered, expected = offered_by(facts.node), min(status.offered, status.cards or 1)

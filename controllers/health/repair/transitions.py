@@ -32,6 +32,7 @@ class RepairObservation:
     wait: RepairBlocked | None = None
     pods: Sequence[OperandPod] = ()  # on the node
     dead: bool = False
+    silence: str = ""  # why its heartbeats do not show it to be Up, if they can be watched
     faults: Faults = ()
     job: BatchJob | None = None  # of the step under way
     refusals: Mapping[str, str] = field(default_factory=dict)  # why a pod's last eviction failed, by its UID

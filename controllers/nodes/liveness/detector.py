@@ -192,6 +192,6 @@ def _combine(
     if kubelet in SILENT:
         return LivenessVerdict(Liveness.SUSPECT, "its kubelet is silent")
     trusted_agent = agent if trust_agents or kubelet is None else None
-    if trusted_agent in SILENT:
+    if trusted_agent in SILENT or (kubelet, trusted_agent) == (Liveness.UP, Liveness.UNKNOWN):
         return LivenessVerdict(Liveness.SUSPECT, "its agent is silent")
     return DOWN_SINCE_START if Liveness.UNKNOWN in (kubelet, trusted_agent) else UP

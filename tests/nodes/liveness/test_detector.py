@@ -99,6 +99,13 @@ def test_after_our_restart_a_host_whose_agent_was_silent_is_not_up_for_a_moment(
     assert fleet.writes == []
 
 
+def test_after_our_restart_a_dead_host_whose_kubelet_is_heard_waits_only_for_its_agent():
+    fleet = Fleet([ObservedNode("a", recorded="Dead")], agents="a")
+    fleet.run(1, "a")
+    assert fleet.detector.verdicts["a"] == ("Suspect", "its agent is silent")
+    assert fleet.run(1, "a", agents="a") == ["Up"]
+
+
 def test_a_watch_that_stalls_past_the_timeout_gives_unknown_and_then_a_full_timeout():
     fleet = Fleet("ab")
     fleet.run(1, "ab")
