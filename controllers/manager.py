@@ -47,6 +47,7 @@ from controllers.scheduling.cache import SchedulerCache
 from controllers.scheduling.controller import Scheduler
 from controllers.scheduling.eviction import EvictionController
 from controllers.scheduling.namespace_queues import NamespaceQueueController
+from controllers.scheduling.past_usage import PastUsageController
 from controllers.scheduling.places import PlaceFinder
 from controllers.sharing.controller import ClaimController
 
@@ -98,6 +99,7 @@ class Manager:
             scheduler.dry_runs,
             ReservedNodeController(writer, cluster, self._leading),
             NamespaceQueueController(writer, cluster, self._leading),
+            PastUsageController(writer, cluster, self.scheduler_cache, self._leading),
             jobs,
             jobs.failures,
             jobs.idle_logs,

@@ -13,7 +13,7 @@ from controllers.actions.manifest import check_size, check_text, encoded
 from controllers.actions.outcome import ActionOutcome, Refused
 from controllers.actions.plans import ActionPlan, Effect, note
 from controllers.api import names
-from controllers.api.gpuqueue import GPU_QUEUES
+from controllers.api.gpuqueue import GPU_QUEUES, GpuQueue
 from controllers.api.machinepool import MACHINE_POOLS
 from controllers.api.provider import PROVIDERS
 from controllers.api.retirement import can_retire, is_leaving
@@ -145,7 +145,8 @@ def find(client: Client, kind: EditableKind, name: str) -> Any:
 def version_of(found: KubeObject) -> str:
     """The version that a form edits. Where controllers keep writing a status, only a change of the spec counts."""
     meta = found.metadata
-    return f"{meta.uid}.{meta.generation}" if hasattr(found, "status") else meta.resource_version
+    written = found.spec.usage_half_life_seconds if isinstance(found, GpuQueue) else hasattr(found, "status")
+    return f"{meta.uid}.{meta.generation}" if written else meta.resource_version
 
 
 def settings_of(spec: msgspec.Struct) -> dict[str, Any]:

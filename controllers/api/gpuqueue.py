@@ -165,10 +165,17 @@ class PastUsage(KubeStruct, frozen=True):
     at: Annotated[float, Field("That time, in Unix time.")] = 0.0
 
 
+class QueueStatus(KubeStruct, frozen=True):
+    past_usage: Annotated[
+        PastUsage | None, Field("With `usageHalfLifeSeconds`, what it has borrowed. It is written only now and then.")
+    ] = None
+
+
 class GpuQueue(KubeObject, frozen=True):
     """A team's share of the cluster's GPUs, and who may use it."""
 
     spec: Annotated[QueueSpec, Field(server_default=True)] = QueueSpec()
+    status: QueueStatus = QueueStatus()
 
     crd: ClassVar = Crd(
         "Cluster",

@@ -84,6 +84,7 @@ class Preemption(KubeStruct, frozen=True):
     ] = False
     grace_seconds: Annotated[int, Field("The longest grace period of the victims.")] = 0
     noticed_at: Annotated[Timestamp | None, Field("When the victims were told to stop.")] = None
+    time_sharing: Annotated[bool, Field("The victims give way for time-sharing.")] = False
 
 
 class Blocker(StrEnum):
@@ -219,6 +220,7 @@ class Attempt(KubeStruct, frozen=True):
         tuple[StackGroup, ...], Field("The ranks of a gang that hung, grouped by where their Python stood.")
     ] = ()
     time_limits: Annotated[TimeLimits | None, Field("Its queue's time limits when it was admitted.")] = None
+    gave_way: Annotated[bool, Field("It was preempted for time-sharing.")] = False
 
     @property
     def suspect(self) -> HangCulprit | None:
@@ -303,6 +305,7 @@ class WorkloadStatus(KubeStruct, omit_defaults=False, frozen=True):
     namespace_queue: Annotated[
         str, Field(f"The label `{names.QUEUE}` of its namespace, as it was when the work last waited.")
     ] = ""
+    earlier_run_seconds: Annotated[int, Field("How long the attempts before the last ten ran, together.")] = 0
 
     def condition(self, kind: str) -> WorkloadCondition | None:
         return next((each for each in self.conditions if each.type == kind), None)

@@ -24,7 +24,17 @@ from controllers.util.units import parse_seconds, seconds_as_text
 from controllers.util.words import some
 
 _SETTINGS = objects.settings_of(QueueSpec()).keys()
-_HEADER = ("NAME", "GUARANTEED", "LIMIT", "HELD", "OTHER SCHEDULERS", "DEFAULT TIME", "MAX TIME", "DEFAULT FOR")
+_HEADER = (
+    "NAME",
+    "GUARANTEED",
+    "LIMIT",
+    "HELD",
+    "OTHER SCHEDULERS",
+    "DEFAULT TIME",
+    "MAX TIME",
+    "MIN RUN",
+    "DEFAULT FOR",
+)
 
 
 def commands(add: AddCommand) -> None:
@@ -36,9 +46,12 @@ def commands(add: AddCommand) -> None:
     for flag, dest, words in (
         ("--default-time-limit", "defaultTimeLimitSeconds", "for work that gives none, such as 12h"),
         ("--max-time-limit", "maxTimeLimitSeconds", "such as 7d"),
+        ("--min-run-time", "minRunSeconds", "how long a job runs before it may be preempted, such as 2h"),
+        ("--usage-half-life", "usageHalfLifeSeconds", "its fair share also counts past usage, which fades; such as 7d"),
     ):
         sub.add_argument(flag, dest=dest, type=flag_type(parse_seconds), metavar="TIME", help=words)
     for flag, dest, words in (
+        ("--time-sharing", "timeSharing", "after that minimum, long jobs give way at a checkpoint"),
         ("--count-fractions", "countFractions", "count shares and slices, as their fraction of a card"),
         ("--count-foreign-pods", "countForeignPods", "count the GPUs that it holds through other schedulers"),
     ):
@@ -97,6 +110,7 @@ def _line(row: dict[str, Any]) -> list[object]:
         None if row["counted"] is None else _figure(row["counted"]),
         foreign or "",
         *(seconds_as_text(each) if each else "" for each in times),
+        seconds_as_text(row["minRunSeconds"]) + " (shares time)" * row["timeSharing"] if row["minRunSeconds"] else "",
         some(row["defaultFor"] or []),
     ]
 

@@ -925,6 +925,9 @@ spec:
                         maxSeconds:
                           description: The most that any work may run.
                           type: integer
+                    gaveWay:
+                      description: It was preempted for time-sharing.
+                      type: boolean
               preemption:
                 description: Present from admission until the victims have gone.
                 type: object
@@ -955,6 +958,9 @@ spec:
                     description: When the victims were told to stop.
                     type: string
                     format: date-time
+                  timeSharing:
+                    description: The victims give way for time-sharing.
+                    type: boolean
               evictionsInVain:
                 description: How often this spec has preempted others and then not started.
                 type: integer
@@ -1026,3 +1032,6 @@ spec:
               namespaceQueue:
                 description: The label `gpucloud.dev/queue` of its namespace, as it was when the work last waited.
                 type: string
+              earlierRunSeconds:
+                description: How long the attempts before the last ten ran, together.
+                type: integer

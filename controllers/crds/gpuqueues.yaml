@@ -16,6 +16,8 @@ spec:
   - name: v1
     served: true
     storage: true
+    subresources:
+      status: {}
     additionalPrinterColumns:
     - name: Guaranteed
       type: integer
@@ -150,3 +152,19 @@ spec:
                 minimum: 1
                 maximum: 31536000
             default: {}
+          status:
+            type: object
+            properties:
+              pastUsage:
+                description: With `usageHalfLifeSeconds`, what it has borrowed. It is written only now and then.
+                type: object
+                properties:
+                  average:
+                    description: The borrowed GPUs at `at`, averaged with the queue's half-life.
+                    type: number
+                  borrowed:
+                    description: The GPUs that it borrowed at that time.
+                    type: number
+                  at:
+                    description: That time, in Unix time.
+                    type: number

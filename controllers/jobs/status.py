@@ -132,11 +132,22 @@ def admitted(
         retry_at=None,
         avoid_nodes=nodes_to_avoid(job),
         attempts=(*old.attempts, attempt)[-ATTEMPTS_KEPT:],
+        earlier_run_seconds=old.earlier_run_seconds + round(sum(map(_run_time, old.attempts[: 1 - ATTEMPTS_KEPT]))),
         preemption=preemption,
         explanation=None,
         evictions_in_vain=evictions_in_vain(job),
     )
     return with_condition(with_message(status, message), "Admitted", True, "Placed", f"placed on {where}", now)
+
+
+def ran_seconds(status: WorkloadStatus) -> float:
+    """How long all the attempts that are over have run."""
+    return status.earlier_run_seconds + sum(map(_run_time, status.attempts))
+
+
+def _run_time(attempt: Attempt) -> float:
+    began, ended_at = attempt.started_at, attempt.ended_at
+    return max(0.0, parse_timestamp(ended_at) - parse_timestamp(began)) if began and ended_at else 0.0
 
 
 def running(status: WorkloadStatus, now: float) -> WorkloadStatus:

@@ -180,18 +180,13 @@ def view_of(cluster: ClusterCache) -> FleetView:
         found: list[Workload | None] = [*map(cluster.jobs.store.get, jobs), *map(cluster.groups.store.get, groups)]
         return [each for each in found if each]
 
-    def checkpoints(workload: Workload) -> tuple[float | None, float | None]:
-        reports = cluster.progress.of(workload.id, workload.metadata.uid, workload.status.epoch)
-        last, interval = reports.last_checkpoint() if reports else (None, None)
-        return None if last is None else last + time.time() - time.monotonic(), interval
-
     return FleetView(
         cluster.ledger.get,
         workloads_on,
         lambda node: cluster.repairs_by_node[node],
         lambda node: cluster.liveness(node) is Liveness.DEAD,
         cluster.reservations.store.values(),
-        checkpoints,
+        cluster.progress.last_checkpoint,
     )
 
 

@@ -18,6 +18,7 @@ from controllers.kube.objects import Pod
 from controllers.maintenance.planning import model
 from controllers.maintenance.planning.model import ASSUMED_NODE_SECONDS, Situation, Stage, Stop, Window, Work
 from controllers.nodes.inventory.usage import NodeUsage, display_name
+from controllers.training.last_checkpoint import Checkpoint
 
 _STAGES = {NodeState.WAITING: Stage.PENDING, NodeState.DONE: Stage.DONE, NodeState.FAILED: Stage.FAILED}
 
@@ -31,8 +32,7 @@ class FleetView:
     repairs_on: Callable[[str], Iterable[NodeRepair]]
     is_dead: Callable[[str], bool]
     reservations: Sequence[GpuReservation] = ()
-    # When its attempt last finished a checkpoint, and how often it does. Only a worker hears of these.
-    checkpoints: Callable[[Workload], tuple[float | None, float | None]] = lambda _: (None, None)
+    last_checkpoint: Callable[[Workload], Checkpoint | None] = lambda _: None  # only a worker hears of these
 
 
 def situation_of(maintenance: Maintenance, view: FleetView, now: float) -> Situation:
@@ -104,7 +104,7 @@ def _gang(workload: Workload, view: FleetView) -> Work:
     released = set(status.released_ranks)
     places = {name: view.usage(name) for rank, name in enumerate(status.nodes) if rank not in released}
     admitted_at, ended_at = status.attempt.admitted_at, status.attempt.ended_at
-    checkpoint_at, interval = view.checkpoints(workload)
+    checkpoint = view.last_checkpoint(workload)
     return Work(
         workload.id,
         {
@@ -113,8 +113,8 @@ def _gang(workload: Workload, view: FleetView) -> Work:
         },
         parse_timestamp(admitted_at) if admitted_at else 0.0,
         parse_timestamp(ended_at) if ended_at else deadline_of(workload),
-        checkpoint_at,
-        interval,
+        checkpoint.at if checkpoint else None,
+        checkpoint.interval if checkpoint else None,
         min(workload.spec.checkpoint_grace_seconds, MAX_GRACE_SECONDS),  # a pod may ask for any 64-bit number
         is_requeueable(workload),
         queue=workload.queue,

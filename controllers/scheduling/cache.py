@@ -17,7 +17,7 @@ from controllers.api.workload import QueuedObject, WorkloadPhase, epoch_of, rank
 from controllers.arrays.copies import may_start
 from controllers.cache import ClusterCache
 from controllers.jobs.dependencies import FindJob
-from controllers.jobs.status import EndReason, nodes_to_avoid
+from controllers.jobs.status import EndReason, nodes_to_avoid, ran_seconds
 from controllers.kube.clock import parse_timestamp
 from controllers.kube.objects import KubeObject, Node, Pod
 from controllers.kube.requests import holds_resources
@@ -33,6 +33,7 @@ from controllers.scheduling.core.topology import chosen_topology
 from controllers.scheduling.device_classes import NO_CLASSES, DeviceClasses
 from controllers.scheduling.planned_input import planned_events
 from controllers.scheduling.podsets import claims_devices, constraints_in
+from controllers.scheduling.records import Records
 from controllers.scheduling.releasing import count_nominated, count_releasing, is_foreign_nominee
 from controllers.scheduling.teams import Teams
 from controllers.usage.shares import share
@@ -77,6 +78,7 @@ class SchedulerCache:
         self._preemptors: dict[str, Workload] = {}
         self._classes = NO_CLASSES
         self._teams = Teams()
+        self._records = Records(cluster)
         self._checks: Mapping[str, HealthCheck] = {}
         self._planned: tuple[object, object, PlannedEvents] = None, None, NOTHING_PLANNED  # after its two sources
         self._run_times: dict[str, tuple[str, float]] = {}
@@ -127,6 +129,7 @@ class SchedulerCache:
                 state.withdraw(workload)
                 state.submit(replace(workload, gang=avoiding(workload.gang, refusals, fleet, now)))
             Covers(state, now)
+            self._records.add_to(state, self._workloads)
             return Snapshot(
                 state, self._workloads.copy(), version, min(self._time_dependent.values(), default=math.inf)
             )
@@ -266,7 +269,9 @@ class SchedulerCache:
         if status.phase is WorkloadPhase.SUCCEEDED and status.completion_time:
             self._run_times[identity] = (
                 workload.queue,
-                parse_timestamp(status.completion_time) - admitted_at(workload),
+                ran_seconds(status)
+                if any(each.gave_way for each in status.attempts)
+                else parse_timestamp(status.completion_time) - admitted_at(workload),
             )
         nth = self._nth.get(identity, 0)
         if workload.over:

@@ -100,7 +100,7 @@ class Scheduler:
         with WatchedPool(CONCURRENT_REQUESTS) as pool:
             admitted = list(pool.map(partial(self._admit, snapshot), decided.admissions))
         for notice in decided.notices:
-            run_logged("clearing reserved GPUs", partial(self._give_notice, snapshot, notice))
+            run_logged("telling a job to make way", partial(self._give_notice, snapshot, notice))
         metrics.observe_admission_attempt(any(admitted), time.monotonic() - attempt_began)
         if all(admitted):  # otherwise the state counts workloads that were not admitted
             self._quota_shares.settle(snapshot.state, now)
@@ -124,7 +124,10 @@ class Scheduler:
         with suppress(TimeoutError):  # its dry run has no answer yet
             if self.dry_runs.confirms(claimant):
                 victim = snapshot.workloads[notice.victim.workload.id]
-                give_notice(self._client, self._cluster, self._events, victim, claimant, notice.booking.name)
+                booking = notice.booking.name if notice.booking else ""
+                give_notice(
+                    self._client, self._cluster, self._events, victim, claimant, booking, time_sharing=not booking
+                )
 
     def _admit(self, snapshot: Snapshot, admission: Admission) -> bool:
         """Store a whole assignment with one conditional write, and return whether that succeeded.
@@ -140,7 +143,10 @@ class Scheduler:
         if victims:
             named = tuple(Victim(each.id, each.metadata.uid, each.status.epoch) for each in victims)
             preemption = Preemption(
-                named, admission.evict_first, max(each.spec.checkpoint_grace_seconds for each in victims)
+                named,
+                admission.evict_first,
+                max(each.spec.checkpoint_grace_seconds for each in victims),
+                time_sharing=admission.time_sharing,
             )
         layout = snapshot.state.fleet.layout
         nodes = placement.nodes

@@ -15,7 +15,7 @@ from controllers.api.workload import TopologyRequest
 from controllers.arrays.progress import Progress
 from controllers.health.diagnosis import acceptance
 from controllers.jobs.assignments import resources_by_rank
-from controllers.jobs.status import EndReason, avoided, evictions_in_vain
+from controllers.jobs.status import EndReason, avoided, evictions_in_vain, ran_seconds
 from controllers.jobs.time_limits import attempt_seconds, deadline_of, tighter
 from controllers.kube.clock import parse_timestamp
 from controllers.kube.quantity import add, amount
@@ -35,6 +35,7 @@ from controllers.scheduling.core.model import (
     NodeRequirements,
     PodSetInfo,
     RunningWorkload,
+    Service,
     WorkloadInfo,
     pod_info,
 )
@@ -87,7 +88,8 @@ def workload_info_of(
         return None
     topology = spec.topology or TopologyRequest()
     own = spec.active_deadline_seconds
-    limits = queue.time_limits if queues and (queue := queues.get(workload.queue)) else None
+    queue = queues.get(workload.queue) if queues else None
+    limits = queue.time_limits if queue else None
     deadline: float | None = attempt_seconds(workload, status.attempt.time_limits if status.nodes else limits)
     if ends := deadline_of(workload):
         deadline = tighter(deadline, ends - (admitted_at(workload) if status.admitted else now))
@@ -111,6 +113,19 @@ def workload_info_of(
         time_limit=own,
         overlong=bool(own and limits and own > (limits.max_seconds or own)),
         paused=_paused(workload, pod_sets, classes, now),
+        service=_service(workload) if queue and queue.time_sharing else None,
+    )
+
+
+def _service(workload: Workload) -> Service | None:
+    """None until it has run, so that work which has never started stays in one line with its like."""
+    status = workload.status
+    if not (status.start_time and (ran := ran_seconds(status))):
+        return None
+    # An attempt that could not start does not change what the job is owed.
+    last = next((each for each in reversed(status.attempts) if each.started_at and each.ended_at), None)
+    return Service(
+        ran, parse_timestamp(status.start_time) + status.suspended_seconds + ran, bool(last and last.gave_way)
     )
 
 
@@ -206,7 +221,10 @@ def running_of(info: WorkloadInfo, workload: Workload, *, preemptible: bool) -> 
         info = replace(info, gang=replace(gang, pod_sets=pod_sets))
         nodes = tuple(compress(nodes, kept))
         resources = tuple(compress(resources, kept))
-    return RunningWorkload(info, nodes, admitted_at(workload), preemptible, resources) if info.gang.pod_sets else None
+    if not info.gang.pod_sets:
+        return None
+    started = parse_timestamp(at) if (at := status.attempt.started_at) else None
+    return RunningWorkload(info, nodes, admitted_at(workload), preemptible, resources, started)
 
 
 def node_info_of(

@@ -60,21 +60,27 @@ def give_notice(
     victim: Workload,
     preemptor: Workload,
     reservation: str,
+    *,
+    time_sharing: bool = False,
 ) -> None:
     """End a victim's attempt, so that its pods are told to stop. `reservation` names the one that it makes way for."""
-    if reservation:
+    if time_sharing:
+        reason, why = "TimeSharing", "time-sharing"
+    elif reservation:
         reason, why = "Reservation", f"the reservation {reservation}"
     elif preemptor.spec.priority > victim.spec.priority:
         reason, why = "Priority", "a higher priority"
     else:
         reason, why = "Guarantee", f"the guarantee of {preemptor.queue}"
-    message = f"preempted by {job_name(preemptor.id)}, for {why}"
+    message = f"{'gave way to' if time_sharing else 'preempted by'} {job_name(preemptor.id)}, for {why}"
     status = steps.ended(victim, AttemptEnd(EndReason.PREEMPTED, message), time.time())
+    if time_sharing:
+        status = replace(status, attempts=(*status.attempts[:-1], replace(status.attempt, gave_way=True)))
     if not is_requeueable(victim):
         message += f"; {BARE}"
     cluster.assume(status_writer.write_status(client, victim, replace(status, message=message)))
     metrics.EVICTED_WORKLOADS.labels(metrics.queue_label(victim.queue, cluster.queues.store.frozen()), reason).inc()
-    events.record(steps.resource_of(victim), victim, EndReason.PREEMPTED.value, message, warning=True)
+    events.record(steps.resource_of(victim), victim, EndReason.PREEMPTED.value, message, warning=not time_sharing)
 
 
 class EvictionController:
@@ -130,7 +136,15 @@ class EvictionController:
                 and not _is_leaving(workload)
             ):
                 reservation = self._reservation_for(preemptor, workload)
-                give_notice(self._client, cluster, self._events, workload, preemptor, reservation)
+                give_notice(
+                    self._client,
+                    cluster,
+                    self._events,
+                    workload,
+                    preemptor,
+                    reservation,
+                    time_sharing=preemption.time_sharing,
+                )
         self._nominate(pods, status)
         overdue = now > parse_timestamp(preemption.noticed_at) + preemption.grace_seconds + OVERDUE_SECONDS
         if self._lingering(preemption) and not overdue:

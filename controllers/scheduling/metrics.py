@@ -39,7 +39,7 @@ ADMISSION_WAIT_SECONDS = Histogram(
 )
 EVICTED_WORKLOADS = Counter(
     "gpucloud_evicted_workloads_total",
-    "Workloads that were preempted, for a higher `Priority`, or for another queue's `Guarantee` or `Reservation`",
+    "Workloads preempted for a higher `Priority`, for `TimeSharing`, or for a queue's `Guarantee` or `Reservation`",
     ["queue", "reason"],
     registry=REGISTRY,
 )

@@ -5,13 +5,16 @@ within one interval, whatever the workers' clocks say.
 """
 
 import threading
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 import msgspec
 
+from controllers.api.gpugroup import Workload
 from controllers.kube.objects import KubeStruct
+from controllers.training.last_checkpoint import Checkpoint
 from controllers.training.snapshots import Count, Snapshot
 
 MAX_RANKS = 65_536
@@ -149,11 +152,13 @@ class ReportStore:
 
     def __init__(self) -> None:
         self._runs: dict[str, AttemptReports] = {}  # by job
+        self._saved: dict[str, tuple[float | None, float | None]] = {}  # each one's `last_checkpoint`, once asked for
         self._lock = threading.Lock()
 
     def take(self, job: str, uid: str, epoch: int, reports: Iterable[ProgressReport], now: float) -> None:
         """Record reports, unless they come from an attempt older than the one on record."""
         with self._lock:
+            self._saved.pop(job, None)
             for report in reports:
                 run = self._runs.get(job)
                 if run and run.uid == uid and run.epoch > epoch:
@@ -174,7 +179,33 @@ class ReportStore:
                 return replace(run, heard=dict(run.heard))
             return replace(run, epoch=epoch, heard={}, checkpoint_seconds=run.checkpoint_cost())
 
+    def jobs(self) -> list[str]:
+        with self._lock:
+            return list(self._runs)
+
+    def last_checkpoint(self, workload: Workload) -> Checkpoint | None:
+        """The last checkpoint that the workload's latest attempt has finished, in Unix time."""
+        with self._lock:
+            run = self._runs.get(workload.id)
+            if run is None or (run.uid, run.epoch) != (workload.metadata.uid, workload.status.epoch):
+                return None
+            if workload.id not in self._saved:
+                self._saved[workload.id] = run.last_checkpoint()
+            at, every = self._saved[workload.id]
+        return None if at is None else Checkpoint(_unix_time(at), every, interval(run.ranks))
+
+    def checkpoint_began(self, workload: Workload, epoch: int) -> float | None:
+        """When a rank of that attempt last began a checkpoint that it has written. Later work is not in it."""
+        run = self.of(workload.id, workload.metadata.uid, epoch)
+        times = [at for each in (run.heard.values() if run else ()) if (at := each.checkpoint_began) is not None]
+        return _unix_time(max(times)) if times else None
+
     def keep(self, wanted: Callable[[str], object]) -> None:
         """Forget the jobs for which `wanted` is false."""
         with self._lock:
             self._runs = {job: run for job, run in self._runs.items() if wanted(job)}
+            self._saved = {job: saved for job, saved in self._saved.items() if job in self._runs}
+
+
+def _unix_time(monotonic: float) -> float:
+    return monotonic + time.time() - time.monotonic()

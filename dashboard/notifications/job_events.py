@@ -106,7 +106,10 @@ def _lost_attempts(job: Workload) -> Iterator[_Change]:
         requeued = attempt is not status.attempt or (is_requeueable(job) and not (status.finished or status.admitted))
         displaced = requeued and attempt.cause is not None and attempt.cause.kind == CauseKind.PREEMPTION
         if displaced or attempt.reason == EndReason.PREEMPTED:
-            kind, words = JobEvent.PREEMPTED, "was preempted"
+            kind, words = (
+                JobEvent.PREEMPTED,
+                "gave way, and waits for its next turn" if attempt.gave_way else "was preempted",
+            )
         elif requeued:
             kind, words = JobEvent.RESTARTED, f"lost attempt {attempt.epoch} and will be tried again"
         else:

@@ -22,6 +22,21 @@ class QueueForm(ObjectForm):
     max_time_limit_seconds = SecondsField(
         required=False, label="Maximum time limit", help_text="Such as 7d. Empty allows any."
     )
+    min_run_seconds = SecondsField(
+        required=False,
+        label="Minimum run time",
+        help_text="Such as 2h. Until then, only a reservation or a maintenance preempts a job. Empty is none.",
+    )
+    time_sharing = forms.BooleanField(
+        required=False,
+        label="Share time",
+        help_text="After that time, a long job gives way at a checkpoint to work that has had less.",
+    )
+    usage_half_life_seconds = SecondsField(
+        required=False,
+        label="Half-life of past usage",
+        help_text="Such as 7d. Its fair share then also counts what it has borrowed before. Empty counts only now.",
+    )
     count_fractions = forms.BooleanField(
         required=False, label="Count shares and slices", help_text="Each as its fraction of a card."
     )

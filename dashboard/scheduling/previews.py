@@ -26,11 +26,15 @@ _FIELD_LABELS = {
     "allowedTolerations": "Tolerations",
     "defaultTimeLimitSeconds": "Default time limit",
     "maxTimeLimitSeconds": "Maximum time limit",
+    "minRunSeconds": "Minimum run time",
+    "timeSharing": "Shares time",
+    "usageHalfLifeSeconds": "Half-life of past usage",
     "countFractions": "Counts shares and slices",
     "countForeignPods": "Counts other schedulers' GPUs",
 }
 _TIME_LIMITS = ("defaultTimeLimitSeconds", "maxTimeLimitSeconds")
-_SHOWN_IF_SET = (*_TIME_LIMITS, "countFractions", "countForeignPods")
+_TIMES = (*_TIME_LIMITS, "minRunSeconds", "usageHalfLifeSeconds")
+_SHOWN_IF_SET = (*_TIMES, "timeSharing", "countFractions", "countForeignPods")
 
 
 def preemptions(victims: Sequence[dict[str, Any]]) -> Iterator[Effect]:
@@ -67,6 +71,7 @@ def queue_effects(_client: Client, dry_run: ActionOutcome) -> Iterator[Effect]:
         )
         if any(before[key] != after[key] for key in _TIME_LIMITS):
             yield note("Work that is running keeps the time limit with which it started.")
+    yield from _turn_effects(before or {}, after or {})
     yield from policy_effects(before, after)
     try:
         prediction = scheduler_preview.predict_queue_change(name, after)
@@ -76,12 +81,26 @@ def queue_effects(_client: Client, dry_run: ActionOutcome) -> Iterator[Effect]:
         yield from _predicted_effects(prediction, after)
 
 
+def _turn_effects(before: dict[str, Any], after: dict[str, Any]) -> Iterator[Effect]:
+    seconds = after.get("minRunSeconds")
+    if seconds and seconds != before.get("minRunSeconds"):
+        yield note(
+            f"A higher priority, or a queue that takes back its guarantee, may have to wait {seconds_as_text(seconds)} "
+            "for this queue's jobs, also for those that run now."
+        )
+    if after.get("timeSharing") and not before.get("timeSharing"):
+        words = "From now on, long jobs that report checkpoints can be stopped at one, also those that run now."
+        yield note(f"{words} They queue again, and spend no restart.")
+    elif after and before.get("timeSharing") and not after["timeSharing"]:
+        yield note("Jobs that have given way return to their old places in line.")
+
+
 def _value_in_words(key: str, spec: dict[str, Any]) -> str:
     if (value := spec[key]) is None:
-        return "none" if key in ("limit", *_TIME_LIMITS) else "any"
+        return "none" if key in ("limit", *_TIMES) else "any"
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if key in _TIME_LIMITS:
+    if key in _TIMES:
         return seconds_as_text(value)
     if isinstance(value, list):
         return some(value, 8) or "none"

@@ -6,6 +6,7 @@ from math import ceil
 import msgspec
 from msgspec.structs import asdict
 
+from controllers.actions.objects import version_of
 from controllers.api.gpuqueue import GpuQueue, QueueSpec
 from controllers.api.workload import DEFAULT_QUEUE
 from controllers.scheduling.core.state import SchedulingState, arrival
@@ -19,7 +20,7 @@ class QueueRow(QueueSpec, frozen=True, kw_only=True, omit_defaults=False):
     """Every field of the queue's spec, and the work that is in the queue."""
 
     exists: bool
-    version: str  # its GpuQueue's resource version; empty if it has none
+    version: str  # of its GpuQueue, as an edit names it; empty if it has none
     used: int  # `counted`, rounded up
     counted: float  # the GPUs that count against its quota
     foreign: float  # the GPUs that its namespaces hold through other schedulers
@@ -63,7 +64,7 @@ def queue_rows(
         name: QueueRow(
             **asdict(objects[name].spec if name in objects else state.quota(name)),
             exists=state.has_queue(name),
-            version=objects[name].metadata.resource_version if name in objects else "",
+            version=version_of(objects[name]) if name in objects else "",
             used=ceil(state.usage[name]),
             counted=float(state.usage[name]),
             foreign=float(state.foreign.get(name, Holding()).cards),

@@ -17,6 +17,8 @@ _QUEUE_FIELDS = (
     "limit",
     "default_time_limit_seconds",
     "max_time_limit_seconds",
+    "min_run_seconds",
+    "time_sharing",
     "count_fractions",
     "count_foreign_pods",
 )

@@ -155,10 +155,7 @@ class AttemptTracker:
 
     def _reported_checkpoint(self, job: Workload, epoch: int) -> float:
         """The time of the attempt's last checkpoint as its ranks report it, or 0."""
-        run = self._cluster.progress.of(job.id, job.metadata.uid, epoch)
-        offset = time.time() - time.monotonic()
-        ages = ((each.at, each.report.checkpoint_age_seconds) for each in (run.heard.values() if run else ()))
-        return max((at + offset - age for at, age in ages if age is not None), default=0)
+        return self._cluster.progress.checkpoint_began(job, epoch) or 0
 
 
 def _attempt_is_over(job: Workload) -> bool:

@@ -127,7 +127,8 @@
     - apiGroups: [gpucloud.dev]
       resources:
         [gpujobs/status, gpugroups/status, noderepairs/status, gpuclaims/status, providers/status, machinepools/status,
-         gpureservations/status, sites/status, sharedquotas/status, healthchecks/status, checkruns/status]
+         gpureservations/status, sites/status, sharedquotas/status, healthchecks/status, checkruns/status,
+         gpuqueues/status]
       verbs: [update]
 - who: [worker]
   when: writing

@@ -226,6 +226,14 @@ class Releasing(_Passing):
 
 
 @dataclass(frozen=True)
+class AwaitsCheckpoint(_Passing):
+    """Jobs will give way to it for time-sharing."""
+
+    reason: ClassVar[str] = "AwaitsCheckpoint"
+    victims: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class OneDomain(_Passing):
     reason: ClassVar[str] = "OneDomain"
     where: str
@@ -465,5 +473,5 @@ class BackingOff(_OfWork):
 
 ClaimProblem = NoVolume | NoResourceClaim | StorageUnknown
 Paused = Incomplete | NoDevices | NoSuchClass | NoResourceClaim | BackingOff
-InLine = NoRoom | Planned | RoomHeld | Releasing | OneDomain | OverLimit | LimitHeld
+InLine = NoRoom | Planned | RoomHeld | Releasing | AwaitsCheckpoint | OneDomain | OverLimit | LimitHeld
 PendingReason = InLine | NeverFits | QueueRefusal | ClaimProblem | Paused

@@ -17,7 +17,7 @@ from controllers.scheduling.core.topology import Ints
 from controllers.scheduling.core.victims import Candidates, Floats
 from controllers.util.cards import GpuCount
 
-TRIAL_SHARE = 0.1  # of a queue's running jobs may be out, until enough have finished to show whether they are alike
+TRIAL_SHARE = 0.1  # of a queue's GPUs may be given up, until enough jobs have finished to show whether they are alike
 
 
 class Sharers:
@@ -38,7 +38,8 @@ class Sharers:
         out = began - [each.out_since for each in past]
         affords = self._origin + (out - (service.ALLOWED_TURNS - 1) * self._turn) / service.ALLOWED_SHARE
         self._earliest = np.maximum(began + self._turn, affords)
-        self._on_trial = queue not in state.long_after and _out(state, queue) >= max(1, TRIAL_SHARE * len(tier))
+        self._chosen = np.array([each.workload.id in state.carry_over.giving_way for each in self._running], np.bool_)
+        self._enough_out = queue not in state.long_after and _given_up(state, queue) > TRIAL_SHARE * state.usage[queue]
         self.again_at = math.inf  # when time alone next gives a workload that has asked more candidates
 
     def admission(self, workload: WorkloadInfo, fleet: Fleet, available: Ints, excess: GpuCount) -> Admission | None:
@@ -58,10 +59,9 @@ class Sharers:
         ran = workload.service.ran if workload.service else 0.0
         # The workload must still have had less at the end of its own minimum run time.
         more = max(gpus * (service.RETURN_FACTOR * ran + self._turn), state.long_after.get(self._queue, 0.0))
-        asks_from = workload.created + service.PATIENCE * self._turn
-        if self._on_trial and not (workload.service and workload.service.gave_way):
-            asks_from = math.inf
-        has_more = np.maximum(self._origin + more / self._gpus, asks_from)
+        has_more = np.maximum(self._origin + more / self._gpus, workload.created + service.PATIENCE * self._turn)
+        if self._enough_out:  # a plan that has begun is still finished, or its first victims would have gone in vain
+            has_more[~self._chosen] = math.inf
         overdue = service.overdue_at(workload, state.quota(self._queue))
         times: Floats = np.maximum(self._earliest, np.minimum(has_more, overdue))
         return times
@@ -86,12 +86,12 @@ class Sharers:
         ids = [each.workload.id for each in self._running]
         attained = self._gpus * np.maximum(self._now - self._origin, 1)
         stale = np.array([not state.checkpoints[key].is_fresh(self._now) for key in ids])
-        new = np.array([key not in state.carry_over.giving_way for key in ids])
-        reluctance = 4 * stale + 2 * new + 1 - attained / attained.max()
+        reluctance = 4 * stale + 2 * ~self._chosen + 1 - attained / attained.max()
         return Candidates(self._running, state.footprints, state.charges, np.zeros(len(ids)), reluctance)
 
 
-def _out(state: SchedulingState, queue: str) -> int:
-    """The jobs of the queue that have given way and still wait. Each is a line of its own, or nearly."""
+def _given_up(state: SchedulingState, queue: str) -> GpuCount:
+    """The GPUs of the queue's jobs that have given way and still wait, or may be doing so."""
     lines = (line for line in state.lines.values() if line[0].queue == queue)
-    return sum(len(line) for line in lines if line[0].service and line[0].service.gave_way)
+    out = (len(line) * state.charge(line[0]) for line in lines if line[0].service and line[0].service.gave_way)
+    return sum(out, state.stopping[queue])

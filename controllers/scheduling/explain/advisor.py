@@ -23,6 +23,7 @@ from controllers.scheduling.core.placement import place
 from controllers.scheduling.core.preemption import CandidateCache
 from controllers.scheduling.core.queues import charge_now, may_start, queue_refusal, within_guarantee
 from controllers.scheduling.core.reservations import nodes_to_reserve
+from controllers.scheduling.core.service import may_be_preempted
 from controllers.scheduling.core.state import SchedulingState
 from controllers.scheduling.core.topology import Ints
 from controllers.scheduling.explain import remedies as m
@@ -326,7 +327,7 @@ class Advisor:
             for priority in sorted(priority for name, priority in state.tiers if name == queue):
                 available = available.copy()
                 for identity, running in state.tiers[queue, priority].items():
-                    if running.preemptible:
+                    if may_be_preempted(running, state, self._now):
                         add_footprint(available, state.footprints[identity], 1)
                 rooms.append((priority + 1, available))
             self._rooms[queue] = rooms

@@ -114,6 +114,8 @@ class Explainer:
         limit = self._state.limit(workload.queue)
         if reservation and reservation.awaits is Awaits.STOPPING:
             return r.Releasing(reservation.where)
+        if reservation and reservation.awaits is Awaits.CHECKPOINT:
+            return r.AwaitsCheckpoint(tuple(sorted(each.workload.id for each in reservation.victims)))
         if reservation and reservation.awaits is Awaits.DOMAIN:
             return r.OneDomain(reservation.where)
         others = [each for each in self._reservations.values() if each is not reservation]

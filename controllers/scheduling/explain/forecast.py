@@ -12,6 +12,7 @@ from controllers.scheduling.core.model import Admission, RunningWorkload, Worklo
 from controllers.scheduling.core.planned import Closing, Upcoming
 from controllers.scheduling.core.queues import sort_key
 from controllers.scheduling.core.reasons import Closed
+from controllers.scheduling.core.service import protected_until
 from controllers.scheduling.core.simulation import simulate
 from controllers.scheduling.core.state import SchedulingState, arrival
 from controllers.scheduling.explain.planned import nodes_that_suit
@@ -58,26 +59,37 @@ class Forecast:
         last_copies = {
             each.array: each for each in sorted((each for each in state.waiting() if each.to_come), key=arrival)
         }
-        awaited = None if wanted is None else {each.id for each in state.waiting() if each.id in wanted}
+        awaited = {each.id for each in state.waiting() if wanted is None or each.id in wanted}
         unfinished: list[WorkloadInfo] = []  # those of them that have started, so that copies to come would be next
+        sharing: list[str] = []  # jobs that give way
+        protected: list[str] = []  # and that are preempted when their minimum run time is over
         run = simulate(state, now, self._step, self._end_of)
+        seen = 0
         for moment in islice(run, moments):
+            seen += 1
             for workload in (running.workload for running in moment.ended):
                 if workload.id in self._by_deadline:
                     deadlines.append(job_name(workload.id))
                 else:
                     queues[workload.queue] = None
+            for victim in moment.preempted:
+                if any(victim is each for each in moment.gave_way):
+                    sharing.append(job_name(victim.workload.id))
+                elif now < protected_until(victim, state) <= moment.at:
+                    protected.append(job_name(victim.workload.id))
+            turns = _turns(sharing, protected)
             for workload in (admission.workload for admission in moment.admissions):
                 estimate = _behind_an_array(workload, unfinished)
                 self._estimates.setdefault(
-                    workload.id, estimate or Estimate(moment.at, self._basis(deadlines, list(queues), moment.at))
+                    workload.id, estimate or Estimate(moment.at, self._basis(deadlines, list(queues), turns, moment.at))
                 )
                 if last_copies.get(workload.array) is workload:
                     unfinished.append(workload)
             if moment.admissions and moment.at > now:
                 self.expires = min(self.expires, moment.at)
-            if not state.lines or (awaited is not None and awaited <= self._estimates.keys()):
+            if not state.lines or awaited <= self._estimates.keys():
                 return
+        self._cut_short = seen == moments
         for line in state.lines.values():
             unknown = Estimate(None, self._why_not(line[0], state, moments))
             for workload in line:
@@ -113,6 +125,8 @@ class Forecast:
         ]
 
     def _why_not(self, workload: WorkloadInfo, state: SchedulingState, moments: int) -> str:
+        if self._cut_short and state.quota(workload.queue).turn_seconds:
+            return "too many others would end or give way first"
         if any(self._end_of(running) is not None for running in state.running.values()):
             return f"it would start after more than {moments} others have ended"
         layout = state.fleet.layout
@@ -130,19 +144,25 @@ class Forecast:
         """A workload's expected end: by the median of the finished runs that outlasted it so far, or its deadline."""
         workload = running.workload
         runs = self._history.get(running.workload.queue, ())
-        outlasted = bisect_right(runs, self._now - running.since)
-        usual = runs[(outlasted + len(runs)) // 2] if outlasted < len(runs) else None
+        ran = workload.service.ran if workload.service else 0.0  # under time-sharing, it carries on from there
+        outlasted = bisect_right(runs, ran + max(0.0, self._now - running.since))
+        usual = runs[(outlasted + len(runs)) // 2] - ran if outlasted < len(runs) else None
         if workload.deadline is not None and (usual is None or workload.deadline < usual):
             self._by_deadline.add(workload.id)
             return running.since + workload.deadline
         return None if usual is None else running.since + usual
 
-    def _basis(self, deadlines: list[str], queues: list[str], at: float) -> str:
-        grounds = self._events_at(at)[:2] + ([f"the deadline of {some(deadlines, 2)}"] if deadlines else [])
+    def _basis(self, deadlines: list[str], queues: list[str], turns: list[str], at: float) -> str:
+        grounds = self._events_at(at)[:2] + turns + ([f"the deadline of {some(deadlines, 2)}"] if deadlines else [])
         if queues:
             runs = count(sum(len(self._history[queue]) for queue in queues), "finished job")
             grounds.append(f"the run times of {runs} in {some(queues)}")
         return f"{' and '.join(grounds) or 'stopping pods going soon'}, and nothing new going first"
+
+
+def _turns(sharing: Sequence[str], protected: Sequence[str]) -> list[str]:
+    grounds = [f"{some(list(dict.fromkeys(sharing)), 2)} giving way at a checkpoint"] if sharing else []
+    return grounds + ([f"the minimum run time of {some(list(dict.fromkeys(protected)), 2)}"] if protected else [])
 
 
 def _behind_an_array(workload: WorkloadInfo, last_copies: Sequence[WorkloadInfo]) -> Estimate | None:

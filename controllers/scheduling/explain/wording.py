@@ -98,6 +98,9 @@ def reason_message(why: r.PendingReason) -> str:
             return f"needs {in_gpus(gpus)}; the queue {queue} holds {figure(used)} of {whose} of {limit:,}{outside}"
         case r.Releasing(where):
             return f"waiting for pods on {where} to stop"
+        case r.AwaitsCheckpoint(victims):
+            whose = "its" if len(victims) == 1 else "their"
+            return f"waiting for {_works(victims)} to give way at {whose} next checkpoint"
         case r.OneDomain(where):
             return f"could start spread, and waits a little longer for all of it to fit on {where}"
     assert_never(why)

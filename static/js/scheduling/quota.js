@@ -56,10 +56,14 @@ export function accessRules({ namespaces, maxPriority, allowedTolerations }) {
   ].filter(Boolean);
 }
 
-export function runningRules({ defaultTimeLimitSeconds, maxTimeLimitSeconds, countFractions }) {
+export function runningRules(queue) {
+  const { defaultTimeLimitSeconds, maxTimeLimitSeconds, countFractions } = queue;
+  const { minRunSeconds, timeSharing, usageHalfLifeSeconds } = queue;
   return [
     defaultTimeLimitSeconds && `runs ${formatShortDuration(defaultTimeLimitSeconds)} by default`,
     maxTimeLimitSeconds && `${formatShortDuration(maxTimeLimitSeconds)} at most`,
+    minRunSeconds && `${timeSharing ? "shares time" : "may be preempted"} after ${formatShortDuration(minRunSeconds)}`,
+    usageHalfLifeSeconds && `past usage halves in ${formatShortDuration(usageHalfLifeSeconds)}`,
     countFractions && "counts shares and slices",
   ].filter(Boolean);
 }

@@ -1,6 +1,6 @@
 import pytest
 
-from controllers.api.gpuqueue import GPU_QUEUES, QueueSpec
+from controllers.api.gpuqueue import GPU_QUEUES, PastUsage, QueueSpec, QueueStatus
 from dashboard.models import AuditEntry
 from tests.console.support import post
 from tests.support.builders import machines
@@ -65,6 +65,9 @@ def test_a_wrong_queue_names_the_field_and_changes_nothing(operator, policies, k
         ("max_priority", 10**12),
         ("namespaces", "vision, No_Such"),
         ("allowed_tolerations", "x" * 400),
+        ("min_run_seconds", "soon"),
+        ("min_run_seconds", "31d"),
+        ("usage_half_life_seconds", "0"),
     ]:
         errors = operator.post(f"{QUEUES}add/", {**FORM, field: value}).context["form"].errors
         assert list(errors) == [field], errors
@@ -88,6 +91,21 @@ def test_the_form_saves_only_settings_whose_effects_it_has_shown(operator, kube)
     assert kube.get(GPU_QUEUES, "vision").spec == QueueSpec(2, namespaces=(), allowed_tolerations=("spot", "a/b"))
     form = operator.get(f"{QUEUES}vision/change/").context["form"]
     assert (form["namespaces"].value(), form["allowed_tolerations"].value()) == ("-", "spot, a/b")
+
+
+def test_time_sharing_needs_a_minimum_run_time_and_a_stored_memory_does_not_outdate_the_form(operator, kube):
+    errors = operator.post(f"{QUEUES}add/", {**FORM, "time_sharing": "on"}).context["form"].errors
+    assert list(errors) == ["min_run_seconds"]
+    assert "must be set for time-sharing" in errors["min_run_seconds"][0]
+
+    spec = {"minRunSeconds": 7200, "timeSharing": True, "usageHalfLifeSeconds": 86_400}
+    effects = post(operator, "previews/queue", {"name": "vision", "spec": spec}).json()["effects"]
+    assert effects[1].endswith("Minimum run time: 2h; Shares time: yes; Half-life of past usage: 1d.")
+    assert "may have to wait 2h" in effects[2]
+    assert post(operator, "queues", {"name": "vision", "spec": spec}).status_code == 201
+    version = operator.get(f"{QUEUES}vision/change/").context["form"].initial["version"]
+    kube.write_status(GPU_QUEUES, kube.get(GPU_QUEUES, "vision"), QueueStatus(PastUsage(1, 2, 3)))
+    assert post(operator, "queues/vision", {"spec": {}, "version": version}).status_code == 200
 
 
 def test_a_preview_names_who_would_start_be_preempted_or_be_shut_out(operator, policies, live, team):
