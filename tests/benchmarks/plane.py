@@ -1,10 +1,12 @@
 """A new control plane for each side of a comparison: etcd, kube-apiserver and kube-scheduler, with no kubelets.
 
 Thousands of simulated kubelets would take the cores from what is being measured, so pods are bound and never start.
-The controller manager is stopped before the nodes are created, since it would taint them for their silence.
+The controller manager would taint the nodes for their silence. `cluster_of` stops it, and `SavedCluster` runs it
+without the controllers that write to nodes.
 """
 
 import json
+import shutil
 import tempfile
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,6 +25,7 @@ from tests.support.waiting import until
 
 NAMESPACE = "default"
 PATIENCE = 1800
+NO_TAINTS = "--disable-admission-plugins=TaintNodesByCondition"
 MOST_ALLOCATED = {
     "name": "NodeResourcesFit",
     "args": {
@@ -40,7 +43,7 @@ def cluster_of(machines, plugin_config=None):
     with tempfile.TemporaryDirectory() as name:
         supervisor = Supervisor(directory := Path(name))
         try:
-            plane = ControlPlane(directory, supervisor, ["--disable-admission-plugins=TaintNodesByCondition"])
+            plane = ControlPlane(directory, supervisor, [NO_TAINTS])
             plane.start()
             install(plane.client, rig.INSTALLATION_ID)
             supervisor.stop("kube-controller-manager")
@@ -56,15 +59,59 @@ def cluster_of(machines, plugin_config=None):
             supervisor.stop_all()
 
 
+class _PlaneWithoutKubelets(ControlPlane):
+    def _controller_manager(self, *arguments):
+        service = super()._controller_manager(*arguments)
+        return replace(service, argv=[*service.argv, "--controllers=-node-lifecycle-controller,-ttl-controller"])
+
+
+class SavedCluster:
+    """A cluster whose nodes are created once in `directory`. Every side of a comparison starts from a copy of it."""
+
+    def __init__(self, directory, machines):
+        self._saved, self._live = directory / f"saved-{len(machines)}", directory / "live"
+        if not self._saved.exists():
+            shutil.rmtree(self._live, ignore_errors=True)
+            with self._running() as (plane, supervisor):
+                install(plane.client, rig.INSTALLATION_ID)
+                supervisor.stop("kube-controller-manager")
+                supervisor.stop("kube-scheduler")
+                register(plane.client, machines, plane.ports["kubelet"])
+            self._live.rename(self._saved)
+
+    @contextmanager
+    def copy(self):
+        """The copy's ControlPlane, once kube-scheduler knows every node."""
+        shutil.rmtree(self._live, ignore_errors=True)
+        shutil.copytree(self._saved, self._live)
+        with self._running() as (plane, _):
+            _await_scheduler(plane.client)
+            yield plane
+
+    @contextmanager
+    def _running(self):
+        supervisor = Supervisor(self._live)
+        try:
+            plane = _PlaneWithoutKubelets(self._live, supervisor, [NO_TAINTS])
+            plane.start()
+            yield plane, supervisor
+        finally:
+            supervisor.stop_all()
+
+
 @contextmanager
-def watching_pods(client):
-    pods = Informer(client, PODS)
-    pods.start()
+def watching(client, resource):
+    informer = Informer(client, resource)
+    informer.start()
     try:
-        until(lambda: pods.fresh)
-        yield pods.store
+        until(lambda: informer.fresh)
+        yield informer.store
     finally:
-        pods.stop()
+        informer.stop()
+
+
+def watching_pods(client):
+    return watching(client, PODS)
 
 
 def plain_pod(name, request):
