@@ -210,12 +210,12 @@ class ClusterCache:
         going = (job, *self.copies_by_array[job.key])
         return any(each.status.phase is WorkloadPhase.SUCCEEDED and self.dependents[each.key] for each in going)
 
-    def assume(self, written: Workload) -> None:
+    def assume(self, written: Workload, *, changed: bool = False) -> None:
         """Cache the server's answer to our own write of a GpuJob or a GpuGroup."""
         if isinstance(written, GpuJob):
-            self.jobs.assume(written)
+            self.jobs.assume(written, changed=changed)
         else:
-            self.groups.assume(written)
+            self.groups.assume(written, changed=changed)
 
     def pods_of(self, job: Workload) -> list[Pod]:
         if isinstance(job, GpuJob):

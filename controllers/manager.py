@@ -30,7 +30,7 @@ from controllers.health.repair.notifier import AlertNotifier
 from controllers.health.repair.retention import RetentionController
 from controllers.health.repair.triage import TriageController
 from controllers.jobs.controller import JobController
-from controllers.jobs.job_tokens import TokenIssuer
+from controllers.jobs.job_tokens import BatchIssuer, TokenIssuer
 from controllers.jobs.stalls import StallController
 from controllers.kube import watchdog
 from controllers.kube.client import Client
@@ -65,7 +65,12 @@ class Manager:
     """Builds every controller, starts and stops them, and resyncs them when this process takes the lead."""
 
     def __init__(
-        self, client: Client, config: Config, gate: TokenIssuer | None = None, early_token: TokenIssuer | None = None
+        self,
+        client: Client,
+        config: Config,
+        gate: TokenIssuer | None = None,
+        early_token: TokenIssuer | None = None,
+        issue_batch: BatchIssuer | None = None,
     ) -> None:
         self.stuck: list[watchdog.WatchedRun] = []  # reconciles that the watchdog finds stuck
         self.identity = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
@@ -92,7 +97,7 @@ class Manager:
             writer, cluster, self.capacity, self.scheduler_cache, self.groups.sources.catalog, self._events
         )
         scheduler = Scheduler(writer, cluster, self.scheduler_cache, self._events, self._leading)
-        jobs = JobController(writer, cluster, self._events, self._leading, gate, early_token)
+        jobs = JobController(writer, cluster, self._events, self._leading, gate, early_token, issue_batch)
         self.reconcilers: list[Reconciler] = [
             EvictionController(writer, cluster, self._events, self._leading, jobs.lacks_token),
             scheduler,

@@ -34,7 +34,8 @@ class Worker:
     def __init__(self) -> None:
         client = connections.kube()
         issue_token = partial(job_tokens.issue_token, kube=client)
-        self.manager = manager = Manager(client, connections.controller_config(), issue_token, job_tokens.early_token)
+        config = connections.controller_config()
+        self.manager = manager = Manager(client, config, issue_token, job_tokens.early_token, job_tokens.issue_batch)
         token_expiry = Ticker("tokens", TOKEN_EXPIRY_SECONDS, lambda: job_tokens.expire_tokens(manager.cluster))
         sites = SiteExchange(client, manager)
         collection = Ticker(

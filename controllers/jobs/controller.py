@@ -23,7 +23,7 @@ from controllers.jobs.faults import FaultCorrelator
 from controllers.jobs.fencing import FenceController
 from controllers.jobs.hangs import HangDetector
 from controllers.jobs.holds import newly_blocked
-from controllers.jobs.job_tokens import LaunchRefused, StoreUnavailable, TokenIssuer
+from controllers.jobs.job_tokens import BatchIssuer, LaunchRefused, StoreUnavailable, TokenIssuer
 from controllers.jobs.launch import launch
 from controllers.jobs.lifecycle import STOPPED, ObservedJob, decide
 from controllers.jobs.owners import live_owner_uid
@@ -48,6 +48,7 @@ from controllers.logs.holds import RECHECK_SECONDS
 from controllers.nodes.liveness.detector import LivenessChange
 
 RETRY_SECONDS = 1.0
+CURRENT_SECONDS = 2.0  # for which a write of ours shows that a cached job is current
 
 
 class JobController:
@@ -59,6 +60,7 @@ class JobController:
         enabled: Callable[[], bool],
         issue_token: TokenIssuer | None = None,
         early_token: TokenIssuer | None = None,
+        issue_batch: BatchIssuer | None = None,
     ) -> None:
         self._client = client
         self._cluster = cluster
@@ -67,7 +69,7 @@ class JobController:
         self._pruned_statuses: dict[str, tuple[str, WorkloadStatus]] = {}
         self.controller = Controller("jobs", self.reconcile, enabled, threads=4)
         self.fences = (
-            FenceController(cluster.jobs.store, issue_token, early_token, self.controller.add, enabled)
+            FenceController(cluster.jobs.store, issue_token, early_token, self.controller.add, enabled, issue_batch)
             if issue_token
             else None
         )
@@ -159,9 +161,7 @@ class JobController:
         return store_ready(job.status, now)
 
     def _launch(self, job: GpuJob, ranks: list[int]) -> bool:
-        # From an old copy of the job we could start work again that has since finished.
-        current = self._client.find(GPU_JOBS, job.key)
-        if current is None or current.metadata.resource_version != job.metadata.resource_version:
+        if not self._is_current(job):
             return False
         config = self._cluster.config
         began = starting_since(job.status)
@@ -187,11 +187,19 @@ class JobController:
             self._record(job, ended(job, ending, time.time()))
         return True
 
+    def _is_current(self, job: GpuJob) -> bool:
+        """From an old copy of the job we could start work again that has since finished."""
+        # No other worker can have led within a third of the Lease's duration after a write of ours.
+        if self._cluster.jobs.was_current(job, min(CURRENT_SECONDS, self._cluster.config.lease_seconds / 3)):
+            return True
+        current = self._client.find(GPU_JOBS, job.key)
+        return current is not None and current.metadata.resource_version == job.metadata.resource_version
+
     def _record(self, job: GpuJob, status: WorkloadStatus) -> None:
         written = write_status(self._client, job, status)
         if written.status != status:
             self._pruned_statuses[job.key] = (written.metadata.resource_version, status)
-        self._cluster.jobs.assume(written)
+        self._cluster.jobs.assume(written, changed=written.metadata.resource_version != job.metadata.resource_version)
         old = job.status
         if (culprit := status.attempt.culprit) and not old.attempt.culprit and status.attempt.reason == EndReason.HUNG:
             run_logged(f"reporting the culprit of {job.key}", lambda: self._hangs.report_fault(job, culprit))

@@ -1,6 +1,6 @@
 """Each attempt's token for the console, and the Secret that brings it to the workers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 from controllers.api.gpujob import GpuJob
 from controllers.config import PREFIX
@@ -25,6 +25,9 @@ class StoreUnavailable(Exception):
 # Raises the artifact store's fence to the job's epoch, and returns a token of that attempt.
 # Raises LaunchRefused or StoreUnavailable.
 TokenIssuer = Callable[[GpuJob], str]
+# The same for many attempts that may start unfenced, in one transaction. It returns tokens by their jobs' UIDs, and
+# leaves to the TokenIssuer any job that the store might refuse. Raises StoreUnavailable.
+BatchIssuer = Callable[[Sequence[GpuJob]], Mapping[str, str]]
 
 
 def issue(client: Client, job: GpuJob, issue_token: TokenIssuer, fetcher: Fetcher) -> None:

@@ -6,11 +6,12 @@ informer as stale.
 """
 
 import logging
+import math
 import random
 import threading
 import time
 from collections.abc import Mapping
-from typing import Generic
+from typing import Generic, NamedTuple
 
 from controllers.kube.client import PAGE_SIZE, Client, Query, Watch
 from controllers.kube.decoding import UnreadableObject
@@ -27,6 +28,11 @@ LATE_SECONDS = 1.5
 CATCH_UP_SECONDS = 1
 FIRST_RETRY = 0.2
 LONGEST_RETRY = 5.0
+
+
+class _Write(NamedTuple):
+    version: int
+    at: float  # monotonic time, if the write is known to have made that version
 
 
 class Informer(Generic[T]):
@@ -71,7 +77,8 @@ class Informer(Generic[T]):
         self._watch_seconds = watch_seconds
         self._page_size = page_size
         self._must_list = True
-        self._ahead: dict[str, int] = {}  # versions of our own writes that the watch has yet to deliver
+        self._ahead: dict[str, _Write] = {}  # our own writes that the watch has yet to deliver
+        self._caught_up_at = -math.inf  # when we made the last write that the watch has delivered
         self._watch: Watch[T] | None = None
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"informer-{self.name}", daemon=True)
@@ -100,13 +107,31 @@ class Informer(Generic[T]):
         """The objects by key, or None if the cache is stale or the kind is not served or not readable."""
         return self.store.frozen() if self.fresh and not self.absent else None
 
-    def assume(self, written: T) -> None:
-        """Cache the server's answer to our own write, so that the next decision does not wait for the watch."""
-        version = int(written.metadata.resource_version)
+    def assume(self, written: T, *, changed: bool = False) -> None:
+        """Cache the server's answer to our own write, so that the next decision does not wait for the watch.
+
+        `changed` says that the write made this version, where one that changes nothing returns an older one.
+        """
+        key = written.key
+        write = _Write(int(written.metadata.resource_version), time.monotonic() if changed else -math.inf)
         with self.store.paused():
-            if version > max(int(self.version or 0), self._ahead.get(written.key, 0)):
-                self._ahead[written.key] = version
+            ahead = self._ahead.get(key)
+            if write.version > max(int(self.version or 0), ahead.version if ahead else 0):
+                self._ahead[key] = write
                 self.store.put(written)
+            elif not ahead and self._has(written):
+                self._caught_up_at = max(self._caught_up_at, write.at)
+
+    def was_current(self, item: T, seconds: float) -> bool:
+        """Whether the server is known to have had this version of the object within the last so many seconds.
+
+        The proof is a write of ours: of that version, or of any object if the watch has delivered it since. A watch
+        keeps the order of all changes.
+        """
+        with self.store.paused():
+            ahead = self._ahead.get(item.key)
+            known_at = max(self._caught_up_at, ahead.at) if ahead else self._caught_up_at
+            return self._has(item) and item.key not in self.unreadable and time.monotonic() - known_at < seconds
 
     def probe(self) -> None:
         """Ask the server for its resourceVersion, and list again if that has gone backwards. Raises KubeError."""
@@ -117,6 +142,10 @@ class Informer(Generic[T]):
             self._must_list = True
             if self._watch:
                 self._watch.interrupt()
+
+    def _has(self, item: T) -> bool:
+        cached = self.store.get(item.key)
+        return cached is not None and cached.metadata.resource_version == item.metadata.resource_version
 
     def _overdue(self, now: float) -> bool:
         return now - self.heard_at > self._watch_seconds + LATE_SECONDS
@@ -189,7 +218,7 @@ class Informer(Generic[T]):
         items = [item for page in pages for item in page.items]
         with self.store.paused():
             self.version = pages[-1].version
-            self._ahead = {key: version for key, version in self._ahead.items() if version > int(self.version)}
+            self._ahead = {key: write for key, write in self._ahead.items() if write.version > int(self.version)}
             self.unreadable = {}
             self.store.retain({item.key for item in items} | self._ahead.keys())
             for item in items:
@@ -215,10 +244,11 @@ class Informer(Generic[T]):
         self._heard()
 
     def _apply(self, kind: str, item: T | UnreadableObject) -> None:
-        if self._ahead and item.key in self._ahead:
-            if int(item.metadata.resource_version) < self._ahead[item.key]:
+        if self._ahead and (write := self._ahead.get(item.key)):
+            if int(item.metadata.resource_version) < write.version:
                 return
             del self._ahead[item.key]
+            self._caught_up_at = max(self._caught_up_at, write.at)
         if self.unreadable:
             self.unreadable.pop(item.key, None)
         if kind == "DELETED":

@@ -165,7 +165,7 @@ class Scheduler:
                 self._refused[workload.id] = time.time() + REFUSED_SECONDS
                 record("NotAdmitted", OLD_CRD, warning=True)
                 return False
-            self._cluster.assume(status_writer.write_status(self._client, workload, status))
+            self._cluster.assume(status_writer.write_status(self._client, workload, status), changed=True)
         except (Conflict, NotFound):
             return False
         except TimeoutError:  # its room goes to others until its dry run has an answer

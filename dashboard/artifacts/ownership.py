@@ -1,5 +1,6 @@
 """Gives a job its checkpoint tag as the job is admitted, and says why the store would refuse a job."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from django.db.models import Q
@@ -36,6 +37,18 @@ def claim_checkpoint(job: GpuJob, run: Run, first: bool) -> None:
     Tag.objects.filter(taken).exclude(owner=run.uid).update(owner=run.uid, job=run.job, epoch=run.epoch)
 
 
+def claim_new_checkpoints(runs: Sequence[Run]) -> list[Run]:
+    """Make each run the owner of its checkpoint tag, if no such tag exists. Returns those runs.
+
+    Call it with the store locked.
+    """
+    claims = {run.checkpoint: run for run in runs if _is_checkpoint_name(run.checkpoint)}
+    for name in Tag.objects.filter(name__in=list(claims)).values_list("name", flat=True):
+        del claims[name]
+    Tag.objects.bulk_create(Tag(name=name, owner=run.uid, job=run.job, epoch=run.epoch) for name, run in claims.items())
+    return list(claims.values())
+
+
 def release_unwritten() -> None:
     """Delete the empty tags of jobs that are gone. Call it with the store locked."""
     Tag.objects.filter(digest="").exclude(owner__in=Run.objects.values("uid")).delete()
@@ -68,6 +81,13 @@ def _taken_checkpoint(job: GpuJob, first: bool) -> Obstacle | None:
     whose = "an earlier job of the same name" if tag.job == job.key else f"the job {tag.job}"
     message = f"its checkpoint tag {tag.name} belongs to {whose}: {advice}; or name another tag, or remove it"
     return Obstacle(message, tag.name, take_over_helps=first)
+
+
+def _is_checkpoint_name(name: str) -> bool:
+    try:
+        return not names.code_digest(names.tag(name))
+    except names.InvalidArtifact:
+        return False
 
 
 def _takes_over(job: GpuJob) -> bool:

@@ -4,12 +4,14 @@ A token is a signed job UID and epoch, so it is not stored. The database holds o
 fencing token: once it has been raised, the tokens of earlier epochs can no longer write.
 """
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
 from django.core.signing import BadSignature, Signer
 from django.db import Error, close_old_connections
-from django.db.models import F
+from django.db.models import F, Q
 from django.utils import timezone
 
 from controllers.api.gpujob import GPU_JOBS, GpuJob
@@ -44,13 +46,25 @@ def issue_token(job: GpuJob, kube: Client | None = None) -> str:
 
     With `kube`, a call that outlasts its job takes nothing from the next job of that name.
     """
-    try:
+    with _using_the_store():
         _raise_fence(job, kube)
-    except Error as error:
-        raise StoreUnavailable(database.explain(error)) from error
-    finally:
-        close_old_connections()
-    return PREFIX + _signer().sign(f"{job.metadata.uid}.{job.status.epoch}")
+    return _token(job)
+
+
+def issue_batch(jobs: Sequence[GpuJob]) -> dict[str, str]:
+    """The controllers' `BatchIssuer`. It takes the jobs of whose names and tags the store has no trace."""
+    with _using_the_store(), locked():
+        traces = Run.objects.filter(
+            Q(job__in=[job.key for job in jobs]) | Q(uid__in=[job.metadata.uid for job in jobs])
+        )
+        known = {each for run in traces.values_list("uid", "job") for each in run}
+        runs = [
+            _describe(Run(uid=job.metadata.uid, job=job.key), job)
+            for job in jobs
+            if may_start_unfenced(job) and known.isdisjoint((job.metadata.uid, job.key))
+        ]
+        opened = {run.uid for run in Run.objects.bulk_create(ownership.claim_new_checkpoints(runs))}
+    return {job.metadata.uid: _token(job) for job in jobs if job.metadata.uid in opened}
 
 
 def early_token(job: GpuJob) -> str:
@@ -91,6 +105,20 @@ def expire_tokens(cluster: ClusterCache) -> None:
         close_old_connections()
 
 
+@contextmanager
+def _using_the_store() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise StoreUnavailable(database.explain(error)) from error
+    finally:
+        close_old_connections()
+
+
+def _token(job: GpuJob) -> str:
+    return PREFIX + _signer().sign(f"{job.metadata.uid}.{job.status.epoch}")
+
+
 def _first_use(key: str, uid: str, epoch: int) -> JobToken | None:
     """Raise the fence for an early token. A run is also absent once it has expired, so the cluster must vouch."""
     kube = connections.kube()
@@ -128,6 +156,12 @@ def _save_run(job: GpuJob) -> Run:
     run, first = Run.objects.select_for_update().get_or_create(uid=job.metadata.uid, defaults={"job": job.key})
     if run.epoch > job.status.epoch:
         raise LaunchRefused(f"the store has already seen epoch {run.epoch} of this job")
+    ownership.claim_checkpoint(job, _describe(run, job), first)
+    run.save()
+    return run
+
+
+def _describe(run: Run, job: GpuJob) -> Run:
     run.epoch = job.status.epoch
     run.workers = job.spec.workers
     run.ended_at = None
@@ -135,8 +169,6 @@ def _save_run(job: GpuJob) -> Run:
     run.model = job.spec.model
     run.code = job.spec.code
     run.checkpoint = job.checkpoint_tag
-    ownership.claim_checkpoint(job, run, first)
-    run.save()
     return run
 
 
