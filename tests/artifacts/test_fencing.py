@@ -1,9 +1,11 @@
 from datetime import timedelta
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 from django.utils import timezone
 
+from controllers.api.gpujob import GpuJob
 from controllers.api.installation import Ownership
 from controllers.jobs.job_tokens import LaunchRefused
 from dashboard.auth import job_tokens
@@ -113,3 +115,35 @@ def test_a_model_needs_a_tag_that_the_namespace_reads_and_then_outlives_it(admit
     assert pull(admit("a", 2, model=model), model) == b"weights"
     retire_all()
     assert post(operator, "collect").json()["blobs"] == 2
+
+
+def first_attempt(uid, name, **spec):
+    job = {"metadata": {"namespace": "team", "name": name, "uid": uid}, "spec": spec, "status": {"epoch": 1}}
+    return msgspec.convert(job, GpuJob)
+
+
+def stored():
+    runs = [{**each, "opened_at": None} for each in Run.objects.order_by("pk").values()]
+    return runs, [{**each, "written_at": None} for each in Tag.objects.order_by("pk").values()]
+
+
+@pytest.mark.usefixtures("admit")
+def test_a_batch_leaves_the_store_as_one_call_for_each_job_does(django_assert_max_num_queries):
+    jobs = [first_attempt(f"uid-{n}", f"job-{n}", workers=n + 1, checkpointGraceSeconds=n) for n in range(30)]
+    one_by_one = {job.metadata.uid: job_tokens.issue_token(job) for job in jobs}
+    expected = stored()
+    Run.objects.all().delete()
+    Tag.objects.all().delete()
+    with django_assert_max_num_queries(10):
+        assert job_tokens.issue_batch(jobs) == one_by_one
+    assert stored() == expected
+
+
+def test_a_batch_leaves_out_whatever_the_store_might_refuse(admit, operator):
+    admit("a", 2, "ahead")
+    admit("b", 1, "namesake", checkpoint={"tag": "elsewhere"})
+    push(operator, TAG)
+    before = stored()
+    jobs = [first_attempt("a", "ahead"), first_attempt("c", "namesake"), first_attempt("d", "train")]
+    jobs += [first_attempt("e", "saver", checkpoint={"tag": "new"}), first_attempt("f", "x" * 300)]
+    assert (job_tokens.issue_batch(jobs), stored()) == ({}, before)

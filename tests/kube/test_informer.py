@@ -151,6 +151,25 @@ def test_our_own_write_is_cached_at_once_and_older_news_does_not_undo_it(kube, n
     assert [new.data["step"] for _, new in changes] == ["0", "2", "3"]
 
 
+def test_only_a_write_that_the_watch_has_delivered_shows_other_objects_to_be_current(
+    kube, namespace, maps, proxy, proxied
+):
+    quiet, edited, ours = (config_map(kube, namespace, name) for name in ("quiet", "edited", "ours"))
+    informer = maps(proxied)
+    cut_off(proxy, informer)
+    kube.patch(CONFIG_MAPS, edited.key, {"data": {"by": "another"}})
+    informer.assume(kube.patch(CONFIG_MAPS, ours.key, {}))
+    assert not any(informer.was_current(each, 600) for each in (quiet, edited, ours))
+
+    informer.assume(written := kube.patch(CONFIG_MAPS, ours.key, {"data": {"by": "us"}}), changed=True)
+    versions = (quiet, edited, ours, written)
+    assert [informer.was_current(each, 600) for each in versions] == [False, False, False, True]
+    proxy.heal()
+    until(lambda: informer.events == 2)
+    assert [informer.was_current(each, 600) for each in versions] == [True, False, False, True]
+    assert not any(informer.was_current(each, 0) for each in versions)
+
+
 def test_a_late_answer_to_our_write_does_not_bring_a_deleted_object_back(kube, namespace, maps):
     informer = maps(kube)
     written = config_map(kube, namespace, "brief")
