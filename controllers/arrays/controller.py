@@ -17,11 +17,11 @@ from controllers.jobs.dependencies import concerns_dependents
 from controllers.jobs.holds import newly_blocked
 from controllers.jobs.owners import live_owner_uid
 from controllers.jobs.status_writer import write_status
-from controllers.kube.client import CONCURRENT_REQUESTS, Client
+from controllers.kube.client import Client
 from controllers.kube.controller import Controller
 from controllers.kube.errors import ApiError, Conflict, NotFound
 from controllers.kube.events import EventRecorder
-from controllers.kube.watchdog import WatchedPool
+from controllers.kube.fan_out import fan_out
 from controllers.logs.holds import RECHECK_SECONDS
 
 BATCH_SECONDS = 1.0  # between two writes of an array's status, unless somebody waits for the second
@@ -143,7 +143,7 @@ class ArrayController:
         try:
             for each in copies[:1]:  # alone, so that a refusal costs one request
                 attempt(each)
-            _for_each(copies[1:], attempt)
+            fan_out(attempt, copies[1:])
         except ApiError as error:
             if error.code not in _REFUSALS:
                 raise
@@ -158,7 +158,7 @@ class ArrayController:
 
     def _delete(self, key: str, copies: Sequence[GpuJob]) -> None:
         if copies and not self._waits_for_logs(key, copies := copies[:WRITES_AT_ONCE]):
-            _for_each(copies, lambda copy: self._client.delete(GPU_JOBS, copy))
+            fan_out(lambda copy: self._client.delete(GPU_JOBS, copy), copies)
 
     def _expire(self, array: GpuJob, at: float) -> float | None:
         if (left := at - time.time()) > 0:
@@ -197,9 +197,3 @@ class ArrayController:
         if concerns_dependents(old, new):
             for key in self._cluster.dependents[job.key]:
                 self.controller.add(key)
-
-
-def _for_each(copies: Sequence[GpuJob], act: Callable[[GpuJob], None]) -> None:
-    if copies:
-        with WatchedPool(CONCURRENT_REQUESTS) as pool:
-            list(pool.map(act, copies))

@@ -15,12 +15,12 @@ from controllers.groups.objects import BATCH_JOBS, BatchJob, Definition
 from controllers.groups.owners.model import OwnerChain
 from controllers.groups.owners.reader import OwnerReader
 from controllers.groups.plan import ObservedGroup
-from controllers.kube.client import CONCURRENT_REQUESTS, Client
+from controllers.kube.client import Client
+from controllers.kube.fan_out import fan_out
 from controllers.kube.informer import Informer
 from controllers.kube.objects import Pod
 from controllers.kube.pods import FULL_PODS, FullPod
 from controllers.kube.resources import PODS
-from controllers.kube.watchdog import WatchedPool
 
 EVERY_GROUP = "(every group)"  # a key that is no group's
 
@@ -119,10 +119,8 @@ class GroupSources:
                 current.append(full)
             else:
                 outdated.append(pod.key)
-        if outdated:
-            with WatchedPool(CONCURRENT_REQUESTS) as pool:
-                fetched = pool.map(partial(self._client.find, FULL_PODS), outdated)
-                current += [pod for pod in fetched if pod and group_key(pod) == key]
+        fetched = fan_out(partial(self._client.find, FULL_PODS), outdated)
+        current += [pod for pod in fetched if pod and group_key(pod) == key]
         if current:
             self._in_full[key] = {pod.metadata.uid: pod for pod in current}
         return current

@@ -6,12 +6,12 @@ from contextlib import suppress
 from controllers.api.gpugroup import GpuGroup
 from controllers.api.workload import rank_of
 from controllers.groups.kinds import is_leader, lineage
-from controllers.kube.client import CONCURRENT_REQUESTS, Client
+from controllers.kube.client import Client
 from controllers.kube.clock import format_timestamp
 from controllers.kube.errors import NotFound
+from controllers.kube.fan_out import fan_out
 from controllers.kube.objects import Pod
 from controllers.kube.resources import PODS
-from controllers.kube.watchdog import WatchedPool
 
 STRATEGIC = "application/strategic-merge-patch+json"
 JOB_TRACKING = "batch.kubernetes.io/job-tracking"
@@ -19,10 +19,9 @@ JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 
 def delete(client: Client, pods: Sequence[Pod], why: str, now: float) -> None:
     """Mark the pods as disrupted, and then delete them. The first to stop may make its peers exit with an error."""
-    with WatchedPool(CONCURRENT_REQUESTS) as pool:
-        list(pool.map(lambda pod: _mark_disrupted(client, pod, why, now), pods))
-        # Always with the pod's own grace period: a forced deletion would free GPUs on paper that are still in use.
-        list(pool.map(lambda pod: client.delete(PODS, pod, policy=_policy(pod)), pods))
+    fan_out(lambda pod: _mark_disrupted(client, pod, why, now), pods)
+    # Always with the pod's own grace period: a forced deletion would free GPUs on paper that are still in use.
+    fan_out(lambda pod: client.delete(PODS, pod, policy=_policy(pod)), pods)
 
 
 def replaces_eviction(group: GpuGroup, pod: Pod) -> bool:

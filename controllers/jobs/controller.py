@@ -37,17 +37,18 @@ from controllers.jobs.status import (
     store_ready,
 )
 from controllers.jobs.status_writer import write_status
-from controllers.kube.client import CONCURRENT_REQUESTS, Body, Client
+from controllers.kube.client import Body, Client
 from controllers.kube.controller import Controller, run_logged
 from controllers.kube.errors import ApiError, Conflict, NotFound
 from controllers.kube.events import EventRecorder
+from controllers.kube.fan_out import fan_out
 from controllers.kube.objects import Node, Pod
 from controllers.kube.resources import PODS
-from controllers.kube.watchdog import WatchedPool
 from controllers.logs.holds import RECHECK_SECONDS
 from controllers.nodes.liveness.detector import LivenessChange
 
 RETRY_SECONDS = 1.0
+BINDINGS_SECONDS = 0.5  # a binding changes a message at most, so a gang's are looked at together
 CURRENT_SECONDS = 2.0  # for which a write of ours shows that a cached job is current
 
 
@@ -122,8 +123,8 @@ class JobController:
             self._record(job, status)
             return None
         self._delete(key, plan.delete)
-        _for_each(plan.release, partial(self._patch, patch=rendezvous.RELEASE))
-        _for_each(plan.stop, self._stop)
+        fan_out(partial(self._patch, patch=rendezvous.RELEASE), plan.release)
+        fan_out(self._stop, plan.stop)
         if plan.delete_job and cluster.is_awaited(job):
             return RETRY_SECONDS
         if plan.delete_job and not self._waits_for_logs(key, pods):
@@ -221,7 +222,7 @@ class JobController:
         if self._waits_for_logs(key, pods):
             return
         # Always with the pod's own grace period: a forced deletion would free GPUs on paper that are still in use.
-        _for_each(pods, partial(self._client.delete, PODS))
+        fan_out(partial(self._client.delete, PODS), pods)
 
     def _stop(self, pod: Pod) -> None:
         """Stop a pod's sidecars.
@@ -266,8 +267,10 @@ class JobController:
                 self.controller.add(key)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        for pod in filter(None, (old, new)):
-            if key := job_key(pod):
+        for key in {job_key(pod) for pod in (old, new) if pod} - {""}:
+            if old and new and _is_just_bound(old, new):
+                self.controller.queue.add_after(key, BINDINGS_SECONDS)
+            else:
                 self.controller.add(key)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
@@ -286,10 +289,10 @@ class JobController:
             self._pod_changed(None, pod)
 
 
-def _for_each(pods: list[Pod], act: Callable[[Pod], None]) -> None:
-    if pods:
-        with WatchedPool(CONCURRENT_REQUESTS) as pool:
-            list(pool.map(act, pods))
+def _is_just_bound(old: Pod, new: Pod) -> bool:
+    """Whether the pod has got its node, and no kubelet has reported on it."""
+    untouched = new.status.phase == "Pending" and not (new.status.start_time or new.metadata.deletion_timestamp)
+    return bool(new.spec.node_name and not old.spec.node_name and untouched)
 
 
 def _placement_state(node: Node) -> tuple[object, ...]:

@@ -9,18 +9,19 @@ from controllers.api.gpujob import GpuJob, belongs_to
 from controllers.api.workload import WorkloadStatus
 from controllers.config import PREFIX
 from controllers.jobs import pods as manifests
+from controllers.jobs import rendezvous
 from controllers.jobs.code_delivery import DEFAULT_FETCHER, NO_JOB_URL, Fetcher
 from controllers.jobs.job_tokens import LaunchRefused, TokenIssuer, issue
 from controllers.jobs.namespace_inputs import cpu_limit, read_namespace_inputs
 from controllers.jobs.privileges import channel_problem, not_allowed, secret_problem
 from controllers.jobs.status import AttemptEnd, EndReason
-from controllers.kube.client import CONCURRENT_REQUESTS, Client
+from controllers.kube.client import Client
 from controllers.kube.errors import ApiError, Conflict
+from controllers.kube.fan_out import fan_out
 from controllers.kube.informer import Informer
 from controllers.kube.objects import Pod
 from controllers.kube.pods import FULL_PODS, FullPod
 from controllers.kube.resources import PODS, SERVICES
-from controllers.kube.watchdog import WatchedPool
 from controllers.nodes.inventory.dra import CLAIM_TEMPLATES
 from controllers.util.problem import Problem
 
@@ -38,7 +39,7 @@ def launch(
     patient: bool = True,
     fetcher: Fetcher = DEFAULT_FETCHER,
 ) -> AttemptEnd | None:
-    """Create the pods of these ranks, after the Secret, Service and claim template that they need.
+    """Create the pods of these ranks, with the Secret, Service and claim template that they need.
 
     Returns an AttemptEnd if the gang cannot start as it is. Raises KubeError or StoreUnavailable if a retry may
     succeed. While it is `patient`, it waits for a pod that is being deleted to give up its name. With no ranks, it does
@@ -66,7 +67,11 @@ def launch(
             raise LaunchRefused(f"its reporter could not reach the console, since {PREFIX}JOB_URL is not set")
         if not ranks:
             return None
-        if job.spec.workers > 1:
+        # For each new pod that a Service selects, the controllers of Endpoints and EndpointSlices go through all pods
+        # of the namespace. So a gang that waits for its name gets its Service last but for one pod, whose absence
+        # makes the next leader come here again.
+        service_is_late = len(ranks) > 1 and rendezvous.applies_to(job.spec)
+        if job.spec.workers > 1 and not service_is_late:
             _create_service(client, job)
         try:
             create(ranks[0])  # most refusals hold for every rank, and this finds them with one request
@@ -76,8 +81,10 @@ def launch(
                 raise
             found = found._replace(cpu_limit=limit)
             create(ranks[0])
-        with WatchedPool(CONCURRENT_REQUESTS) as pool:
-            list(pool.map(create, ranks[1:]))
+        fan_out(create, ranks[1:-1] if service_is_late else ranks[1:])
+        if service_is_late:
+            _create_service(client, job)
+            create(ranks[-1])
     except LaunchRefused as error:
         return AttemptEnd(EndReason.REFUSED, str(error))
     except ApiError as error:

@@ -221,9 +221,13 @@ def _pending(workers: WorkerPods) -> dict[int, Pod]:
 
 
 def _awaiting_dns(job: GpuJob, workers: WorkerPods) -> list[Pod]:
-    """The pods that the rendezvous still holds, once rank 0 has an address or no longer needs one."""
+    """The pods that the rendezvous still holds, once rank 0 has an address or no longer needs one.
+
+    While a pod is missing, the Service may be too.
+    """
     first = workers.unfinished.get(0)
-    if not rendezvous.applies_to(job.spec) or not (0 in workers.succeeded or (first and first.status.pod_ip)):
+    addressed = 0 in workers.succeeded or (first and first.status.pod_ip)
+    if workers.missing or not (addressed and rendezvous.applies_to(job.spec)):
         return []
     return [pod for pod in _pending(workers).values() if not rendezvous.is_released(pod)]
 

@@ -16,11 +16,11 @@ from controllers.jobs import status as steps
 from controllers.jobs import status_writer
 from controllers.jobs.assignments import resource_assignments
 from controllers.jobs.plausibility import warnings
-from controllers.kube.client import CONCURRENT_REQUESTS, Client
+from controllers.kube.client import Client
 from controllers.kube.controller import Controller, run_logged
 from controllers.kube.errors import ApiError, Conflict, NotFound
 from controllers.kube.events import EventRecorder
-from controllers.kube.watchdog import WatchedPool
+from controllers.kube.fan_out import fan_out
 from controllers.scheduling import metrics
 from controllers.scheduling.bookings.writer import THOROUGH_SECONDS, ReservationWriter
 from controllers.scheduling.cache import SchedulerCache, Snapshot
@@ -97,8 +97,7 @@ class Scheduler:
                 snapshot.state.withdraw(workload)
         decided = cycle(snapshot.state, now, self._cluster.config.ageing_seconds)
         self._carry_over = snapshot.state.carry_over
-        with WatchedPool(CONCURRENT_REQUESTS) as pool:
-            admitted = list(pool.map(partial(self._admit, snapshot), decided.admissions))
+        admitted = fan_out(partial(self._admit, snapshot), decided.admissions)
         for notice in decided.notices:
             run_logged("telling a job to make way", partial(self._give_notice, snapshot, notice))
         metrics.observe_admission_attempt(any(admitted), time.monotonic() - attempt_began)

@@ -62,6 +62,8 @@ def test_a_job_costs_these_requests_and_no_read(sent, team, kube):
     assert statuses <= 4  # admitted, created, running and succeeded; a quick pod saves the second
 
     team.start("gang", workers=12)
+    created = [each for each in sent if each in ("create pods", "create services")]
+    assert created[-2:] == ["create services", "create pods"]  # earlier pods cost the endpoints' controllers nothing
     statuses, others = taken("gang", "Running")
     assert others == {
         "create secrets": 1,

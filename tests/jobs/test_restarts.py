@@ -7,11 +7,12 @@ import pytest
 from controllers.actions import logs
 from controllers.api.workload import epoch_of
 from controllers.jobs.launch import launch
+from controllers.jobs.pods import service_name
 from controllers.kube.client import Client
 from controllers.kube.connection import Connection
 from controllers.kube.errors import Conflict, Unreachable
 from controllers.kube.informer import Informer
-from controllers.kube.resources import NODES, PODS
+from controllers.kube.resources import NODES, PODS, SERVICES
 from controllers.lab.simulators.kubelet.controller import SILENT
 from controllers.lab.simulators.kubelet.pods import STOP_SECONDS
 from tests.support.builders import PATIENT, admitted, machines
@@ -121,3 +122,4 @@ def test_the_next_leader_completes_a_gang_whose_pods_were_half_created(fleet, co
     pods = team.pods(team.running(epoch=1))
     assert len(pods) == 4
     assert early < {pod.metadata.uid for pod in pods}
+    assert [each.name for each in team.kube.list(SERVICES, team.namespace)] == [service_name(job)]

@@ -46,6 +46,16 @@ def test_no_worker_starts_until_rank_0_has_had_its_address_long_enough_to_resolv
     assert plan(gang, pods, later=52).release == pods[1:]
 
 
+def test_no_worker_starts_while_a_pod_is_missing_since_the_service_may_be_too():
+    gang = admitted(job(workers=3), "a", "b", "c")
+    pods = [waiting(gang, rank, podIP=f"10.0.0.{rank}") for rank in range(3)]
+    gang = stored(gang, pods[:2])
+    half = plan(gang, pods[:2], later=5)
+    assert (gang.status.attempt.addressed_at, half.create, half.release) == (None, [2], [])
+    gang = stored(gang, pods, later=5)
+    assert [plan(gang, pods, later=later).release for later in (6, 7)] == [[], pods]
+
+
 def test_a_gang_that_sets_the_variable_itself_is_neither_held_nor_released():
     gang = admitted(job(workers=2, env=[{"name": "GPUCLOUD_START", "value": "now"}]), "a", "b")
     spec = manifests.pod(gang, 1)["spec"]

@@ -29,11 +29,11 @@ from controllers.jobs import status as job_steps
 from controllers.jobs.planned_stops import attributed
 from controllers.jobs.status import AttemptEnd, EndReason
 from controllers.jobs.status_writer import write_status
-from controllers.kube.client import CONCURRENT_REQUESTS, Client
+from controllers.kube.client import Client
 from controllers.kube.errors import ApiError, Conflict, NotFound
+from controllers.kube.fan_out import fan_out
 from controllers.kube.objects import Node, Pod
 from controllers.kube.resources import NODES
-from controllers.kube.watchdog import WatchedPool
 from controllers.nvidia.gpu_access import GpuAccess
 
 
@@ -65,8 +65,7 @@ class RepairEffects:
 
     def evict(self, pods: Sequence[Pod]) -> dict[str, str]:
         """Evict pods in parallel. Returns why each was refused, by UID; empty for those that are leaving."""
-        with WatchedPool(CONCURRENT_REQUESTS) as pool:
-            refusals = list(pool.map(self._evict, pods))
+        refusals = fan_out(self._evict, pods)
         moving = self._cluster.kubevirt.moves()
         return {
             pod.metadata.uid: move.sentence if refusal and (move := moving(pod)) else refusal
