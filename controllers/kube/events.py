@@ -15,7 +15,7 @@ from controllers.kube.errors import NotFound
 from controllers.kube.objects import Event, KubeObject
 from controllers.kube.resources import EVENTS, Resource
 
-BACKLOG = 1000
+BACKLOG = 20_000  # thousands of jobs that start together have three Events each
 CACHE_SIZE = 2000
 
 

@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from controllers.api.gpujob import GpuJob
 from controllers.api.installation import Ownership
+from controllers.artifacts.names import TAG_LENGTH
 from controllers.jobs.job_tokens import LaunchRefused
 from dashboard.auth import job_tokens
 from dashboard.models import Run, Tag
@@ -145,5 +146,5 @@ def test_a_batch_leaves_out_whatever_the_store_might_refuse(admit, operator):
     push(operator, TAG)
     before = stored()
     jobs = [first_attempt("a", "ahead"), first_attempt("c", "namesake"), first_attempt("d", "train")]
-    jobs += [first_attempt("e", "saver", checkpoint={"tag": "new"}), first_attempt("f", "x" * 300)]
+    jobs += [first_attempt("e", "saver", checkpoint={"tag": "new"}), first_attempt("f", "x" * TAG_LENGTH)]
     assert (job_tokens.issue_batch(jobs), stored()) == ({}, before)

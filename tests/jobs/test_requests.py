@@ -56,9 +56,14 @@ def test_a_job_costs_these_requests_and_no_read(sent, team, kube):
         sent.clear()
         return counts.pop("update gpujobs/status"), counts
 
+    # The first job pays for the dry run of its shape, and may be read, as no write has yet shown the cache current.
+    team.start("first")
+    _, others = taken("first", "Running")
+    assert (others["dry-run pods"], others["get gpujobs"] <= 1) == (1, True)
+
     team.end(*team.pods(team.start("lone")), 0)
     statuses, others = taken("lone", "Succeeded")
-    assert others == {"dry-run pods": 1, "create secrets": 1, "create pods": 1, "create events": 3}
+    assert others == {"create secrets": 1, "create pods": 1, "create events": 3}
     assert statuses <= 4  # admitted, created, running and succeeded; a quick pod saves the second
 
     team.start("gang", workers=12)
