@@ -81,7 +81,7 @@ app.conf.update(
     broker_channel_error_retry=True,  # a primary that is demoted answers with an error, and does not hang up
     worker_pool="threads",  # a forked child would inherit the loops' locks and sockets
     worker_concurrency=4,  # a collection keeps a thread for half a minute, and previews must not wait for it
-    include=["dashboard.artifacts.tasks", "dashboard.doctor.tasks"],
+    include=["dashboard.artifacts.tasks", "dashboard.doctor.tasks", "dashboard.whatif.tasks"],
     task_ignore_result=True,  # a reply goes by the bus
     worker_hijack_root_logger=False,
     worker_redirect_stdouts=False,

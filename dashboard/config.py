@@ -155,7 +155,10 @@ class ConsoleSettings(Settings, frozen=True):
     history_days: Annotated[
         int,
         Meta(ge=1, le=36_500),
-        Setting("For how many days a job's record is kept after the job has been deleted. The lab keeps it for 90."),
+        Setting(
+            "For how many days a job's record is kept after the job has been deleted, and so how far back a replay "
+            "reaches. The lab keeps it for 90."
+        ),
     ] = 3
     finished_feed_seconds: Annotated[
         int,

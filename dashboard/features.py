@@ -27,6 +27,7 @@ FEATURES = (
     "vms",
     "capacity",
     "usage",
+    "whatif",
     "notifications",
     "feeds",
     "core",

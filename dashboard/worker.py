@@ -24,6 +24,7 @@ from dashboard.notifications.notifier import Notifier
 from dashboard.rewind.incidents import IncidentRecorder
 from dashboard.rewind.recorder import FeedRecorder
 from dashboard.usage.exchange import SiteExchange
+from dashboard.whatif.recorder import WorkloadRecorder
 
 TOKEN_EXPIRY_SECONDS = 30
 
@@ -73,6 +74,7 @@ class Worker:
 def _history_loops(manager: Manager) -> list[Runnable]:
     cluster = manager.cluster
     loops: list[Runnable] = [HistoryRecorder([cluster.jobs, cluster.groups], settings.HISTORY_DAYS)]
+    loops.append(WorkloadRecorder(manager.client, cluster, settings.HISTORY_DAYS))
     loops.append(CodeKeeper(cluster, settings.HISTORY_DAYS))
     if seconds := settings.REMOVE_FINISHED_SECONDS:
         writer = Client(manager.client.connection, before_write=manager.elector.check)

@@ -44,6 +44,7 @@ COMMANDS = {
     "plan": ("plan", "bandwidth"),
     "artifacts": ("artifact", "kit"),
     "replay": ("replay",),
+    "trace": ("trace",),
     "signals": ("signals",),
     "agent": ("agent",),
     "tcp_bandwidth": ("tcp-bandwidth",),

@@ -283,6 +283,8 @@ class PodSpec(KubeStruct, frozen=True):
     volumes: tuple[PodVolume, ...] = ()
     affinity: AntiAffinity = AntiAffinity()
     host_network: bool = False
+    node_selector: dict[str, str] = {}
+    priority: int | None = None  # pods have it, templates do not
 
 
 class ContainerStateDetail(KubeStruct, frozen=True):

@@ -36,11 +36,9 @@ class TopologySpreadConstraint(KubeStruct, frozen=True):
 
 
 class FullPodSpec(PodSpec, frozen=True):
-    node_selector: dict[str, str] = {}
     tolerations: tuple[Toleration, ...] = ()
     affinity: Affinity = Affinity()
     topology_spread_constraints: tuple[TopologySpreadConstraint, ...] = ()
-    priority: int | None = None  # pods have it, templates do not
     priority_class_name: str = ""
     scheduler_name: str = ""
     termination_grace_period_seconds: int = 30

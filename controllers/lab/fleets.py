@@ -106,4 +106,6 @@ def read_machines(path: Path) -> list[LabMachine]:
     nodes = read_nodes(path)
     if len(nodes) > MAX_NODES:
         raise TableError(f"{path} lists {len(nodes):,} nodes, and the lab takes at most {MAX_NODES:,}")
-    return [LabMachine(**node._asdict()) for node in nodes]
+    return [
+        LabMachine(node.name, node.gpus, node.model, node.cpu_milli, node.memory_mib, node.domain) for node in nodes
+    ]

@@ -8,10 +8,13 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 
+from controllers.util.cells import TOTALS, unescape
+
 MAX_BYTES = 64 * 2**20
 HEADER_WITHIN = 30
 LARGEST = 10**18
 
+_FLAGS = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
 _MARKS = {".": "point", ",": "comma"}
 _NUMBER = {
     mark: re.compile(
@@ -36,14 +39,22 @@ class CsvRow:
         return TableError(f"{self.path}, line {self.line}, column {column}: {problem}")
 
     def text(self, column: str) -> str:
-        return self.cells.get(column, "")
+        """The cell without the apostrophes that keep a spreadsheet from running or converting it."""
+        cell = self.cells.get(column, "")
+        return unescape(cell) if "'" in cell else cell
+
+    def flag(self, column: str, *, default: bool) -> bool:
+        text = self.text(column)
+        if text and text.lower() not in _FLAGS:
+            raise self.error(column, f"{text!r} is neither yes nor no")
+        return _FLAGS.get(text.lower(), default)
 
     def name(self, column: str) -> str:
         """The cell that names what the row is about.
 
         Raises TableError if it is empty or says that the row is a total.
         """
-        if re.fullmatch(r"(grand |sub)?totals?:?|sum:?", self.text(column), re.IGNORECASE):
+        if TOTALS.fullmatch(self.cells.get(column, "")):
             raise self.error(column, "this is a row of totals; remove it")
         if not self.text(column):
             raise self.error(column, "is empty")
@@ -52,6 +63,15 @@ class CsvRow:
     def whole_number(self, column: str) -> int:
         """A number of 0 or more, with or without thousands separators and a fraction of zero."""
         return int(self._number(column, whole=True))
+
+    def integer(self, column: str) -> int:
+        """A whole number that may be negative."""
+        text = self.text(column)
+        digits = re.sub(r"^[-\u2212]\s*", "", text)
+        if text and not _readings(digits, whole=True):
+            raise self.error(column, f"{text!r} is not a whole number")
+        size = replace(self, cells={column: digits}).whole_number(column)
+        return size if digits == text else -size
 
     def number(self, column: str) -> float:
         """A number of 0 or more, with a decimal point or a decimal comma."""

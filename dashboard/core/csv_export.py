@@ -1,16 +1,12 @@
 """CSV downloads whose text a spreadsheet will not run or convert."""
 
 import csv
-import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from django.http import HttpResponse
 from django.utils.http import content_disposition_header
 
-_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-_CONVERTED = re.compile(
-    rf"[\d.:-]+(e[-+]?\d+)?|true|false|({_MONTHS})[a-z]*[-.]?\d+|\d+[-.]?({_MONTHS})[a-z]*([-.]?\d+)?", re.I
-)
+from controllers.util.cells import escape_converted, escape_formula
 
 
 def download(name: str, columns: Sequence[str], lines: Iterable[Mapping[str, object]]) -> HttpResponse:
@@ -23,13 +19,9 @@ def download(name: str, columns: Sequence[str], lines: Iterable[Mapping[str, obj
 
 
 def text(cell: object) -> object:
-    """Escape a name that a spreadsheet would turn into a number or a date, such as 007, 1e5 or mar-1."""
-    return f"'{cell}" if isinstance(cell, str) and _CONVERTED.fullmatch(cell) else cell
+    """A name as a cell that stays text."""
+    return escape_converted(cell) if isinstance(cell, str) else cell
 
 
 def _escape_formula(cell: object) -> object:
-    """Escape a cell that a spreadsheet would run as a formula (CSV injection).
-
-    A spreadsheet that splits on semicolons or tabs ignores our quotes, so a cell can also begin after those.
-    """
-    return re.sub(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])", r"\1'", cell) if isinstance(cell, str) else cell
+    return escape_formula(cell) if isinstance(cell, str) else cell

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from controllers.api.gpugroup import Workload
 from controllers.api.workload import Attempt
+from controllers.kube.clock import parse_timestamp
 
 
 @dataclass(frozen=True)
@@ -12,6 +13,7 @@ class ObservedAttempt:
     attempt: Attempt
     nodes: tuple[str, ...] = ()
     waited_for: str = ""
+    queued_at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,10 @@ class Observation:
         for epoch, seen in self.attempts.items():
             known = attempts.get(epoch, seen)
             attempts[epoch] = ObservedAttempt(
-                seen.attempt, known.nodes or seen.nodes, known.waited_for or seen.waited_for
+                seen.attempt,
+                known.nodes or seen.nodes,
+                known.waited_for or seen.waited_for,
+                known.queued_at or seen.queued_at,
             )
         return replace(self, attempts=attempts)
 
@@ -52,7 +57,8 @@ def observe(workload: Workload, now: float, before: Workload | None = None) -> O
     if status.epoch in attempts:
         waited = before.status if before and before.status.epoch < status.epoch else None
         waited_for = waited.public_message if waited and waited.explanation else ""
-        attempts[status.epoch] = ObservedAttempt(status.attempt, status.nodes, waited_for)
+        queued_at = parse_timestamp(status.queued_at) if status.queued_at and status.nodes else None
+        attempts[status.epoch] = ObservedAttempt(status.attempt, status.nodes, waited_for, queued_at)
     return Observation(workload, now, attempts)
 
 

@@ -29,6 +29,7 @@ LAG_SECONDS = 60.0
 # The sort keys of arrays' copies begin with this, which is above all others. So a list passes over them in any index.
 UNLISTED = "2"
 _JOB_COLUMNS = [field.name for field in JobRecord._meta.fields if not field.primary_key]
+_ATTEMPT_COLUMNS = ["data", "nodes", "waited_for", "queued_at"]
 _LENGTHS = {field.name: field.max_length for field in JobRecord._meta.fields}
 
 
@@ -55,7 +56,7 @@ def save(observations: Sequence[Observation]) -> None:
             changed_attempts,
             BATCH,
             update_conflicts=True,
-            update_fields=["data", "nodes", "waited_for"],
+            update_fields=_ATTEMPT_COLUMNS,
             unique_fields=["job", "epoch"],
         )
 
@@ -132,12 +133,13 @@ def merge_attempts(known: dict[int, AttemptRecord], seen: Observation, *, newer:
         new = AttemptRecord(
             job_id=seen.uid, epoch=epoch, data=data, nodes=list(each.nodes), waited_for=storable(each.waited_for)
         )
+        new.queued_at = (old.queued_at if old else None) or each.queued_at
         if old:
             if not (newer or (each.attempt.ended_at and not old.attempt.ended_at)):
                 new.data = old.data
             new.nodes = old.nodes or new.nodes
             new.waited_for = old.waited_for or new.waited_for
-        if old is None or (old.data, old.nodes, old.waited_for) != (new.data, new.nodes, new.waited_for):
+        if old is None or any(getattr(old, column) != getattr(new, column) for column in _ATTEMPT_COLUMNS):
             changed.append(new)
     return changed
 

@@ -37,17 +37,20 @@ from dashboard.models.usage import (
     WaitDay,
 )
 from dashboard.models.vms import PastMigration
+from dashboard.models.whatif import ClusterShape, ForeignPodRecord, WhatIfRun
 
 __all__ = [
     "Access",
     "AttemptRecord",
     "AttemptUsage",
     "AuditEntry",
+    "ClusterShape",
     "CountedDay",
     "Delivery",
     "Destination",
     "DeviceCode",
     "Display",
+    "ForeignPodRecord",
     "GpuClaim",
     "GpuJob",
     "GpuQueue",
@@ -93,5 +96,6 @@ __all__ = [
     "UsageMinute",
     "VirtualMachine",
     "WaitDay",
+    "WhatIfRun",
     "digest",
 ]

@@ -74,6 +74,7 @@ class AttemptRecord(models.Model):
     data = models.JSONField()  # the status's entry
     nodes = models.JSONField()  # of each rank. It is empty if no worker saw the attempt while it had them
     waited_for = models.TextField()  # why it last had to wait in the queue
+    queued_at = models.FloatField(null=True)  # when the job was last resumed or released before it, if ever
 
     class Meta:
         default_permissions = ()

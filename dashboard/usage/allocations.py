@@ -40,7 +40,7 @@ class AllocationTracker:
         self._submitters = SubmitterTracker(cluster)
         self._ended: dict[str, tuple[Pod, float]] = {}  # by UID, with when we saw each end
         self._lock = threading.Lock()
-        self._bound = cluster.pods.store.view(lambda pod: pod.spec.node_name and _may_hold(pod))
+        self._bound = cluster.pods.store.view(lambda pod: pod.spec.node_name and may_hold_gpus(pod))
         cluster.pods.store.listen(self._pod_changed)
 
     def allocations(self, now: float) -> list[GpuAllocation]:
@@ -58,7 +58,7 @@ class AllocationTracker:
             self._ended = {uid: each for uid, each in self._ended.items() if each[1] > mark}
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if old and old.spec.node_name and _may_hold(old) and (new is None or (new.finished and not old.finished)):
+        if old and old.spec.node_name and may_hold_gpus(old) and (new is None or (new.finished and not old.finished)):
             with self._lock:
                 self._ended.setdefault(old.metadata.uid, (new or old, now := time.time()))
                 oldest = next(iter(self._ended))
@@ -75,10 +75,9 @@ class AllocationTracker:
         start = parse_timestamp(status.start_time)
         end = seen_at if ended else None
         if pod.finished:
-            ends = [each.state.terminated.finished_at for each in status.container_statuses if each.state.terminated]
-            reported_end = max(map(parse_timestamp, filter(None, ends)), default=end or start)
+            reported = reported_end(pod) or end or start
             # Neither the start nor the end has a fraction of a second, so on average the two errors cancel.
-            end = max(start, min(end or reported_end, reported_end))
+            end = max(start, min(end or reported, reported))
         identity = workload_id(pod)
         owner = pod.owner
         service = owner is not None and owner.kind in SERVICES
@@ -147,7 +146,13 @@ class AllocationTracker:
         return units
 
 
-def _may_hold(pod: Pod) -> bool:
+def reported_end(pod: Pod) -> float | None:
+    """When the last of its containers ended, by its node's clock."""
+    ends = (each.state.terminated.finished_at for each in pod.status.container_statuses if each.state.terminated)
+    return max(map(parse_timestamp, filter(None, ends)), default=None)
+
+
+def may_hold_gpus(pod: Pod) -> bool:
     containers = (*pod.spec.containers, *pod.spec.init_containers)
     return bool(pod.spec.resource_claims) or any(
         any(map(is_gpu_resource, each.resources.limits)) for each in containers

@@ -21,7 +21,8 @@ from tests.support.waiting import until
 IMAGES = Path(__file__).parents[2] / "docs/images"
 PATIENCE = 600
 USAGE_MINUTES = 8
-LIGHT = ("array", "jobs", "node", "queue", "submit", "usage")
+REPLAYED_SECONDS = 270
+LIGHT = ("array", "jobs", "node", "queue", "submit", "usage", "what_if")
 SIZES = {
     "calendar": (1440, 1380),
     "checks": (1440, 920),
@@ -30,6 +31,7 @@ SIZES = {
     "health": (1440, 1040),
     "migrations": (1440, 1100),
     "usage": (1440, 1180),
+    "what_if": (1440, 1256),
 }
 
 
@@ -136,6 +138,22 @@ class Scenes:
         until(lambda: minutes() >= USAGE_MINUTES, PATIENCE + 60)
         return "/usage/", "#over-time .bars path"
 
+    def what_if(self):
+        def recorded():
+            time.sleep(5)
+            period = self._console.request("GET", "/api/v1/what-if/period").json()
+            return "from" in period and parse_timestamp(period["to"]) - parse_timestamp(period["from"])
+
+        until(lambda: recorded() >= REPLAYED_SECONDS, PATIENCE)
+
+        def ask(page):
+            servers = page.get_by_role("spinbutton", name="H100")
+            servers.fill(str(int(servers.input_value()) + 8))
+            page.get_by_role("spinbutton", name="Limit of speech").fill("96")
+            page.get_by_role("button", name="Replay", exact=True).click()
+
+        return "/what-if/", "#over-time .scatterlayer", ask
+
     def _repair(self):
         """Breaks a machine that has work on it, and returns its repair's name."""
         node, _ = self._row(
@@ -167,7 +185,7 @@ def take(browser, console, login, name):
         step(page)
     expect(page.locator(subject).first).to_be_visible(timeout=1000 * PATIENCE)
     page.wait_for_timeout(1500)  # for what is on the move to arrive
-    page.screenshot(path=IMAGES / f"{name}.png")
+    page.screenshot(path=IMAGES / f"{name.replace('_', '-')}.png")
     visitor.leave()
     print(f"took {name}.png")
 

@@ -1,4 +1,4 @@
-"""Reads node files for replay and the lab. They are Alibaba's openb node list, with an optional `domain` column."""
+"""Reads node files for replay and the lab. They are Alibaba's openb node list, with a domain and labels if wanted."""
 
 import re
 from pathlib import Path
@@ -19,6 +19,7 @@ class ListedNode(NamedTuple):
     cpu_milli: int
     memory_mib: int
     domain: str
+    labels: tuple[tuple[str, str], ...] = ()  # that jobs select
 
 
 def read_nodes(path: Path) -> list[ListedNode]:
@@ -32,10 +33,22 @@ def read_nodes(path: Path) -> list[ListedNode]:
         cpu, memory, gpus = map(row.whole_number, _NUMBERS)
         if gpus > MAX_GPUS:
             raise row.error("gpu", f"a node has at most {MAX_GPUS} GPUs")
-        nodes[name] = ListedNode(name, gpus, _label(row, "model"), cpu, memory, _label(row, "domain"))
+        model, domain = _label(row, "model"), _label(row, "domain")
+        nodes[name] = ListedNode(name, gpus, model, cpu, memory, domain, read_labels(row, "labels"))
     if not nodes:
         raise TableError(f"{path} lists no node")
     return list(nodes.values())
+
+
+def read_labels(row: CsvRow, column: str) -> tuple[tuple[str, str], ...]:
+    """Pairs such as `pool=training`, with spaces or commas between them."""
+    labels = {}
+    for pair in re.sub(r"\s*=\s*(?![^\s,]*=)", "=", row.text(column)).replace(",", " ").split():
+        key, equals, value = pair.partition("=")
+        if not (key and equals):
+            raise row.error(column, f"{pair!r} is not a label and its value, such as pool=training")
+        labels[key] = value
+    return tuple(sorted(labels.items()))
 
 
 def _label(row: CsvRow, column: str) -> str:

@@ -45,6 +45,7 @@ class ReplayResult:
     runs: list[Run] = field(default_factory=list)  # in the order of their starts
     never_fit: list[tuple[TraceJob, str]] = field(default_factory=list)
     samples: list[ReplaySample] = field(default_factory=list)
+    cancelled: int = 0  # jobs that left before they had started
     stranded_gpus: int = 0  # held at the end by parts of gangs that will never be whole
 
     @property
@@ -73,6 +74,12 @@ class ReplayResult:
             waits.setdefault(each.job.gang.gpus, []).append(each.wait)
         return dict(sorted(waits.items()))
 
+    def waits_by_team(self) -> dict[str, list[float]]:
+        waits: dict[str, list[float]] = {}
+        for each in self.placed:
+            waits.setdefault(each.job.namespace, []).append(each.wait)
+        return dict(sorted(waits.items()))
+
     def figures(self) -> dict[str, Any]:
         """The figures for JSON. Waits are those of the jobs that were placed, and None if none was."""
         waits = [each.wait for each in self.placed]
@@ -81,11 +88,13 @@ class ReplayResult:
             "jobs": self.jobs,
             "placed": len(self.placed),
             "neverFit": len(self.never_fit),
+            "cancelled": self.cancelled,
             "gpuAllocationPercent": round(self.allocation_percent, 2),
             "strandedGpus": self.stranded_gpus,
             "meanWaitSeconds": round(fmean(waits), 2) if waits else None,
             "p95WaitSeconds": round(p95(waits), 2) if waits else None,
             "meanWaitSecondsByGpus": {str(gpus): round(fmean(each), 2) for gpus, each in self.waits_by_gpus().items()},
+            "meanWaitSecondsByTeam": {team: round(fmean(each), 2) for team, each in self.waits_by_team().items()},
             "spreadGangs": sum(each.spread for each in self.placed),
             "preemptions": self.preemptions,
             "lostGpuTimePercent": round(self.lost_percent, 2),
@@ -98,6 +107,8 @@ class ReplayResult:
             ("Jobs placed", f"{figures['placed']:,} of {self.jobs:,}"),
             ("GPUs allocated" if self.fill else "Mean GPUs allocated", f"{figures['gpuAllocationPercent']:g}%"),
         ]
+        if self.cancelled:
+            lines.append(("Jobs cancelled in line", f"{self.cancelled:,}"))
         if self.placed and not self.fill:
             lines.append(("Mean wait", duration(figures["meanWaitSeconds"])))
             lines.append(("95th percentile wait", duration(figures["p95WaitSeconds"])))
@@ -113,7 +124,7 @@ class ReplayResult:
             found.append(f"{count(len(self.never_fit), 'job')} left out; the first is {job.name}: {why}")
         if self.stranded_gpus:
             found.append(f"deadlock: parts of gangs that will never be whole hold {count(self.stranded_gpus, 'GPU')}")
-        if not self.fill and (left := self.jobs - len(self.placed) - len(self.never_fit)):
+        if not self.fill and (left := self.jobs - len(self.placed) - len(self.never_fit) - self.cancelled):
             found.append(f"{count(left, 'job')} would wait for ever, and the figures for waits leave that out")
         return found
 

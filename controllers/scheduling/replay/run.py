@@ -24,6 +24,7 @@ from controllers.scheduling.replay.attempts import Attempts
 from controllers.scheduling.replay.nodes import ListedNode
 from controllers.scheduling.replay.policies import POLICIES
 from controllers.scheduling.replay.result import ReplayResult, ReplaySample
+from controllers.scheduling.replay.starts import with_possible_starts
 from controllers.scheduling.replay.trace import TraceJob
 
 POD_SLOTS = 110  # a kubelet's default
@@ -32,7 +33,7 @@ POD_SLOTS = 110  # a kubelet's default
 def listed_node_info(node: ListedNode) -> NodeInfo:
     amounts = {GPU: node.gpus, "cpu": node.cpu_milli, "memory": node.memory_mib * 2**20, "pods": POD_SLOTS}
     labels = {names.DOMAIN: node.domain, PRODUCT_LABEL: node.model}
-    labels = {key: value for key, value in labels.items() if value}
+    labels = {key: value for key, value in labels.items() if value} | dict(node.labels)
     product = product_of(labels)
     return NodeInfo(node.name, amounts, amounts, labels, gpu_model=product.model, gpu_memory=product.memory)
 
@@ -54,6 +55,7 @@ def replay(
     write them. With 0, they save whenever they are told to stop.
     """
     chosen = POLICIES[policy]
+    jobs = with_possible_starts(jobs, nodes)
     given = {job.queue: QueueSpec() for job in jobs} | dict(queues or {})
     fleet = Fleet([listed_node_info(node) for node in nodes])
     state = SchedulingState(fleet, {name: chosen.queue(spec) for name, spec in given.items()})
@@ -86,6 +88,7 @@ def replay(
         result.samples.append(ReplaySample(at, int(state.usage.total()), sum(map(len, state.lines.values()))))
         progress(len(result.never_fit) + (len(result.samples) if fill else attempts.settled))
     result.placed, result.runs = attempts.placed(), attempts.runs
+    result.cancelled = attempts.settled - len(result.placed)
     result.stranded_gpus = result.gpus - int(fleet.free[GPU_ROW].sum()) - int(state.usage.total())
     progress(len(jobs))
     return result

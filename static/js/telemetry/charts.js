@@ -6,7 +6,7 @@ import { h, patch } from "../lib/dom.js";
 import { feed } from "../lib/feed.js";
 import { queryParam } from "../lib/filters.js";
 import { capitalise } from "../lib/format.js";
-import { loadPlotly } from "../lib/plotly.js";
+import { loadPlotly, themedLayout } from "../lib/plotly.js";
 import { PagedTable } from "../lib/table.js";
 import { formatMetric, formatThrottling, METRICS } from "./labels.js";
 
@@ -28,17 +28,8 @@ function layout(metric, range, highest) {
   const note = { text: "No reading", showarrow: false, xref: "paper", yref: "paper", x: 0.5, y: 0.5 };
   return {
     title: { text: metric.title, x: 0, xanchor: "left", font: { size: 12 } },
-    font: { family: getComputedStyle(document.body).fontFamily, color: resolveColour("muted"), size: 11 },
+    ...themedLayout(),
     margin: { l: 48, r: 10, t: 26, b: 34 },
-    paper_bgcolor: "rgba(0,0,0,0)",
-    plot_bgcolor: "rgba(0,0,0,0)",
-    showlegend: false,
-    hovermode: "x unified",
-    hoverlabel: {
-      bgcolor: resolveColour("panel"),
-      bordercolor: resolveColour("border"),
-      font: { color: resolveColour("text"), size: 11 },
-    },
     xaxis: { ...axis, type: "date", range, showgrid: false, nticks: 4, tickangle: 0, linecolor: resolveColour("line") },
     yaxis: { ...axis, ...ticks, range: [0, (metric.top ?? (highest || 1) * 1.1) * 1.03], visible: highest !== null },
     annotations: highest === null ? [note] : [],

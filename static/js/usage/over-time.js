@@ -2,7 +2,7 @@
 
 import { Palette, resolveColour } from "../lib/colours.js";
 import { byName, formatNumber, sum } from "../lib/format.js";
-import { loadPlotly } from "../lib/plotly.js";
+import { loadPlotly, themedLayout } from "../lib/plotly.js";
 import { formatGpuHours, formatMoney, formatPercent, nameOf, waiterOf } from "./labels.js";
 
 export const REST = "border"; // the colour of the names that have none of their own
@@ -115,19 +115,10 @@ function layout(element, { labels, titles, unknown }) {
   return {
     width: element.clientWidth,
     height: element.clientHeight,
-    font: { family: getComputedStyle(document.body).fontFamily, color: resolveColour("muted"), size: 11 },
+    ...themedLayout(),
     margin: { l: 40, r: 12, t: 24, b: 24 },
-    paper_bgcolor: "rgba(0,0,0,0)",
-    plot_bgcolor: "rgba(0,0,0,0)",
-    showlegend: false,
     barmode: "stack",
     bargap: 0.22,
-    hovermode: "x unified",
-    hoverlabel: {
-      bgcolor: resolveColour("panel"),
-      bordercolor: resolveColour("border"),
-      font: { color: resolveColour("text"), size: 12 },
-    },
     xaxis: {
       type: "category",
       categoryorder: "array",
