@@ -2,7 +2,9 @@
 
 import { pageTime } from "../rewind/clock.js";
 
-export const formatNumber = (value) => (value == null ? "unknown" : value.toLocaleString("en-US"));
+const withCommas = new Intl.NumberFormat("en-US").format; // many times faster than toLocaleString
+
+export const formatNumber = (value) => (typeof value === "number" ? withCommas(value) : (value ?? "unknown"));
 /** A number with its noun, such as "3 nodes". */
 export const pluralise = (value, noun) => `${formatNumber(value)} ${noun}${value === 1 ? "" : "s"}`;
 /**

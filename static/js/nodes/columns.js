@@ -16,6 +16,16 @@ export const NODE_DETAIL_COLUMNS = [
 export const formatInUse = (held, total, unit, profile) =>
   `${formatNumber(held)} of ${pluralise(total, UNITS[unit])}${profile ? ` (${profile})` : ""}`;
 
+let sortedNames = [];
+
+/** Sorting thousands of names takes longer than a frame, so it is done only when a node has come or gone. */
+function inNameOrder(rows) {
+  if (sortedNames.length !== rows.size || !sortedNames.every((name) => rows.has(name))) {
+    sortedNames = [...rows.keys()].sort(byName);
+  }
+  return sortedNames.map((name) => [name, rows.get(name)]);
+}
+
 export function matchingNodes(rows, ownersOf) {
   const matches = searchMatcher();
   const texts = (name, node) => [
@@ -25,5 +35,5 @@ export function matchingNodes(rows, ownersOf) {
     nodeStates(node).map(([label]) => label),
     ownersOf(node),
   ];
-  return [...rows].filter(([name, node]) => matches(() => texts(name, node))).sort(([a], [b]) => byName(a, b));
+  return inNameOrder(rows).filter(([name, node]) => matches(() => texts(name, node)));
 }

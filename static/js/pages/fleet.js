@@ -7,16 +7,7 @@ import { emptyState, jobUrl, meter, noDataState, pill, provenance } from "../lib
 import { byId, coalesced, h, patch } from "../lib/dom.js";
 import { feed } from "../lib/feed.js";
 import { onFilterChange, queryParam, searchMatcher } from "../lib/filters.js";
-import {
-  byName,
-  capitalise,
-  formatAmounts,
-  formatList,
-  formatNumber,
-  jobName,
-  pluralise,
-  UNITS,
-} from "../lib/format.js";
+import { capitalise, formatAmounts, formatList, formatNumber, jobName, pluralise, UNITS } from "../lib/format.js";
 import { PagedTable } from "../lib/table.js";
 import {
   formatInUse,
@@ -26,13 +17,14 @@ import {
   NODE_STATE_COLUMN,
 } from "../nodes/columns.js";
 import { nodeStateKey, nodeStates, unplannedCounts } from "../nodes/labels.js";
-import { allocatedUnits, allocationsBy, ownersOf } from "../nodes/map/allocations.js";
+import { allocatedUnits, HolderTotals, ownersOf, wholeGpus } from "../nodes/map/allocations.js";
 import { FleetMap } from "../nodes/map/map.js";
 import { IDLE_COLUMNS, idleNotes, utilisationHistogram, utilisationTile, whenNoneIdle } from "../telemetry/fleet.js";
 import { utilisationOf } from "../telemetry/labels.js";
 import { utilisationLegend } from "../telemetry/scale.js";
 
 const HOLDERS_SHOWN = 12;
+const LEAST_GLIDE = 0.01; // of a bar's length
 const refresh = coalesced(draw, 200);
 const nodes = feed("map")
   .on(coalesced(() => map.show(nodes.rows), 100))
@@ -57,10 +49,17 @@ const COLUMNS = [
 const HOLDERS_COLUMN = ["Holders", (node) => formatList(ownersOf(node).map(jobName), 4), "prose"];
 const UTILISATION_COLUMN = ["Utilisation", (node, name) => node.gpus.length > 0 && utilisationOf(readingsOf(name))];
 const SIDEBAR_TITLES = { health: "Nodes by state", utilisation: "GPUs by utilisation" };
-const table = new PagedTable(byId("table"), [], refresh);
+const refreshTable = coalesced(drawTable, 200);
+const refreshTableSlowly = coalesced(drawTable, 1000); // a screen reader can read it while it is out of view
+const table = new PagedTable(byId("table"), [], refreshTable);
+const ownerTotals = new HolderTotals((owner) => owner, HOLDERS_SHOWN);
+const queueTotals = new HolderTotals((_, queue) => queue, HOLDERS_SHOWN);
+const heldShares = new Map(); // unit -> the share that its tile last showed as held
 const colourBy = () =>
   ["queue", "health", "utilisation"].includes(queryParam("colour")) ? queryParam("colour") : "job";
 const readingsOf = (name) => readings?.rows.get(`node/${name}`);
+let matching = []; // the nodes that the search finds, as [name, row]
+let tableInView = true;
 let hidden = new Set(); // the nodes that the search leaves out
 let readings = null; // the whole telemetry feed, opened only when the map is first coloured by utilisation
 
@@ -81,7 +80,11 @@ function gpuTile(unit, { total, held, free }) {
   const out = held === null ? 0 : total - held - free;
   const title = unit === "unknown" ? "GPUs, sharing unknown" : `${capitalise(UNITS[unit])}s`;
   const note = [`${formatNumber(free)} free`, out > 0 && `${formatNumber(out)} out of use`];
-  return tile(unit, title, held, `of ${formatNumber(total)} held`, meter(total, [held], [out, "out"]), note);
+  const bar = meter(total, [held], [out, "out"]);
+  // A busy fleet's bar would always be gliding by a pixel or two, and the page would be laid out in every frame.
+  bar.classList.toggle("still", Math.abs(held / total - heldShares.get(unit)) < LEAST_GLIDE);
+  heldShares.set(unit, held / total);
+  return tile(unit, title, held, `of ${formatNumber(total)} held`, bar, note);
 }
 
 function tiles() {
@@ -116,19 +119,13 @@ function tiles() {
   ];
 }
 
-function holderList(rows) {
+function holderList() {
   const byQueue = colourBy() === "queue";
-  const size = ({ units }) => (units.card ?? 0) + (units.unknown ?? 0);
-  const all = allocationsBy(rows, (owner, queue) => (byQueue ? queue : owner));
-  if (!all.size) return h("p.muted", nodes.known && "Nobody holds a GPU. Jobs and pods appear here as they start.");
-  const order = (a, b) => size(b[1]) - size(a[1]) || byName(a[0], b[0]);
-  let largest = [];
-  for (const each of all) {
-    if (largest.length < HOLDERS_SHOWN || order(each, largest.at(-1)) < 0) {
-      largest = [...largest, each].sort(order).slice(0, HOLDERS_SHOWN);
-    }
-  }
-  const row = ([name, holder]) => {
+  const totals = byQueue ? queueTotals : ownerTotals;
+  totals.update(matching);
+  if (!totals.size) return h("p.muted", nodes.known && "Nobody holds a GPU. Jobs and pods appear here as they start.");
+  const row = (holder) => {
+    const { name } = holder;
     const ofQueue = () => (name ? map.queues.style(name) : { "--owner": "var(--muted)" });
     const style = byQueue ? ofQueue() : holderStyle(name, holder.colour);
     const href = holder.queue && (byQueue ? `/queue/?q=${encodeURIComponent(name)}` : jobUrl(name));
@@ -138,11 +135,11 @@ function holderList(rows) {
       h("span.swatch"),
       h("span.truncated", jobName(name) || "Other pods"),
       h("span.muted", formatAmounts(holder.units)),
-      meter(size(largest[0][1]), [size(holder)]),
+      meter(wholeGpus(totals.largest[0]), [wholeGpus(holder)]),
     );
   };
-  const rest = all.size - HOLDERS_SHOWN;
-  return [largest.map(row), rest > 0 && h("small.muted", `and ${formatNumber(rest)} more`)];
+  const rest = totals.size - HOLDERS_SHOWN;
+  return [totals.largest.map(row), rest > 0 && h("small.muted", `and ${formatNumber(rest)} more`)];
 }
 
 function stateList(rows) {
@@ -191,11 +188,11 @@ function emptyMessage(rows) {
   );
 }
 
-function sidebar(matching) {
+function sidebar() {
   if (colourBy() === "utilisation") {
     return utilisationHistogram(matching.filter(([, node]) => node.gpus.length).map(([name]) => readingsOf(name)));
   }
-  return (colourBy() === "health" ? stateList : holderList)(matching.map(([, node]) => node));
+  return colourBy() === "health" ? stateList(matching.map(([, node]) => node)) : holderList();
 }
 
 function drawIdle() {
@@ -228,26 +225,33 @@ function recolour() {
 }
 
 function draw() {
-  const matching = matchingNodes(nodes.rows, (node) =>
+  matching = matchingNodes(nodes.rows, (node) =>
     node.gpus.map(({ held }) => held.map(([owner, queue]) => [jobName(owner), queue])),
   );
   const rows = [...nodes.rows.values()];
   const before = hidden;
-  hidden = new Set(nodes.rows.keys());
-  for (const [name] of matching) hidden.delete(name);
+  hidden = matching.length < rows.length ? new Set(nodes.rows.keys()).difference(new Map(matching)) : new Set();
   if (before.symmetricDifference(hidden).size) map.setOptions({ matches: (name) => !hidden.has(name) });
   patch(byId("tiles"), tiles());
   patch(byId("empty"), emptyMessage(rows));
   patch(byId("holders-title"), SIDEBAR_TITLES[colourBy()] ?? "GPU holders");
-  patch(byId("holders"), sidebar(matching));
+  patch(byId("holders"), sidebar());
   patch(byId("legend"), legend());
   drawIdle();
+  (tableInView ? refreshTable : refreshTableSlowly)();
+}
+
+function drawTable() {
   table.columns = [...COLUMNS, ...(colourBy() === "utilisation" ? [UTILISATION_COLUMN] : []), HOLDERS_COLUMN];
-  table.show(matching, rows.length ? "No node matches the search." : "No nodes to list.");
+  table.show(matching, nodes.rows.size ? "No node matches the search." : "No nodes to list.");
 }
 
 mountAlerts(byId("attention"));
 map.highlightOnHover(byId("holders"), "a.holder");
+new IntersectionObserver((changes) => {
+  tableInView = changes.at(-1).isIntersecting;
+  if (tableInView) refreshTable();
+}).observe(byId("table").parentElement);
 setInterval(() => idle.rows.get("idle")?.pods && drawIdle(), 1000); // for its countdowns
 onFilterChange(() => {
   recolour();

@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from controllers.kube.resources import NODES
 from controllers.lab.fleets import home
-from tests.pages.dense_map import COLOURED, DENSE
+from tests.pages.dense_map import ANIMATED, COLOURED, DENSE, KEEPS_CANVAS, LEFT_BEHIND, WRONG_TOTALS
 from tests.pages.nodes import cordon
 from tests.pages.visitor import Visitor, row
 from tests.support.builders import machines
@@ -56,6 +56,14 @@ def test_the_map_works_by_keyboard_and_its_filters_live_in_the_address(visitor, 
     expect(page.locator(".tooltip")).to_contain_text("thor-2")
     page.keyboard.press("Enter")
     expect(page).to_have_url(re.compile("/nodes/thor-2/$"))
+
+
+def test_a_map_that_is_updated_in_parts_shows_what_a_fresh_one_would(visitor):
+    page = visitor.open("/controllers/")
+    assert page.evaluate(WRONG_TOTALS) == []
+    page.evaluate(ANIMATED)
+    assert page.evaluate(LEFT_BEHIND) == 0
+    assert page.evaluate(KEEPS_CANVAS)
 
 
 def test_domains_that_share_a_canvas_are_painted_where_the_pointer_finds_them(browser, console, login):

@@ -1,15 +1,15 @@
 // The fleet map: a panel for each domain, a tile for each node and a cell for each GPU. Only changed tiles are
-// repainted.
+// repainted, and in the frames that follow only their cells that are still growing or shrinking.
 
 import { holderToken, onThemeChange, Palette, resolveColour } from "../../lib/colours.js";
 import { h, patch, prefersReducedMotion } from "../../lib/dom.js";
 import { byName, formatNumber, sum } from "../../lib/format.js";
 import { nodeStateKey } from "../labels.js";
-import { attachCanvases } from "./canvases.js";
+import { attachCanvases, erase } from "./canvases.js";
 import { assignCells } from "./cells.js";
 import { arrangeTiles, justifyPanels, scaleFor, stretchTiles } from "./layout.js";
 import { packDomains } from "./packing.js";
-import { nameWidth, paintTile, TINY_CELL } from "./paint.js";
+import { nameWidth, paintMovingCells, paintTile, TINY_CELL } from "./paint.js";
 import { MapPointer } from "./pointer.js";
 
 const PANEL_PADDING = 18; // as in map.css
@@ -22,8 +22,8 @@ export class FleetMap {
   #options = { colourBy: "job", matches: () => true, highlight: null, readings: null };
   #tiles = new Map();
   #domains = [];
-  #dirty = new Set();
-  #width = 0;
+  #dirty = new Set(); // the tiles to paint in the next frame
+  #laidOutFor = "";
   #scale;
 
   /** A `packed` map fits within its root's height, as on a wall display. Any other is as tall as it needs to be. */
@@ -34,7 +34,8 @@ export class FleetMap {
     root.ariaLabel =
       "Fleet map. Arrow keys move between nodes and Enter opens one. A table on this page says the same.";
     this.pointer = new MapPointer(this);
-    const resized = () => packed || root.clientWidth !== this.#width;
+    // A wall hides its map at every turn. New canvases each time would be garbage that the browser is slow to free.
+    const resized = () => root.clientWidth && this.#room() !== this.#laidOutFor;
     new ResizeObserver(() => resized() && requestAnimationFrame(() => this.#layOut())).observe(root);
     onThemeChange(() => this.repaint(this.#tiles.values()));
   }
@@ -104,9 +105,16 @@ export class FleetMap {
   }
 
   repaint(tiles) {
-    const idle = this.#dirty.size === 0;
-    for (const tile of tiles) if (tile.domain) this.#dirty.add(tile);
-    if (idle && this.#dirty.size) requestAnimationFrame(() => this.#paint());
+    for (const tile of tiles) {
+      tile.moving = null;
+      this.#paintSoon(tile);
+    }
+  }
+
+  #paintSoon(tile) {
+    if (!tile.domain) return;
+    if (!this.#dirty.size) requestAnimationFrame(() => this.#paint());
+    this.#dirty.add(tile);
   }
 
   /** Draws an owner's cells as empty until this time, when the box that is moving to them arrives. */
@@ -119,15 +127,25 @@ export class FleetMap {
     this.repaint(this.inOrder().filter(({ cells }) => cells.some((cell) => cell.owner === owner)));
   }
 
+  #pixelRatio() {
+    return devicePixelRatio * (this.root.currentCSSZoom ?? 1);
+  }
+
+  /** What a layout depends on besides the nodes. */
+  #room() {
+    return [this.root.clientWidth, this.packed && this.root.clientHeight, this.#pixelRatio()].join();
+  }
+
   #layOut() {
-    this.#width = this.root.clientWidth;
-    if (!this.#width) return;
+    const width = this.root.clientWidth;
+    this.#laidOutFor = this.#room();
+    if (!width) return;
     const tiles = [...this.#tiles.values()].sort((a, b) => byName(a.name, b.name));
     const groups = [...Map.groupBy(tiles, (tile) => groupOf(tile.node))];
     groups.sort(([a, first], [b, second]) => second.length - first.length || byName(a, b));
     const { scale, panels } = this.packed
-      ? packDomains(groups, this.#width, this.root.clientHeight, nameWidth)
-      : layOutInRows(groups, this.#width, Math.floor(this.root.getBoundingClientRect().width));
+      ? packDomains(groups, width, this.root.clientHeight, nameWidth)
+      : layOutInRows(groups, width, Math.floor(this.root.getBoundingClientRect().width));
     this.#scale = scale;
     this.#domains = panels.map((panel) => domainPanel(panel, this.packed));
     this.root.classList.toggle("dense", !this.packed && scale.cell[0] < TINY_CELL);
@@ -136,8 +154,7 @@ export class FleetMap {
   }
 
   #paintAll() {
-    const ratio = devicePixelRatio * (this.root.currentCSSZoom ?? 1);
-    attachCanvases(this.#domains, ratio, this.root.classList.contains("dense"));
+    attachCanvases(this.#domains, this.#pixelRatio(), this.root.classList.contains("dense"));
     this.#dirty = new Set(this.#tiles.values());
     this.#paint();
   }
@@ -158,7 +175,9 @@ export class FleetMap {
     };
     const dirty = Map.groupBy(this.#dirty, (tile) => tile.domain);
     this.#dirty.clear();
-    for (const [domain, tiles] of dirty) this.repaint(paintDomain(domain, tiles, options));
+    for (const [domain, tiles] of dirty) {
+      for (const tile of paintDomain(domain, tiles, options)) this.#paintSoon(tile);
+    }
   }
 }
 
@@ -183,21 +202,22 @@ function domainPanel({ name, tiles, x, y, width, height }, packed) {
   const style = packed ? { left: `${x}px`, top: `${y}px` } : {};
   const element = h("section.domain", { "data-domain": name, style }, header, area);
   const domain = { tiles, area, width, height, freeCount, element };
-  for (const tile of tiles) Object.assign(tile, { domain, countedRow: null });
+  for (const tile of tiles) Object.assign(tile, { domain, countedRow: null, moving: null });
   return domain;
 }
 
 /** Paints a domain's dirty tiles. Returns those that are still animating. */
 function paintDomain(domain, dirty, options) {
   const { context, tiles, ratio, origin } = domain;
-  const whole = dirty.length === tiles.length;
+  const whole = dirty.length === tiles.length && !dirty.some((tile) => tile.moving);
   context.setTransform(ratio, 0, 0, ratio, origin, 0);
-  if (whole) context.clearRect(-2, 0, domain.width + 4, domain.height + 2);
+  if (whole) erase(domain, [0, 0, domain.width, domain.height], 2);
   context.textBaseline = "middle";
   if (domain.freeCount.isConnected && dirty.some((tile) => tile.countedRow !== tile.node)) updateFreeCount(domain);
   const edge = options.scale.label ? 1 : 0.25; // clears antialiased edges without touching the next tile
   return dirty.filter((tile) => {
-    if (!whole) context.clearRect(tile.x - edge, tile.y - edge, tile.w + 2 * edge, tile.h + 2 * edge);
+    if (tile.moving) return paintMovingCells(domain, tile, options);
+    if (!whole) erase(domain, [tile.x, tile.y, tile.w, tile.h], edge);
     return paintTile(context, tile, options);
   });
 }

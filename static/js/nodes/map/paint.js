@@ -5,17 +5,21 @@ import { shortName } from "../../lib/format.js";
 import { cellReadings, utilisationBucket } from "../../telemetry/scale.js";
 import { nodeStateKey, nodeStates, plannedStates } from "../labels.js";
 import { ownersOf } from "./allocations.js";
+import { erase } from "./canvases.js";
 import { cellBox } from "./layout.js";
 
 const CHANGE_MS = 450;
 export const TINY_CELL = 5; // the width in pixels below which a cell is a plain rectangle
 const WIDE_TILE = 110;
 const RIPPLE_MS = 1100;
+const DIMMED = 0.16; // the opacity of a node that the search leaves out
+const HAIR = 0.01; // so that the middle of a gap is not rounded into the next cell
 const TONES = { good: "good", warn: "warn", bad: "bad", info: "brand", plain: "muted", reserved: "reserved" };
 const FONT = "Inter, system-ui, sans-serif";
 
 /**
  * Paints a tile. `options` has the scale, the time and the map's options. Returns whether the tile is still animating.
+ * If its next frame needs only some cells, it notes their indexes as the tile's `moving`.
  */
 export function paintTile(context, tile, options) {
   const { scale, now } = options;
@@ -24,7 +28,7 @@ export function paintTile(context, tile, options) {
   const dead = stateKey === "dead";
   const stateColour = resolveColour(TONES[tone]);
   const box = [tile.x, tile.y, tile.w, tile.h];
-  const opacity = options.matches(tile.name) ? 1 : 0.16;
+  const opacity = options.matches(tile.name) ? 1 : DIMMED;
   context.globalAlpha = opacity;
   if (scale.label) fill(context, box, 7, resolveColour("raised"));
 
@@ -37,14 +41,14 @@ export function paintTile(context, tile, options) {
   // A narrow tile has no room for its state beside its name, so the state is written over its faded cells.
   const overwritten = !up && scale.label && !scale.footer && (scale.fullNames || tile.w - 2 * scale.pad < WIDE_TILE);
   const faded = opacity * (overwritten || dead ? 0.3 : 1);
-  let animating = ripple < 1;
+  const moving = [];
   const row = options.readingsOf(tile.name);
   const readings = row && cellReadings(tile.cells, row);
   const cellOptions = { ...options, opacity: faded, stateColour };
   tile.cells.forEach((cell, index) => {
     const place = cellBox(tile, index, scale);
     if (readings) paintReading(context, cell.unit, readings[index], place, cellOptions);
-    else animating = paintCell(context, cell, place, cellOptions) || animating;
+    else if (paintCell(context, cell, place, cellOptions)) moving.push(index);
   });
   context.globalAlpha = opacity;
   if (scale.label) (scale.fullNames ? paintWallCaption : paintCaption)(context, tile, stateLabel, stateColour, options);
@@ -52,7 +56,22 @@ export function paintTile(context, tile, options) {
   if (up) paintPlanned(context, tile, scale);
   if (dead && !overwritten) cross(context, tile, scale, stateColour);
   if (tile === options.cursor) outline(context, box, scale.label ? 7 : 1, resolveColour("text"), []);
-  return animating;
+  // Anything else on the tile lies over or under its cells, and would be erased with them.
+  const bare = up && ripple >= 1 && !scale.label && tile !== options.cursor && !plannedStates(tile.node).length;
+  tile.moving = bare && moving.length ? moving : null;
+  return ripple < 1 || moving.length > 0;
+}
+
+/** Paints the next frame of a tile's `moving` cells. Returns whether any of them is still moving. */
+export function paintMovingCells(domain, tile, options) {
+  const opacity = options.matches(tile.name) ? 1 : DIMMED;
+  const cellOptions = { ...options, opacity, stateColour: resolveColour(TONES.good) };
+  tile.moving = tile.moving.filter((index) => {
+    const place = cellBox(tile, index, options.scale);
+    erase(domain, place, options.scale.gap / 2 - HAIR);
+    return paintCell(domain.context, tile.cells[index], place, cellOptions);
+  });
+  return tile.moving.length > 0;
 }
 
 /** A line along the tile's foot, which leaves its cells readable: solid if it is reserved, and dashed if closing. */
