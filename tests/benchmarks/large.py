@@ -1,14 +1,19 @@
 """A whole lab of many nodes, with four pods on each. Every pod is a holder of its own, the most to draw."""
 
 import random
+import secrets
+import tempfile
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
 
 from controllers.kube.client import Client
+from controllers.kube.requests import pod_request
 from controllers.kube.resources import NODES, PODS
 from controllers.nvidia.names import GPU_RESOURCE
 from tests.benchmarks.plane import NAMESPACE, plain_pod
@@ -17,6 +22,7 @@ from tests.support.running import Console
 from tests.support.waiting import until
 
 SIZES = (1, 1, 2, 2)  # of each node's 8 GPUs
+PREFIX = "serve-"
 
 
 class Lab:
@@ -27,8 +33,13 @@ class Lab:
         self._pods = []  # each with its node and GPUs
 
     def fill(self):
+        """A lab that was kept gets only the pods that it lacks."""
+        ours = (pod for pod in self.kube.list(PODS, NAMESPACE) if pod.name.startswith(PREFIX))
+        self._pods = [(pod, (pod.spec.node_name, pod_request(pod.spec)[GPU_RESOURCE])) for pod in ours]
+        lacking = Counter((node, gpus) for node in self.nodes for gpus in SIZES)
+        lacking.subtract(place for _, place in self._pods)
         with ThreadPoolExecutor(4) as pool:
-            self._pods = list(pool.map(self._create, ((node, gpus) for node in self.nodes for gpus in SIZES)))
+            self._pods += pool.map(self._create, lacking.elements())
         pending = {"fieldSelector": "status.phase=Pending"}
         until(lambda: not next(self.kube.pages(PODS, NAMESPACE, pending, 1)).items or time.sleep(10), 1200)
         until(self.settled, 600)
@@ -40,7 +51,7 @@ class Lab:
         return not feed["stale"] and rows["gpus"]["card"]["held"] == held and rows["nodes"]["Up"] == len(self.nodes)
 
     def _create(self, place):
-        pod = plain_pod(f"serve-{self._chance.getrandbits(40):010x}", {GPU_RESOURCE: place[1]})
+        pod = plain_pod(f"{PREFIX}{secrets.token_hex(5)}", {GPU_RESOURCE: place[1]})
         pod["spec"]["nodeName"] = place[0]
         return self.kube.create(PODS, pod), place
 
@@ -101,8 +112,16 @@ class Lab:
         return f"/wall/{self.console.manage('shell', '-v0', '-c', script)}/"
 
 
+def add_state_option(parser):
+    parser.add_argument(
+        "--state", type=Path, help="keep the labs in this directory, so that the next run starts sooner"
+    )
+
+
 @contextmanager
-def lab_of(nodes, directory):
-    with Console(directory / "state", "--fleet", f"{nodes}x8", **PATIENT) as console:
-        (lab := Lab(console)).fill()
-        yield lab
+def lab_of(nodes, kept=None):
+    with tempfile.TemporaryDirectory() as temporary:
+        (directory := kept or Path(temporary)).mkdir(parents=True, exist_ok=True)
+        with Console(directory / str(nodes), "--fleet", f"{nodes}x8", **PATIENT) as console:
+            (lab := Lab(console)).fill()
+            yield lab

@@ -4,6 +4,8 @@
 machines and Chromium, which draws without a GPU, share its cores. Our processes are the worker, the web server, Redis
 and `up`. On two cores the lab alone leaves no room for a browser, or for 100 writes a second, so the pages are measured
 again with the simulated machines paused, and the targets apply to that.
+
+`--frames 500 5000` measures only the frame rates of the Fleet page and of the wall's map, with those paused.
 """
 
 import argparse
@@ -11,13 +13,13 @@ import os
 import signal
 import statistics
 import sys
-import tempfile
 import time
 from collections import Counter
-from pathlib import Path
+from contextlib import contextmanager
+from itertools import chain
 from urllib.parse import urlsplit
 
-from tests.benchmarks.large import lab_of
+from tests.benchmarks.large import add_state_option, lab_of
 from tests.benchmarks.targets import Targets
 from tests.pages.visitor import chromium, log_in
 from tests.support.builders import Team
@@ -25,7 +27,7 @@ from tests.support.proxy import LOOPBACK, Proxy
 from tests.support.waiting import until
 
 OURS = ("worker", "web", "redis", "up")
-CHANGES_A_SECOND, QUIET_SECONDS, CHURN_SECONDS, LOADS = 100, 60, 30, 5
+CHANGES_A_SECOND, QUIET_SECONDS, STILL_SECONDS, CHURN_SECONDS, LOADS = 100, 60, 5, 30, 5
 SCREEN = {"width": 1920, "height": 1080}
 # From the start of the navigation until the frame after the one in which the map was painted.
 DRAWN = """window.drawn = new Promise((resolve) => {
@@ -42,8 +44,10 @@ FRAMES = """(seconds) => new Promise((resolve) => {
   requestAnimationFrame(count);
 })"""
 MEMORY, API_SERVER = "our memory, MB", "kube-apiserver's memory, MB"
-DRAW, FPS, WIRE = "map drawn, slowest of 5, s", "frames a second while pods change", "a display receives, KB/s"
-RATE = "pod changes a second meanwhile"
+DRAW, WIRE = "map drawn, slowest of 5, s", "a display receives, KB/s"
+FPS, WORST, RATE = "frames a second while pods change", "frames in the worst second", "pod changes a second"
+PAGES = {"Fleet": "/", "wall": "/wall/?scenes=fleet"}
+LEAST_FPS = 50
 COSTS = (RESTART, QUIET, CHANGE, START) = (
     "from a worker's start to fresh feeds, s",
     "CPU in a quiet minute, s",
@@ -72,30 +76,45 @@ def servers(lab):
     team.finished()
 
 
-def fleet_page(lab, browser, login):
+@contextmanager
+def opened(browser, url, login=None):
+    """A page whose map is drawn, in a context of its own so that nothing is cached."""
+    with browser.new_context(storage_state=login, viewport=SCREEN) as context:
+        context.add_init_script(DRAWN)
+        (page := context.new_page()).goto(url)
+        page.evaluate("drawn")
+        yield page
+
+
+def loads(lab, browser, login):
     times = []
-    for load in range(LOADS):
-        with browser.new_context(storage_state=login, viewport=SCREEN) as context:  # so nothing is cached
-            context.add_init_script(DRAWN)
-            (page := context.new_page()).goto(lab.console.url)
+    for _ in range(LOADS):
+        with opened(browser, lab.console.url, login) as page:
             times.append(page.evaluate("drawn") / 1000)
-            if load == LOADS - 1:
-                yield "map drawn, median of 5, s", statistics.median(times)
-                yield DRAW, max(times)
-                yield "frames a second while it is quiet", len(page.evaluate(FRAMES, 10)) / 10
-                with lab.churn(CHANGES_A_SECOND) as done:
-                    frames = Counter(map(int, page.evaluate(FRAMES, CHURN_SECONDS)))
-                yield "pod changes a second", len(done) / CHURN_SECONDS
-                yield FPS, frames.total() / CHURN_SECONDS
-                yield "frames in the worst second", min(frames[second] for second in range(CHURN_SECONDS))
+    yield "map drawn, median of 5, s", statistics.median(times)
+    yield DRAW, max(times)
+
+
+def frame_rates(lab, browser, login):
+    for name, path in PAGES.items():
+        with opened(browser, lab.console.url + path, login) as page:
+            yield (
+                f"{name}: frames a second while it is quiet",
+                len(page.evaluate(FRAMES, STILL_SECONDS)) / STILL_SECONDS,
+            )
+            with lab.churn(CHANGES_A_SECOND) as done:
+                times = page.evaluate(FRAMES, CHURN_SECONDS)
+                changes = len(done)
+            frames = Counter(int(at) for at in times if at < CHURN_SECONDS)
+            yield f"{name}: {RATE}", changes / CHURN_SECONDS
+            yield f"{name}: {FPS}", frames.total() / CHURN_SECONDS
+            yield f"{name}: {WORST}", min(frames[second] for second in range(CHURN_SECONDS))
 
 
 def display(lab, browser):
-    with Proxy(urlsplit(lab.console.url).port) as wire, browser.new_context(viewport=SCREEN) as context:
-        context.add_init_script(DRAWN)
-        (page := context.new_page()).goto(f"http://{LOOPBACK}:{wire.port}{lab.display('map')}")
-        page.evaluate("drawn")
-        with lab.churn(CHANGES_A_SECOND) as done:
+    with Proxy(urlsplit(lab.console.url).port) as wire:
+        url = f"http://{LOOPBACK}:{wire.port}{lab.display('map')}"
+        with opened(browser, url), lab.churn(CHANGES_A_SECOND) as done:
             time.sleep(3)
             before = (wire.answered, len(done), lab.cpu_seconds(*OURS))
             time.sleep(CHURN_SECONDS)
@@ -106,42 +125,56 @@ def display(lab, browser):
             yield API_SERVER, lab.megabytes("kube-apiserver")
 
 
-def measure(lab):
+def measure(lab, only_frames):
     print(f"{len(lab.nodes):,} nodes", flush=True)
     figures = {}
     with chromium() as browser:
         login = log_in(browser, lab.console.manage("login_link"))
-        figures |= shown(servers(lab))
-        print("  with the whole lab on the browser's cores")
-        shown(fleet_page(lab, browser, login))
+        if not only_frames:
+            figures |= shown(servers(lab))
+            print("  with the whole lab on the browser's cores")
+            shown(chain(loads(lab, browser, login), frame_rates(lab, browser, login)))
         print("  with the simulated machines, the controller manager and kube-scheduler paused")
         with lab.paused():
-            return figures | shown(fleet_page(lab, browser, login)) | shown(display(lab, browser))
+            figures |= shown(frame_rates(lab, browser, login))
+            return figures if only_frames else figures | shown(chain(loads(lab, browser, login), display(lab, browser)))
 
 
 def shown(figures):
     found = {}
     for name, found[name] in figures:
-        print(f"    {name:45}{found[name]:10.2f}", flush=True)
+        print(f"    {name:50}{found[name]:10.2f}", flush=True)
     return found
+
+
+def judge_frames(targets, nodes, figures):
+    for page in PAGES:
+        for name, least in ((FPS, LEAST_FPS), (WORST, LEAST_FPS), (RATE, 0.98 * CHANGES_A_SECOND)):
+            targets.at_least(f"{nodes:,} nodes, {page}: {name}", figures[f"{page}: {name}"], least, "")
+
+
+def judge_costs(targets, small, large):
+    for name in (*COSTS, MEMORY):
+        targets.at_most(f"ten times the fleet: {name}", large[name] / small[name], 10)
+    for each in (small, large):
+        targets.at_most("our memory over kube-apiserver's", each[MEMORY] / each[API_SERVER], 1)
+    targets.at_most(DRAW, large[DRAW], 2, "")
+    targets.at_least(f"a display: {RATE}", large[RATE], 0.98 * CHANGES_A_SECOND, "")
+    targets.at_most(WIRE, large[WIRE], 20, "")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=5000)
-    nodes, targets, figures = parser.parse_args().nodes, Targets(), []
-    for size in (nodes // 10, nodes):
-        with tempfile.TemporaryDirectory() as directory, lab_of(size, Path(directory)) as lab:
-            figures.append(measure(lab))
-    small, large = figures
-    for name in (*COSTS, MEMORY):
-        targets.at_most(f"ten times the fleet: {name}", large[name] / small[name], 10)
-    for each in figures:
-        targets.at_most("our memory over kube-apiserver's", each[MEMORY] / each[API_SERVER], 1)
-    targets.at_most(DRAW, large[DRAW], 2, "")
-    targets.at_least(FPS, large[FPS], 30, "")
-    targets.at_least(RATE, large[RATE], 0.98 * CHANGES_A_SECOND, "")
-    targets.at_most(WIRE, large[WIRE], 20, "")
+    parser.add_argument("--nodes", type=int, default=5000, help="in the larger fleet; the smaller has a tenth of them")
+    parser.add_argument("--frames", type=int, nargs="+", metavar="NODES", help="only the frame rate, at these sizes")
+    add_state_option(parser)
+    args, targets, figures = parser.parse_args(), Targets(), []
+    for nodes in args.frames or (args.nodes // 10, args.nodes):
+        with lab_of(nodes, args.state) as lab:
+            figures.append(measure(lab, only_frames=bool(args.frames)))
+        judge_frames(targets, nodes, figures[-1])
+    if not args.frames:
+        judge_costs(targets, *figures)
     return targets.exit_code
 
 

@@ -1,31 +1,31 @@
-"""Memory over 30 minutes at 5,000 nodes: `python -m tests.benchmarks.soak`.
+"""Memory over two hours at 5,000 nodes: `python -m tests.benchmarks.soak`.
 
 Twenty pods change each second, a gang is submitted every 10 s and deleted a minute later, and a GPU fails every minute.
 The Fleet page and a wall that turns through its scenes stay open. Memory is read every 30 s, the pages' after a
-collection.
+collection. Whatever still grows in the second half is a leak. The worker keeps some things for an hour, so a shorter
+run can take their warm-up for one.
 """
 
 import argparse
 import itertools
-import statistics
 import sys
-import tempfile
 import time
 from collections import defaultdict
-from pathlib import Path
 
 import psutil
 
 from controllers.api.gpujob import GPU_JOBS
 from controllers.kube.resources import NODES
 from controllers.lab.simulators.faults.injector import INJECT
-from tests.benchmarks.large import lab_of
+from tests.benchmarks.growth import growth
+from tests.benchmarks.large import add_state_option, lab_of
 from tests.benchmarks.scale import SCREEN
 from tests.benchmarks.targets import Targets
 from tests.pages.visitor import chromium, log_in, never_reloaded
 from tests.support.builders import Team
 
-STEP_SECONDS, CHANGES_A_SECOND = 10, 20
+STEP_SECONDS, STEPS_A_READING, CHANGES_A_SECOND = 10, 3, 20
+LEAST_MINUTES = 2  # two readings in each half
 
 
 def readings(lab, browser, sessions):
@@ -40,7 +40,7 @@ def readings(lab, browser, sessions):
 
 
 def soak(lab, minutes):
-    team, series, broken = Team(lab.kube, "default"), defaultdict(list), iter(lab.nodes[::37])
+    team, series, broken = Team(lab.kube, "default"), defaultdict(list), itertools.cycle(lab.nodes[::37])
     with chromium() as browser, lab.churn(CHANGES_A_SECOND):
         login, pages = log_in(browser, lab.console.manage("login_link")), {}
         for name, path in (("the Fleet page", "/"), ("the wall", "/wall/?seconds=10")):
@@ -50,14 +50,15 @@ def soak(lab, minutes):
         sessions = {name: page.context.new_cdp_session(page) for name, page in pages.items()}
         whole, began = browser.new_browser_cdp_session(), time.monotonic()
         pids = [lab.console.pid(name) for name in ("worker", "web")]
+        name_of = f"job-{time.time():.0f}-{{}}".format  # a lab that is kept has the last jobs of the run before
         for step in range(60 * minutes // STEP_SECONDS):
-            team.submit(f"job-{step}", workers=4, gpus=1, command=["sleep", "30"])
+            team.submit(name_of(step), workers=4, gpus=1, command=["sleep", "30"])
             if step >= 6:
-                lab.kube.delete(GPU_JOBS, team.job(f"job-{step - 6}"))
+                lab.kube.delete(GPU_JOBS, team.job(name_of(step - 6)))
             if step % 6 == 0:
                 lab.kube.patch(NODES, next(broken), {"metadata": {"annotations": {INJECT: "off-bus"}}})
             time.sleep(max(0, began + (step + 1) * STEP_SECONDS - time.monotonic()))
-            if step % 3 == 2:
+            if (step + 1) % STEPS_A_READING == 0:
                 for name, value in readings(lab, whole, sessions):
                     series[name].append(value)
                 print(step * STEP_SECONDS + STEP_SECONDS, *(f"{each[-1]:.0f}" for each in series.values()), flush=True)
@@ -70,15 +71,17 @@ def soak(lab, minutes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5000)
-    parser.add_argument("--minutes", type=int, default=30)
+    parser.add_argument("--minutes", type=int, default=120)
+    add_state_option(parser)
     args, targets = parser.parse_args(), Targets()
-    with tempfile.TemporaryDirectory() as directory, lab_of(args.nodes, Path(directory)) as lab:
+    if args.minutes < LEAST_MINUTES:
+        parser.error(f"--minutes must be at least {LEAST_MINUTES}")
+    with lab_of(args.nodes, args.state) as lab:
         series = soak(lab, args.minutes)
     for name, values in series.items():
-        cuts = [len(values) * third // 3 for third in range(4)]
-        thirds = [statistics.mean(values[start:end]) for start, end in itertools.pairwise(cuts)]
-        means = ", ".join(f"{each:.1f}" for each in thirds)
-        targets.at_most(f"{name} by thirds: {means}; the last over the second", thirds[2] / thirds[1], 1.05)
+        found = growth(values, STEP_SECONDS * STEPS_A_READING, megabytes=name.endswith("MB"))
+        what = f"{name}: {found.size:.1f}, {found.verdict}. Ten minutes add {found.early:.2f} at first, and then"
+        targets.at_most(what, found.late, found.limit, "")
     return targets.exit_code
 
 
