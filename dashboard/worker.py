@@ -8,6 +8,7 @@ from controllers.kube.client import Client
 from controllers.kube.controller import Runnable, Ticker
 from controllers.manager import Manager
 from controllers.metrics import ManagerMetrics
+from controllers.util import allocator
 from dashboard.artifacts.code import CodeKeeper
 from dashboard.artifacts.tasks import SCHEDULE_CHECK_SECONDS, queue_scheduled_collection
 from dashboard.auth import job_tokens
@@ -27,12 +28,14 @@ from dashboard.usage.exchange import SiteExchange
 from dashboard.whatif.recorder import WorkloadRecorder
 
 TOKEN_EXPIRY_SECONDS = 30
+RELEASE_MEMORY_SECONDS = 60
 
 
 class Worker:
     """The controllers' manager, and the loops beside it that need SQL or Redis."""
 
     def __init__(self) -> None:
+        allocator.share_arenas()
         client = connections.kube()
         issue_token = partial(job_tokens.issue_token, kube=client)
         config = connections.controller_config()
@@ -59,6 +62,7 @@ class Worker:
         self._runnables: list[Runnable] = [manager, *sql_loops, *feed_loops, health, *probes]
         self._runnables[:0] = _history_loops(manager)  # they stop last, and so record the last changes
         self._runnables += idle_loops(publisher.feeds)
+        self._runnables.append(Ticker("memory", RELEASE_MEMORY_SECONDS, allocator.release_free_pages))
         if settings.SAVE_LOGS:
             self._runnables += saving_loops(manager)
 

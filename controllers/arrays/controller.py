@@ -66,6 +66,8 @@ class ArrayController:
 
     def reconcile(self, key: str) -> float | None:
         jobs = self._cluster.jobs
+        if jobs.store.get(key) is None:
+            self.controller.queue.cancel(key)
         array = jobs.store.get(key)
         self._delete_orphans(key, array)
         if array is None or not array.spec.array or array.metadata.deletion_timestamp or key in jobs.unreadable:

@@ -70,6 +70,7 @@ class ProviderController:
         pools = PoolReconciler(self._client, self._cluster, informers, self._events, name)
         if (provider := informers.providers.store.get(name)) is None:
             self._pod_syncs.pop(name, None)
+            self._backoffs.pop(name, None)
             self._drivers.close(name)
             run_logged(f"the pools of {name}", lambda: pools.report(sizing.unusable_reason(name, None)))
             return None

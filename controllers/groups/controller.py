@@ -64,6 +64,8 @@ class GroupController:
             return None
         cluster = self._cluster
         group = cluster.groups.store.get(key)
+        if group is None:
+            self.controller.queue.cancel(key)
         if group is None or group.over or not group.status.admitted:
             self.failures.forget(key)
         if key in cluster.groups.unreadable or (group and group.metadata.deletion_timestamp):

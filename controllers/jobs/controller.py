@@ -91,6 +91,8 @@ class JobController:
     def reconcile(self, key: str) -> float | None:
         cluster = self._cluster
         job = self._with_pruned_status(key, cluster.jobs.store.get(key))
+        if job is None:
+            self.controller.queue.cancel(key)
         self._delete_orphans(key, job)
         if job is None or not job.status.admitted or job.over:
             self._hangs.forget(key)

@@ -31,13 +31,19 @@ class _Occurrence:
     warning: bool
 
 
+@dataclass(frozen=True, slots=True)
+class _Written:
+    key: str
+    count: int
+
+
 class EventRecorder:
     """Queues Events and writes them on one thread. An Event that repeats raises the count of the first."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._backlog: queue.Queue[_Occurrence | None] = queue.Queue()
-        self._written: OrderedDict[_Occurrence, Event] = OrderedDict()
+        self._written: OrderedDict[int, _Written] = OrderedDict()  # by the occurrence's hash
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="events", daemon=True).start()
@@ -58,12 +64,13 @@ class EventRecorder:
             run_logged("event", partial(self._write, occurrence))
 
     def _write(self, occurrence: _Occurrence) -> None:
-        earlier = self._written.pop(occurrence, None)
-        self._written[occurrence] = (earlier and self._count_again(earlier)) or self._create(occurrence)
+        earlier = self._written.pop(hash(occurrence), None)
+        event = (earlier and self._count_again(earlier)) or self._create(occurrence)
+        self._written[hash(occurrence)] = _Written(event.key, event.count)
         if len(self._written) > CACHE_SIZE:
             self._written.popitem(last=False)
 
-    def _count_again(self, event: Event) -> Event | None:
+    def _count_again(self, event: _Written) -> Event | None:
         try:
             return self._client.patch(
                 EVENTS, event.key, {"count": event.count + 1, "lastTimestamp": format_timestamp(time.time())}

@@ -74,8 +74,23 @@ class WorkQueue:
             if due < self._due.get(key, float("inf")):
                 self._due[key] = due
                 heapq.heappush(self._timers, (due, key))
+                self._drop_dead_timers()
                 if self._timers[0] == (due, key):
                     self._changed.notify_all()
+
+    def cancel(self, key: str) -> None:
+        """Call off a key's delayed add. That of an object that has gone could otherwise be kept for weeks.
+
+        A reconcile calls this before it reads what the add may have been about.
+        """
+        with self._changed:
+            if self._due.pop(key, None) is not None:
+                self._drop_dead_timers()
+
+    def _drop_dead_timers(self) -> None:
+        """Only once they are the majority, so that the cost for each is constant."""
+        if len(self._timers) > 2 * len(self._due):
+            self._timers = sorted((due, key) for key, due in self._due.items())
 
     def get(self, block: bool = True) -> str | None:
         """The next key, which must be handed back to `done`. None once closed, or if empty and not blocking."""

@@ -1,5 +1,6 @@
 """Holds back the deletion of a pod while its log is being saved, and never for long."""
 
+import threading
 import time
 from collections.abc import Callable, Collection
 
@@ -9,6 +10,7 @@ from controllers.kube.store import Store
 
 HOLD_SECONDS = 3.0
 RECHECK_SECONDS = 0.1
+KEPT_SECONDS = 600.0  # no event ends the hold of a pod that had gone before it was asked about
 
 
 class DeletionHolds:
@@ -17,7 +19,8 @@ class DeletionHolds:
     def __init__(self, pods: Store[Pod], clock: Clock = time.monotonic) -> None:
         self.is_safe: Callable[[Pod], bool] = lambda _: True  # whether deleting the pod now would lose no line
         self._clock = clock
-        self._deadlines: dict[str, float] = {}  # by the pod's UID
+        self._deadlines: dict[str, float] = {}  # by the pod's UID, the earliest first
+        self._lock = threading.Lock()
         pods.listen(self._pod_changed)
 
     def holds(self, pods: Collection[Pod]) -> bool:
@@ -29,9 +32,13 @@ class DeletionHolds:
         safe = [self.is_safe(pod) for pod in pods]
         if all(safe):
             return False
-        now = self._clock()
-        return now < max(self._deadlines.setdefault(pod.metadata.uid, now + HOLD_SECONDS) for pod in pods)
+        with self._lock:
+            now = self._clock()
+            while self._deadlines and self._deadlines[oldest := next(iter(self._deadlines))] < now - KEPT_SECONDS:
+                del self._deadlines[oldest]
+            return now < max(self._deadlines.setdefault(pod.metadata.uid, now + HOLD_SECONDS) for pod in pods)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old and not (new and new.metadata.uid == old.metadata.uid):
-            self._deadlines.pop(old.metadata.uid, None)
+            with self._lock:
+                self._deadlines.pop(old.metadata.uid, None)

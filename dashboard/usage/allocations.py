@@ -52,6 +52,11 @@ class AllocationTracker:
             each for uid, (pod, at) in (pods | ended).items() for each in self._allocations_of(pod, at, uid in ended)
         ]
 
+    @property
+    def remembers(self) -> bool:
+        """Whether it has anything to `forget`."""
+        return bool(self._ended)
+
     def forget(self, mark: float) -> None:
         """Drop the pods that ended before `mark`, up to which the ledger has counted."""
         with self._lock:
@@ -61,8 +66,10 @@ class AllocationTracker:
         if old and old.spec.node_name and may_hold_gpus(old) and (new is None or (new.finished and not old.finished)):
             with self._lock:
                 self._ended.setdefault(old.metadata.uid, (new or old, now := time.time()))
-                oldest = next(iter(self._ended))
-                if len(self._ended) > MOST_ENDED or self._ended[oldest][1] < now - LATE_SECONDS:
+                while self._ended:
+                    oldest = next(iter(self._ended))
+                    if len(self._ended) <= MOST_ENDED and self._ended[oldest][1] >= now - LATE_SECONDS:
+                        break
                     del self._ended[oldest]
 
     def _allocations_of(self, pod: Pod, seen_at: float, ended: bool) -> Iterator[GpuAllocation]:

@@ -11,6 +11,8 @@ from controllers.actions.objects import version_of
 from controllers.api.gpugroup import Workload
 from controllers.api.gpujob import GpuJob
 from controllers.kube.clock import format_timestamp
+from controllers.kube.controller import Ticker
+from dashboard.core import database
 from dashboard.feeds.builders import FeedBuilder, FeedSet
 from dashboard.feeds.registry import Feed
 from dashboard.nodes.feed import nodes_and_pods
@@ -31,6 +33,7 @@ from dashboard.usage.rows import (
 
 PERIOD_DAYS = (1, 7, 30)
 JOBS_SHOWN = 15
+STANDBY_SECONDS = 60.0
 
 
 class UsageFeedBuilder(FeedBuilder):
@@ -47,6 +50,13 @@ class UsageFeedBuilder(FeedBuilder):
         # These come from SQL, and change only with a count.
         self._totals: dict[str, UsageRow] = {}
         self._sites: dict[str, SiteRow] = {}
+        self._standby = Ticker("usage-standby", STANDBY_SECONDS, self._stand_by)
+
+    def start(self) -> None:
+        self._standby.start()
+
+    def stop(self) -> None:
+        self._standby.stop()
 
     def refresh(self) -> None:
         cluster = self.cluster
@@ -64,6 +74,11 @@ class UsageFeedBuilder(FeedBuilder):
         for quota in cluster.quotas.store.values():
             rows[f"quota/{quota.name}"] = quota_row(quota, cluster.config.site)
         self._table.replace(rows)
+
+    def _stand_by(self) -> None:
+        if not self.feeds.publishing:
+            with database.released():
+                self._meter.stand_by()
 
     def _claimed_gpus(self, workload: Workload) -> int:
         classes = self.manager.scheduler_cache.device_classes

@@ -92,6 +92,18 @@ class UsageLedger:
         return CounterEntry(secrets.token_hex(8), self._site, self._name, mark, mark, catch_up=not ours)
 
 
+class _Marked(msgspec.Struct):
+    """The one field of a LedgerState that is worth decoding on a worker that does not count."""
+
+    mark: float
+
+
+def stored_mark() -> float:
+    """The time up to which any worker has counted, or 0."""
+    data = UsageBook.objects.values_list("data", flat=True).first()
+    return msgspec.msgpack.decode(zlib.decompress(data), type=_Marked).mark if data else 0
+
+
 def keep(entry: CounterEntry) -> None:
     """Store a counter entry, merged with what is already known of it."""
     with transaction_within(LOCK_SECONDS):

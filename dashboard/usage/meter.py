@@ -16,7 +16,7 @@ from controllers.usage.lemons import WINDOW_DAYS
 from dashboard.models import Loss, NodeWork, Tag
 from dashboard.usage.allocations import AllocationTracker
 from dashboard.usage.attempts import AttemptTracker
-from dashboard.usage.ledger import UsageLedger
+from dashboard.usage.ledger import UsageLedger, stored_mark
 from dashboard.usage.outages import OutageTracker
 from dashboard.usage.waits import ClaimedGpus, WaitTracker
 
@@ -25,6 +25,7 @@ LAG_SECONDS = 3.0  # so that a pod's end reaches the cache before the ledger cou
 HURRY_SECONDS = 60.0
 HURRIED_PAUSE = 2.0
 PAUSE_PER_SECOND_OF_WORK = 20
+SKEW_SECONDS = 120.0  # by which another worker's clock may be ahead, or its cache behind
 
 
 class UsageMeter:
@@ -58,11 +59,19 @@ class UsageMeter:
         outcome_of = partial(self._attempts.outcome, written)
         waits, simulated = self._waits.waits(), bool(self._simulated)
         mark = self._ledger.count(now - LAG_SECONDS, allocations, self._idle(), outcome_of, waits, simulated=simulated)
-        self._waits.forget(mark)
-        self._allocations.forget(mark)
+        self._forget(mark)
         Loss.objects.filter(counted_until__lt=now - DAY * self._config.keep_repairs_days).delete()
         NodeWork.objects.filter(day__lt=now // DAY - WINDOW_DAYS).delete()
         return mark
+
+    def stand_by(self) -> None:
+        """Drop what another worker has counted. The rest is kept, in case this one has to take over."""
+        if self._allocations.remembers or self._waits.remembers:
+            self._forget(stored_mark() - SKEW_SECONDS)
+
+    def _forget(self, mark: float) -> None:
+        self._waits.forget(mark)
+        self._allocations.forget(mark)
 
     def _repair_changed(self, old: NodeRepair | None, new: NodeRepair | None) -> None:
         if old and (new is None or new.status.history != old.status.history):

@@ -52,6 +52,11 @@ class WaitTracker:
         going_on = (wait for each in waiting if each.key not in ended for wait in each.waits)
         return [*merged(going_on, self._mark), *(wait for stay in ended.values() for wait in self._waits_of(stay))]
 
+    @property
+    def remembers(self) -> bool:
+        """Whether it has anything to `forget`."""
+        return bool(self._ended)
+
     def forget(self, mark: float) -> None:
         """Drop the waits that ended before `mark`, up to which the ledger has counted."""
         self._mark = mark

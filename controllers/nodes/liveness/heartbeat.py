@@ -1,6 +1,7 @@
 """The heartbeats of one Lease, and how long a silence makes its node Suspect or Dead."""
 
-from collections import deque
+from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -30,7 +31,14 @@ class Heartbeat:
     last: float  # when the Lease last changed, or when we first saw it
     heard: bool = False  # whether we have seen it change
     missed: bool = False  # whether it has been judged silent since its last beat
-    gaps: deque[float] = field(default_factory=lambda: deque(maxlen=GAPS_KEPT))
+    # It has its full size from the start. A deque of floats is five times as large, and grows for GAPS_KEPT beats.
+    _window: "array[float]" = field(default_factory=lambda: array("d", [0]) * GAPS_KEPT)
+    _filled: int = 0
+
+    @property
+    def gaps(self) -> Sequence[float]:
+        """The seconds between its latest beats, oldest first."""
+        return self._window[GAPS_KEPT - self._filled :]
 
     def observe(self, renew_time: str | None, duration: int, now: float, watching_since: float, config: Config) -> None:
         self.duration = duration
@@ -39,7 +47,9 @@ class Heartbeat:
             return
         # An outage, the host's or ours, says nothing about how regularly the host beats.
         if self.heard and self.last >= watching_since and now - self.last < self.limits(config)[1]:
-            self.gaps.append(now - self.last)
+            del self._window[0]
+            self._window.append(now - self.last)
+            self._filled = min(self._filled + 1, GAPS_KEPT)
         self.renew_time = renew_time
         self.last = now
         self.heard = True
@@ -51,13 +61,13 @@ class Heartbeat:
         return config.suspect_after or dead / 2, dead
 
     def phi(self, silence: float) -> float | None:
-        return phi(self.gaps, silence) if len(self.gaps) >= GAPS_FOR_PHI else None
+        return phi(self.gaps, silence) if self._filled >= GAPS_FOR_PHI else None
 
     def judge(self, silence: float, config: Config) -> Liveness:
         """The liveness after this many seconds of silence, by the phi detector or by the timeouts."""
         if config.liveness == "phi" and (level := self.phi(silence)) is not None:
             suspect = level >= config.phi_suspect
-            dead = level >= config.phi_dead and silence >= GAPS_BEFORE_DEAD * sum(self.gaps) / len(self.gaps)
+            dead = level >= config.phi_dead and silence >= GAPS_BEFORE_DEAD * sum(self.gaps) / self._filled
         else:
             suspect_after, dead_after = self.limits(config)
             suspect = silence >= suspect_after
