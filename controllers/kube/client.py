@@ -221,14 +221,15 @@ class ResponseStream:
     def __iter__(self) -> Iterator[bytes]:
         try:
             with self._connection.reading():
-                while data := self._response.read1():
+                while data := self._response.read1(1 << 16):
                     yield data
         finally:
             self._response.close()
 
     def interrupt(self) -> None:
         """End a read that is waiting. Call this from another thread."""
-        self._response.shutdown()
+        with suppress(OSError, ValueError, RuntimeError):
+            self._response.shutdown()
 
 
 class Watch(Generic[T]):

@@ -8,21 +8,21 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
-from http.client import HTTPException
 from urllib.parse import urlencode
 
 import msgspec
 import urllib3
 
+from controllers.kube import upstream
 from controllers.kube.clock import Clock
 from controllers.kube.credentials import Credentials, load_credentials
 from controllers.kube.errors import ApiError, CredentialsError, Unreachable, api_error
-from controllers.kube.pool import Pool
-from controllers.kube.responses import Response
 from controllers.kube.watchdog import waiting
 
 log = logging.getLogger(__name__)
 
+CONNECT_TIMEOUT = 5.0
+POOL_SIZE = 64
 RELOAD_RETRY = 10.0
 
 # Told of each request: its method, its path and query, its status code or None, and its seconds.
@@ -45,7 +45,9 @@ class Connection:
     def _adopt(self, credentials: Credentials) -> None:
         # A new pool costs every watch a TLS handshake at once, which a slow node may not get through.
         if (transport := credentials.transport()) != self._transport:
-            self._pool = Pool(credentials)
+            credentials.configuration.connection_pool_maxsize = POOL_SIZE
+            rest = upstream.module("client.rest").RESTClientObject(credentials.configuration)
+            self._pool: urllib3.PoolManager = rest.pool_manager
             self._transport = transport
         self.credentials = credentials
         self._reload_at = self._clock() + credentials.reload_after
@@ -105,7 +107,7 @@ class Connection:
         timeout: float,
         stream: bool = False,
         before_send: Callable[[], None] | None = None,
-    ) -> Response:
+    ) -> urllib3.BaseHTTPResponse:
         """Send a request and return its response. Raises KubeError for anything but a success.
 
         A 401 is tried once more with reloaded credentials. `before_send` runs before each try, after any wait for
@@ -114,17 +116,26 @@ class Connection:
         used = self.fresh_credentials(timeout)
         target = f"{path}?{urlencode(query)}" if query else path
 
-        def send(credentials: Credentials) -> Response:
+        def send(credentials: Credentials) -> urllib3.BaseHTTPResponse:
             if before_send:
                 before_send()
-            sent = [("User-Agent", "gpucloud"), *(headers or {}).items(), *credentials.headers]
+            sent = urllib3.HTTPHeaderDict({"User-Agent": "gpucloud", **(headers or {})})
+            for name, value in credentials.headers:
+                sent.add(name, value)
             with self.reading():
                 began = time.monotonic()
                 code = None
                 try:
-                    response = self._pool.send(method, target, sent, body, timeout)
-                    if response.status >= 300 or not stream:
-                        response.read_all()
+                    response = self._pool.urlopen(
+                        method,
+                        credentials.server + target,
+                        body=body,
+                        headers=sent,
+                        timeout=urllib3.Timeout(connect=min(timeout, CONNECT_TIMEOUT), read=timeout),
+                        retries=False,
+                        redirect=False,
+                        preload_content=not stream,
+                    )
                     code = response.status
                 finally:
                     if self.observer:
@@ -145,11 +156,10 @@ class Connection:
         """Turn network failures into Unreachable."""
         try:
             yield
-        except (urllib3.exceptions.HTTPError, HTTPException, OSError) as error:
+        except (urllib3.exceptions.HTTPError, OSError) as error:
             # Whatever broke this connection has probably broken the idle ones, which would each cost a timeout.
             self._pool.clear()
-            where = self.credentials.server + (" through its proxy" if self._pool.proxied else "")
-            raise Unreachable(f"cannot reach the API server at {where}: {_cause(error)}") from error
+            raise Unreachable(f"cannot reach the API server at {self.credentials.server}: {_cause(error)}") from error
 
 
 def _await(reloading: Future[None], timeout: float) -> None:
@@ -172,10 +182,12 @@ def refusal(code: int, body: bytes) -> ApiError:
 def _cause(error: BaseException) -> str:
     if isinstance(error, urllib3.exceptions.NewConnectionError):
         return str(getattr(error.__cause__, "strerror", None) or "no connection").lower()
-    if isinstance(error, urllib3.exceptions.TimeoutError | TimeoutError):
+    if isinstance(error, urllib3.exceptions.TimeoutError):
         return "it does not answer"
-    if isinstance(error, ConnectionError | ssl.SSLEOFError | ssl.SSLZeroReturnError):
+    inner = error.args[0] if error.args else None
+    ended = isinstance(inner, ssl.SSLEOFError | ssl.SSLZeroReturnError)  # which one depends on Python's release
+    if isinstance(error, urllib3.exceptions.ProtocolError) or ended:
         return "the connection broke"
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate is not trusted ({error.verify_message})"
+    if isinstance(inner, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({inner.verify_message})"
     return str(error)

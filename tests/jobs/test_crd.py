@@ -35,7 +35,7 @@ def test_the_api_server_itself_refuses_a_wrong_job(kube, spec, field):
 def test_kubectl_knows_the_short_name_and_shows_gpus_and_phase(team, kube):
     resources = json.loads(kube.read("/apis/gpucloud.dev/v1"))["resources"]
     assert {each["name"]: each.get("shortNames") for each in resources}["gpujobs"] == ["gj"]
-    accept = "application/json;as=Table;v=v1;g=meta.k8s.io"
-    table = json.loads(kube.read(GPU_JOBS.path(team.submit(gpus=4).key), accept=accept))
+    accept = {"Accept": "application/json;as=Table;v=v1;g=meta.k8s.io"}
+    table = kube.connection.request("GET", GPU_JOBS.path(team.submit(gpus=4).key), headers=accept, timeout=30).json()
     assert [column["name"] for column in table["columnDefinitions"]][:3] == ["Name", "GPUs", "Phase"]
     assert table["rows"][0]["cells"][:2] == ["train", 4]

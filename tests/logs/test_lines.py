@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from controllers.kube.clock import parse_timestamp
-from controllers.kube.responses import ChunkDecoder
+from controllers.kube.polled_stream import ChunkDecoder
 from controllers.logs.lines import GAP, LINE_BYTES, NANOS, NOTICE, Cursor, LineAssembler, lines_of, nanos, time_span
 from tests.logs.support import START, stamped, texts
 
