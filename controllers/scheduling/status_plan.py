@@ -190,7 +190,7 @@ class _Cycle:
         self.near = {place.workload.id: place for place in statements.near_the_head(self.explainer)}
         self.in_line = {key for key, place in self.near.items() if place.position}
         held = {key: each.awaits for key, each in decided.reservations.items()}
-        self.grounds = snapshot.version, list(self.near), held, len(decided.admissions)
+        self.grounds = snapshot.version, list(self.near), held, len(decided.admissions), len(snapshot.state.checkpoints)
 
     def in_brief(self, may_overflow: Container[str]) -> Iterator[tuple[WorkloadInfo, Statement]]:
         """Every other workload. The first of a queue has its own blocker, and so has a pod that overflow may send."""

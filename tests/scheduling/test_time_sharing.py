@@ -12,7 +12,8 @@ from controllers.scheduling.conversion import workload_info_of
 from controllers.scheduling.core.cycle import MAX_TURNS_AWAITED
 from controllers.scheduling.core.model import Service
 from controllers.scheduling.core.planned import Closing
-from controllers.scheduling.core.service import ALLOWED_SHARE, ALLOWED_TURNS, long_after
+from controllers.scheduling.core.seniority import ALLOWED_TURNS, BACKLOG_TURNS
+from controllers.scheduling.core.service import long_after
 from controllers.training.last_checkpoint import Checkpoint
 from tests.scheduling.planned_scene import HOUR, PlannedScene
 from tests.support.builders import NOW, job, rack, work
@@ -141,13 +142,21 @@ def test_nobody_gives_way_on_a_node_that_the_waiter_may_not_have():
 
 
 def test_a_job_that_gave_way_waits_behind_newer_work_until_it_is_overdue_and_then_takes_room_back():
-    allowed = ALLOWED_TURNS * 2 * HOUR + ALLOWED_SHARE * DAY
+    allowed = (ALLOWED_TURNS + 2 * BACKLOG_TURNS) * 2 * HOUR  # twice as many GPUs are out as in use
     waiting = gave_way("most", 2 * DAY, HOUR), gave_way("less", DAY, allowed - 60), short(waited=0)
     scene = SharedScene().saving("running", "a1", ran=3 * HOUR)
     scene.decide(*waiting)
     assert [scene.explainer.positions[each.id] for each in waiting] == [3, 2, 1]
     scene.at(60).saved("running").decide()
     assert scene.victims == {"less": ["running"]}
+
+
+def test_only_the_oldest_overdue_jobs_keep_their_room_up_to_a_quarter_of_the_gpus():
+    scene = SharedScene(4)
+    for n in range(1, 5):
+        scene.saving(f"overdue-{n}", f"a{n}", ran=n * DAY, service=Service(DAY, NOW - 9 * DAY))
+    scene.decide(*(short(f"short-{n}") for n in range(4)))
+    assert scene.victims == {"short-0": ["overdue-3"], "short-1": ["overdue-2"], "short-2": ["overdue-1"]}
 
 
 def test_among_jobs_that_are_alike_none_is_long():

@@ -1,6 +1,5 @@
 """One scheduling cycle. The live loop, previews, start estimates and trace replay all run this."""
 
-import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -19,6 +18,7 @@ from controllers.scheduling.core.notices import Notice, clear_ahead
 from controllers.scheduling.core.preemption import CandidateCache, preempt
 from controllers.scheduling.core.queues import QueueIterator, is_express, may_start, within_guarantee
 from controllers.scheduling.core.reservations import nodes_to_reserve
+from controllers.scheduling.core.seniority import seniority
 from controllers.scheduling.core.service import standing
 from controllers.scheduling.core.state import CarryOver, SchedulingState
 from controllers.scheduling.core.tenancy import borrowers
@@ -91,10 +91,11 @@ class _Cycle:
         self._spread_at: dict[str, float] = {}
         self._candidates = known
         self._sharers: dict[tuple[str, int], Sharers] = {}  # by queue and priority
-        self._next_turn = math.inf
+        seniors, self._next_turn = seniority(state, now)
         self._pools: set[Hashable] = set()  # kinds of node that are being held for somebody
         self._covers = Covers(state, now)
-        state.carry_over = replace(state.carry_over, borrowers=borrowers(state))  # before this cycle evicts any
+        # Before this cycle evicts any.
+        state.carry_over = replace(state.carry_over, borrowers=borrowers(state), seniors=seniors)
         self._clearance = clear_ahead(state, self._covers, now, ageing)
         self._access = Access(state, now, self._clearance.promises)
 
@@ -197,7 +198,7 @@ class _Cycle:
         # Only an admission can have changed the borrowers since the cycle began.
         borrowing = borrowers(self._state) if self._result.admissions else old.borrowers
         awaited = frozenset(victim.workload.id for each in reservations.values() for victim in each.victims)
-        return CarryOver(holders, since, spread_at, borrowing, awaited, self._next_turn)
+        return CarryOver(holders, since, spread_at, borrowing, awaited, old.seniors, self._next_turn)
 
     def _keeps_gpus_idle(self, reservation: Reservation) -> bool:
         layout = self._fleet.layout
@@ -260,7 +261,7 @@ class _Cycle:
         return False
 
     def _has_aged(self, workload: WorkloadInfo) -> bool:
-        if standing(workload, self._state, self._now) > 0:  # it has given way, and would only take the room back
+        if standing(workload, self._state) > 0:  # it has given way, and would only take the room back
             return False
         return workload.interrupted or self._now - workload.created >= self._ageing
 

@@ -89,11 +89,11 @@ def sort_key(workload: WorkloadInfo, state: SchedulingState, now: float, ageing:
     """The order within a queue: by priority, then workloads for which GPUs stand idle, then express ones, then age.
 
     Work that a maintenance has stopped is first of its priority, so that it gets back the room that it gave up. Work
-    that has given way for time-sharing is behind the rest of its priority, until it is overdue.
+    that has given way for time-sharing is behind the rest of its priority, unless it is a senior.
     """
     express = is_express(workload, state, now, ageing)
     claim = 0 if workload.id in state.planned.barred else 1 if workload.id in state.carry_over.holders else 2
-    return -workload.priority, claim, standing(workload, state, now), not express, *arrival(workload)
+    return -workload.priority, claim, standing(workload, state), not express, *arrival(workload)
 
 
 def in_order(

@@ -7,15 +7,11 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 
-from controllers.api.gpuqueue import QueueSpec
 from controllers.scheduling.core.model import RunningWorkload, Service, WorkloadInfo
 from controllers.scheduling.core.state import SchedulingState
 
 PATIENCE = 1 / 12  # of the minimum run time; room often comes free sooner, at no cost
 RETURN_FACTOR = 2.0  # so that two long jobs trade places ever more seldom
-# In all, a job is out for at most so many minimum run times, and this share of the time that it has run.
-ALLOWED_TURNS = 12.0
-ALLOWED_SHARE = 0.05
 # A job is long once it has had LONG_FACTOR times what the quickest tenth of its queue's latest finished jobs took.
 LONG_FACTOR = 4.0
 QUICKEST = 0.1
@@ -47,21 +43,13 @@ def long_after(finished: Collection[float]) -> float | None:
     return LONG_FACTOR * sorted(finished)[int(QUICKEST * len(finished))] if len(finished) >= FINISHED_NEEDED else None
 
 
-def overdue_at(workload: WorkloadInfo, quota: QueueSpec) -> float:
-    """When a waiting job that has given way will have been out for as long as it may be."""
-    service = workload.service
-    if not (service and service.gave_way):
-        return math.inf
-    return service.out_since + ALLOWED_TURNS * quota.turn_seconds + ALLOWED_SHARE * service.ran
-
-
-def standing(workload: WorkloadInfo, state: SchedulingState, now: float) -> float:
-    """Orders a queue: overdue jobs, then work that has not given way, then the rest by their attained service."""
-    service = workload.service
-    if not (service and service.gave_way):
+def standing(workload: WorkloadInfo, state: SchedulingState) -> float:
+    """Orders a queue: seniors, then work that has not given way, then the rest by their attained service."""
+    if not (service := workload.service):
         return 0.0
-    due = overdue_at(workload, state.quota(workload.queue))
-    return -1 / max(due, 1) if due <= now else float(state.charge(workload)) * service.ran
+    if workload.id in state.carry_over.seniors:
+        return -1.0
+    return float(state.charge(workload)) * service.ran if service.gave_way else 0.0
 
 
 def requeued(victim: RunningWorkload, state: SchedulingState, now: float, *, gave_way: bool) -> WorkloadInfo:

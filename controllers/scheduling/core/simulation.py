@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from controllers.scheduling.core.model import Admission, RunningWorkload, WorkloadInfo
-from controllers.scheduling.core.service import overdue_at, protected_until, requeued
+from controllers.scheduling.core.service import protected_until, requeued
 from controllers.scheduling.core.state import SchedulingState
 from controllers.training.last_checkpoint import Checkpoint
 
@@ -141,7 +141,6 @@ class _Simulation:
             return
         heads = [line[0] for line in state.lines.values()]
         yield state.carry_over.next_turn
-        yield from (overdue_at(each, state.quota(each.queue)) for each in heads)
         for checkpoint in (self._checkpoints[each.workload.id] for each in self._awaited()):
             yield checkpoint.latest(now) + (checkpoint.interval or 0)
         for (queue, priority), tier in state.tiers.items():

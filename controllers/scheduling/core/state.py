@@ -28,6 +28,7 @@ class CarryOver:
     spread_at: Mapping[str, float] = field(default_factory=dict)  # when each gang stops waiting for one domain
     borrowers: frozenset[str] = frozenset()  # see `tenancy.borrowers`
     giving_way: frozenset[str] = frozenset()  # jobs whose next checkpoint a waiting workload has room held for
+    seniors: frozenset[str] = frozenset()  # see `seniority`
     next_turn: float = math.inf  # when time alone next lets a job give way
 
 

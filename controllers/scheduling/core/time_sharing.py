@@ -10,7 +10,7 @@ import numpy as np
 
 from controllers.scheduling.core import service
 from controllers.scheduling.core.fleet import Fleet
-from controllers.scheduling.core.model import Admission, RunningWorkload, Service, WorkloadInfo
+from controllers.scheduling.core.model import Admission, RunningWorkload, WorkloadInfo
 from controllers.scheduling.core.preemption import cheapest_admission
 from controllers.scheduling.core.state import SchedulingState
 from controllers.scheduling.core.topology import Ints
@@ -30,14 +30,11 @@ class Sharers:
         self._turn = state.quota(queue).turn_seconds
         tier = state.tiers.get((queue, priority), {})
         self._running = [each for each in tier.values() if self._can_give_way(each)]
-        past = [each.workload.service or Service(0.0, each.began) for each in self._running]
+        ran = [each.workload.service.ran if each.workload.service else 0.0 for each in self._running]
         began = np.array([each.began for each in self._running], np.float64)
         self._gpus = np.array([state.charges[each.workload.id] for each in self._running], np.float64)
-        self._origin = began - [each.ran for each in past]  # had it run without a break, it would have begun then
-        # It must be able to afford one more turn out, or it would be overdue at once and displace another.
-        out = began - [each.out_since for each in past]
-        affords = self._origin + (out - (service.ALLOWED_TURNS - 1) * self._turn) / service.ALLOWED_SHARE
-        self._earliest = np.maximum(began + self._turn, affords)
+        self._origin = began - ran  # had it run without a break, it would have begun then
+        self._earliest: Floats = began + self._turn
         self._chosen = np.array([each.workload.id in state.carry_over.giving_way for each in self._running], np.bool_)
         self._enough_out = queue not in state.long_after and _given_up(state, queue) > TRIAL_SHARE * state.usage[queue]
         self.again_at = math.inf  # when time alone next gives a workload that has asked more candidates
@@ -55,6 +52,8 @@ class Sharers:
     def _times(self, workload: WorkloadInfo) -> Floats:
         """From when each job gives way to this workload."""
         state = self._state
+        if workload.id in state.carry_over.seniors:
+            return self._earliest
         gpus = float(state.charge(workload))
         ran = workload.service.ran if workload.service else 0.0
         # The workload must still have had less at the end of its own minimum run time.
@@ -62,8 +61,7 @@ class Sharers:
         has_more = np.maximum(self._origin + more / self._gpus, workload.created + service.PATIENCE * self._turn)
         if self._enough_out:  # a plan that has begun is still finished, or its first victims would have gone in vain
             has_more[~self._chosen] = math.inf
-        overdue = service.overdue_at(workload, state.quota(self._queue))
-        times: Floats = np.maximum(self._earliest, np.minimum(has_more, overdue))
+        times: Floats = np.maximum(self._earliest, has_more)
         return times
 
     def _can_give_way(self, running: RunningWorkload) -> bool:
@@ -75,6 +73,7 @@ class Sharers:
             and checkpoint.is_recurring(self._now)
             and running.preemptible
             and workload.requeueable
+            and workload.id not in self._state.carry_over.seniors
             and workload.time_limit is None
             and self._state.charges[workload.id]
         )
