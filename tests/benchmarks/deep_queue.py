@@ -101,8 +101,8 @@ def submit(lab, number, shapes):
         lab.kube.create(PODS, {"metadata": {**pod["metadata"], "labels": {names.QUEUE: queue}}, "spec": spec})
     else:
         workers, gpus = (NODES + 1, 8) if number % 20 == 15 else SIZES[kind % len(SIZES)]
-        resources = {"cpu": f"{100 + kind // len(SIZES)}m"}
-        lab.team.submit(name, workers=workers, gpus=gpus, queue=queue, resources=resources, activeDeadlineSeconds=7200)
+        cpu = f"{100 + kind // len(SIZES)}m"
+        lab.team.submit(name, workers=workers, gpus=gpus, queue=queue, cpu=cpu, activeDeadlineSeconds=7200)
 
 
 def one_start(lab, running):
