@@ -2,8 +2,9 @@
 
 `gpucloud up` runs a lab of 16 nodes, which jobs with time limits fill. The worker's CPU time is read with nothing
 waiting, and again once every waiting job has been explained. One in twenty of those is a batch Job, one a gated pod,
-and one can never fit. Then running jobs are cancelled, each of which lets one start. Status writes are read from the
-API server's own count of requests, so they include those of the job that starts and those that change nothing.
+and one can never fit. Then, in each round, a job is submitted that goes first, and a running job is cancelled so that
+it starts. Status writes are read from the API server's own count of requests, so they include those of the job that
+starts and those that change nothing.
 """
 
 import argparse
@@ -46,13 +47,12 @@ class Lab:
         self.worker = psutil.Process(console.pid("worker"))
         self.informers = [Informer(self.kube, GPU_JOBS), Informer(self.kube, GPU_GROUPS)]
         self._explained = [each.store.view(lambda work: work.status.explanation) for each in self.informers]
-        self._admitted = [each.store.view(lambda work: work.status.admitted) for each in self.informers]
 
     def explained(self):
         return sum(map(len, self._explained))
 
-    def admitted(self):
-        return {work.id for view in self._admitted for work in view.values()}
+    def when(self, key, check):
+        until(lambda: (job := self.informers[0].store.get(key)) and check(job.status))
 
     def heads(self):
         return {work.queue for view in self._explained for work in view.values() if work.status.position == 1}
@@ -105,30 +105,26 @@ def submit(lab, number, shapes):
         lab.team.submit(name, workers=workers, gpus=gpus, queue=queue, cpu=cpu, activeDeadlineSeconds=7200)
 
 
-def one_start(lab, running):
-    """The status writes that a start causes, and the seconds until every queue's head has its position again."""
-    writes, before, heads = lab.status_writes(), lab.admitted(), lab.heads()
-    while not lab.admitted() - before:  # once a gang has aged, the first room that comes free is held for it
-        lab.kube.delete(GPU_JOBS, lab.team.job(running.pop()))
-        deadline = time.monotonic() + 10
-        while not lab.admitted() - before and time.monotonic() < deadline:
-            time.sleep(0.01)
-    began = time.monotonic()
-    until(lambda: lab.heads() == heads)
-    seconds = time.monotonic() - began
-    time.sleep(SETTLE_SECONDS)
-    return lab.status_writes() - writes, seconds
-
-
 def new_head(lab, number):
-    """The seconds from submitting a job that goes before all others until its status has its reason and estimate."""
+    """The seconds from submitting a job that goes before all others until its status has its reason and remedy."""
     began = time.monotonic()
-    job = lab.team.submit(f"urgent-{number}", workers=4, gpus=8, queue=lab.queues[0], priority=number + 1)
-    find = lab.informers[0].store.get
-    until(lambda: (seen := find(job.key)) and seen.status.position == 1 and seen.status.explanation.remedy)
+    job = lab.team.submit(f"urgent-{number}", gpus=GPUS, queue=lab.queues[0], priority=1, activeDeadlineSeconds=7200)
+    lab.when(job.key, lambda status: status.position == 1 and status.explanation.remedy)
     seconds = time.monotonic() - began
     time.sleep(5)
-    return seconds
+    return job.key, seconds
+
+
+def one_start(lab, head, running):
+    """Make room for the head. Returns the seconds until the next head is explained, and the status writes in all."""
+    writes = lab.status_writes()
+    lab.kube.delete(GPU_JOBS, lab.team.job(running))
+    lab.when(head, lambda status: status.admitted)
+    began = time.monotonic()
+    until(lambda: lab.queues[0] in lab.heads())
+    seconds = time.monotonic() - began
+    time.sleep(SETTLE_SECONDS)
+    return seconds, lab.status_writes() - writes
 
 
 def report_reading(lab, key):
@@ -160,13 +156,15 @@ def measure(lab, args, targets):
     print(f"the worker's share of a core: {empty:.2%} with an empty queue, and {deep:.2%} with the deep one")
     targets.at_most("CPU, against an empty queue's", deep / empty, 2)
     targets.at_most(f"status writes in {args.seconds} s without a change", writes, 0, "")
-    starts = [one_start(lab, running) for _ in range(args.rounds)]
-    heads = [new_head(lab, number) for number in range(args.rounds)]
-    print("writes after each start:", *(writes for writes, _ in starts))
-    print("seconds to explain the head, after a start:", *(f"{seconds:.2f}" for _, seconds in starts))
-    print("seconds to explain a new head:", *(f"{seconds:.2f}" for seconds in heads))
-    targets.at_most("the most status writes after one start", max(writes for writes, _ in starts), 150, "")
-    targets.at_most("the longest to explain the head", max(*heads, *(seconds for _, seconds in starts)), 2, " s")
+    waits, counts = [], []
+    for number in range(args.rounds):
+        head, first = new_head(lab, number)
+        following, writes = one_start(lab, head, running[number])
+        print(f"a new head explained in {first:.2f} s; after its start, the next in {following:.2f} s; {writes} writes")
+        waits += [first, following]
+        counts.append(writes)
+    targets.at_most("the most status writes after one start", max(counts), 150, "")
+    targets.at_most("the longest to explain the head", max(waits), 2, " s")
     report_reading(lab, lab.team.key(f"job-{(args.waiting - 1) // 20 * 20:05}"))
 
 

@@ -22,6 +22,7 @@ from controllers.scheduling.core.fleet import Fleet
 from controllers.scheduling.core.planned import Booking, Closing, PlannedEvents
 from controllers.scheduling.core.state import SchedulingState
 from controllers.scheduling.explain.explainer import Explainer
+from controllers.scheduling.explain.forecast import SHAPES, Forecast
 from controllers.scheduling.explain.statements import TOLD_IN_FULL
 from controllers.scheduling.places import PlaceFinder
 from controllers.scheduling.status_plan import StatusPlan
@@ -224,3 +225,18 @@ def test_the_idle_cycles_of_a_deep_queue_grow_rare_but_come_at_known_moments():
     assert pause(500, next_change=NOW + 507) == 7
     world.state.plan(PlannedEvents((Booking("b", "default", 8, NOW + 600, NOW + 900, {"a1": 8}, gang(1)),)))
     assert [pause(500), pause(550)] == [10, 1]
+
+
+def test_every_head_has_an_estimate_and_no_job_has_one_that_ignores_work_ahead_of_it():
+    world = World(red={}, blue={})
+    for n in range(SHAPES + 1):
+        world.submit(1, ["red"], workers=1, priority=-n, activeDeadlineSeconds=HOUR)
+    later = world.submit(1, ["blue"], created=NOW - 60, priority=-99, workers=1, activeDeadlineSeconds=HOUR)
+    assert Forecast(world.state.copy(), {}, NOW, AGEING_SECONDS).of(later).at
+
+    world = World()
+    shapes = [work(f"shape-{n}", namespace=f"team-{n}", waited=100 - n, deadline=1) for n in range(SHAPES + 1)]
+    for each in (*shapes, work("like-the-first", namespace="team-0", deadline=1)):
+        world.state.submit(each)
+    forecast = Forecast(world.state.copy(), {}, NOW, AGEING_SECONDS)
+    assert (forecast.of("shape-0").at, forecast.of("like-the-first").at) == (NOW + 10 * HOUR, None)

@@ -2,24 +2,27 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence, Set
+from collections import deque
+from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 from controllers.arrays.progress import copies
 from controllers.scheduling.core.cycle import cycle
 from controllers.scheduling.core.model import Admission, RunningWorkload, WorkloadInfo
 from controllers.scheduling.core.planned import Closing, Upcoming
-from controllers.scheduling.core.queues import sort_key
+from controllers.scheduling.core.queues import may_start, sort_key
 from controllers.scheduling.core.reasons import Closed
 from controllers.scheduling.core.service import protected_until
 from controllers.scheduling.core.simulation import simulate
 from controllers.scheduling.core.state import SchedulingState, arrival
 from controllers.scheduling.explain.planned import nodes_that_suit
+from controllers.scheduling.explain.shortfall import never_fits
 from controllers.util.words import count, job_name, some
 
 MOMENTS = 200
-SHAPES = 32  # the most lines that are simulated; each is tried at every moment
+SHAPES = 40  # the most lines that are simulated; each is tried at every moment
 
 
 @dataclass(frozen=True)
@@ -54,12 +57,11 @@ class Forecast:
         self._by_deadline: set[str] = set()
         deadlines: list[str] = []
         queues: dict[str, None] = {}
-        first = sorted(state.lines, key=lambda key: sort_key(state.lines[key][0], state, now, ageing))[:SHAPES]
-        state.lines = {key: state.lines[key] for key in first}
+        self._unforeseen = _keep_leading_lines(state, now, ageing) if len(state.lines) > SHAPES else set()
         last_copies = {
             each.array: each for each in sorted((each for each in state.waiting() if each.to_come), key=arrival)
         }
-        awaited = {each.id for each in state.waiting() if wanted is None or each.id in wanted}
+        awaited = {each.id for each in state.waiting() if wanted is None or each.id in wanted} - self._unforeseen
         unfinished: list[WorkloadInfo] = []  # those of them that have started, so that copies to come would be next
         sharing: list[str] = []  # jobs that give way
         protected: list[str] = []  # and that are preempted when their minimum run time is over
@@ -99,7 +101,8 @@ class Forecast:
         return self._wanted is None or identity in self._wanted
 
     def of(self, identity: str) -> Estimate:
-        return self._estimates.get(identity) or Estimate(None, "it is too far back in line")
+        estimate = None if identity in self._unforeseen else self._estimates.get(identity)
+        return estimate or Estimate(None, "it is too far back in line")
 
     def _step(self, state: SchedulingState, at: float) -> list[Admission]:
         """A cycle, after the nodes that are expected back from maintenance by then have come back."""
@@ -163,6 +166,33 @@ class Forecast:
 def _turns(sharing: Sequence[str], protected: Sequence[str]) -> list[str]:
     grounds = [f"{some(list(dict.fromkeys(sharing)), 2)} giving way at a checkpoint"] if sharing else []
     return grounds + ([f"the minimum run time of {some(list(dict.fromkeys(protected)), 2)}"] if protected else [])
+
+
+def _keep_leading_lines(state: SchedulingState, now: float, ageing: float) -> set[str]:
+    """Leave the state with `SHAPES` lines, taken from the queues in turn.
+
+    Returns the ids of the workloads in those that stand behind a line that is left out, and so would start too early.
+    """
+    order = partial(sort_key, state=state, now=now, ageing=ageing)
+    queues: dict[str, list[Hashable]] = {}
+    for key, line in sorted(state.lines.items(), key=lambda each: order(each[1][0])):
+        queues.setdefault(line[0].queue, []).append(key)
+
+    def may_run(key: Hashable) -> bool:
+        head = state.lines[key][0]
+        return may_start(head, state) and not never_fits(head.gang, state.fleet)
+
+    left = {queue: filter(may_run, keys) for queue, keys in queues.items()}
+    kept: dict[Hashable, list[WorkloadInfo]] = {}
+    turns = deque(left)
+    while turns and len(kept) < SHAPES:
+        if (key := next(left[queue := turns.popleft()], None)) is not None:
+            kept[key] = state.lines[key]
+            turns.append(queue)
+    cuts = {queue: order(state.lines[key][0]) for queue, keys in left.items() for key in islice(keys, 1)}
+    state.lines = kept
+    lines = ((line, cuts[line[0].queue]) for line in kept.values() if line[0].queue in cuts)
+    return {each.id for line, cut in lines for each in line[bisect_right(line, cut, key=order) :]}
 
 
 def _behind_an_array(workload: WorkloadInfo, last_copies: Sequence[WorkloadInfo]) -> Estimate | None:

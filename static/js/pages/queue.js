@@ -57,7 +57,7 @@ const attributes = (key) => ({
 function firstFew(keys, most, show, href, undrawn = 0) {
   const shown = keys.filter((key, index) => index < most || key === highlightedJob || pendingMoves.has(key));
   const more = keys.length - shown.length + undrawn;
-  return [shown.map(show), more > 0 && h("a.muted", { href }, `and ${formatNumber(more)} more`)];
+  return [shown.map(show), more > 0 && h("a", { href }, `and ${formatNumber(more)} more`)];
 }
 
 /** How many jobs of a queue wait, in line or unable to run, besides these. */
