@@ -9,7 +9,7 @@ from controllers.kube.client import Client
 from controllers.kube.errors import ApiError, Conflict, NotFound
 from controllers.scheduling.cache import SchedulerCache, Snapshot
 from controllers.scheduling.core.cycle import CycleResult
-from controllers.scheduling.status_plan import StatusPlan
+from controllers.scheduling.status_plan import HEAD_SECONDS, StatusPlan
 from controllers.util.cpu_budget import CpuBudget
 
 WRITES_A_TURN = 25
@@ -25,7 +25,7 @@ class PendingStatusWriter:
     def __init__(self, client: Client, cluster: ClusterCache, scheduler_cache: SchedulerCache) -> None:
         self._client = client
         self._cluster = cluster
-        self._plan = StatusPlan(cluster.workload, scheduler_cache.history, CpuBudget(FORECAST_SHARE))
+        self._plan = StatusPlan(cluster.workload, scheduler_cache.history, CpuBudget(FORECAST_SHARE, HEAD_SECONDS))
         self._may_overflow = cluster.pods.store.view(lambda pod: OVERFLOW_GATE in pod.spec.scheduling_gates)
 
     def take(self, snapshot: Snapshot, decided: CycleResult, now: float) -> None:

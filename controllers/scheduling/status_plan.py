@@ -24,7 +24,8 @@ from controllers.util.cpu_budget import CpuBudget
 
 # The least time between two looks at a workload that is told in full. One start is many changes within a second.
 HEAD_SECONDS = 1.0
-REWORD_SECONDS = 2.0
+MOVED_SECONDS = 2.0  # for one whose position has changed
+REWORD_SECONDS = 5.0
 
 
 class StatusWrite(NamedTuple):
@@ -37,6 +38,7 @@ class _Look(NamedTuple):
     at: float
     news: int
     generation: int
+    position: int
 
 
 class StatusPlan:
@@ -91,7 +93,8 @@ class StatusPlan:
             self._renew_forecast(cycle, now)
         for key, place in cycle.near.items():
             if self._due_at(cycle, place) <= now:
-                self._looks[key] = _Look(now, self._news, cycle.snapshot.workloads[key].metadata.generation)
+                generation = cycle.snapshot.workloads[key].metadata.generation
+                self._looks[key] = _Look(now, self._news, generation, place.position)
                 statement = statements.in_full(cycle.explainer, place, self._estimate(key, now))
                 if write := self._write_of(cycle, place.workload, statement, now):
                     return write
@@ -124,7 +127,8 @@ class StatusPlan:
         look = self._looks.get(place.workload.id)
         if look is None or look.generation != cycle.snapshot.workloads[place.workload.id].metadata.generation:
             return -math.inf
-        rest = HEAD_SECONDS if place.position == 1 else REWORD_SECONDS
+        moved = place.position != look.position
+        rest = HEAD_SECONDS if place.position == 1 else MOVED_SECONDS if moved else REWORD_SECONDS
         return math.inf if look.news == self._news else look.at + rest
 
     def _unsettled(self, cycle: "_Cycle", may_overflow: Container[str]) -> Iterator[tuple[WorkloadInfo, Statement]]:

@@ -63,6 +63,10 @@ class Hub:
             rows = dict(self._mirrors[feed].rows)
         return {key: msgspec.json.decode(row) for key, row in rows.items()}
 
+    def has(self, feed: str, key: str) -> bool:
+        with self._lock:
+            return key in self._mirrors[feed].rows
+
     def problem(self, feed: str) -> str:
         """Why the feed is stale; empty if it is not."""
         return str(self._mirrors[feed].freshness["problem"])

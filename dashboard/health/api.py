@@ -38,8 +38,8 @@ def repair(request: HttpRequest, name: str) -> dict[str, Any]:
         found = client.find(NODE_REPAIRS, name) if names.is_object_name(name) else None
     if found is None:
         raise Refused(f"there is no repair called {name}", 404)
-    jobs = connections.hub().rows("jobs") | connections.hub().rows("copies")
-    return dict(msgspec.to_builtins(repair_card_row(found, jobs.get)))
+    hub = connections.hub()
+    return dict(msgspec.to_builtins(repair_card_row(found, lambda key: hub.has("jobs", key) or hub.has("copies", key))))
 
 
 @router.post("/repairs/{name}/{verb}", response=ActionResponse, summary="Retry, release or cancel a repair")

@@ -96,13 +96,13 @@ def test_each_status_is_written_once_then_none_as_hours_pass_and_few_after_a_sta
     world = World(**{name: {"limit": 32} if n % 2 == 0 else {} for n, name in enumerate(names)})
     world.submit(400, names)
     world.submit(100, names, workers=9)
-    assert len(world.pass_time(2, step=2)) == 500
+    assert len(world.pass_time(5, step=5)) == 500
     assert world.pass_time(3 * HOUR, step=HOUR) == []
 
     running = len(world.state.running)
     for n in range(3):  # the first room is held for a gang that has aged
         world.end(f"running-{n}")
-        assert 0 < len(world.pass_time(4, step=2)) <= TOLD_IN_FULL + queues
+        assert 0 < len(world.pass_time(10, step=5)) <= TOLD_IN_FULL + queues
     assert len(world.state.running) > running - 3
     stored = world.stored_positions()
     assert stored.items() <= world.positions().items()

@@ -27,7 +27,7 @@ function estimateDetails({ position, remedy, startsAt, basis }) {
 }
 
 /** The message without the further causes that are in `said` already, such as a maintenance that holds all jobs up. */
-function withoutRepeats(message, said) {
+export function withoutRepeats(message, said) {
   const [first, ...causes] = message.split("; ");
   const news = causes.filter((cause) => !said.has(cause));
   for (const cause of causes) said.add(cause);

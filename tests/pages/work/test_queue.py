@@ -87,3 +87,15 @@ def test_a_job_far_back_in_line_is_told_its_place_wherever_its_owner_asks(visito
     lane = visitor.open(f"/queue/?job={last.key}").locator('.lane[data-key="default"]')
     expect(lane.locator(".position")).to_have_text([*"123456", str(depth - 1)])
     expect(lane.get_by_role("link", name=f"and {depth - 8} more")).to_be_visible()
+
+
+def test_a_cause_that_holds_up_several_jobs_is_given_once_in_a_lane(visitor):
+    cause = "the maintenance fans has a1"
+    messages = [f"needs 1 GPU, 0 free; {cause}", f"needs 2 GPUs, 0 free; a2 is cordoned; {cause}"]
+    script = """async (messages) => {
+      const { withoutRepeats } = await import("/static/js/scheduling/queued-job.js");
+      const said = new Set();
+      return messages.map((message) => withoutRepeats(message, said));
+    }"""
+    shown = visitor.open("/queue/").evaluate(script, messages)
+    assert shown == [messages[0], "needs 2 GPUs, 0 free; a2 is cordoned; otherwise as above"]
