@@ -17,6 +17,7 @@ from controllers.kube import upstream
 from controllers.kube.clock import Clock
 from controllers.kube.credentials import Credentials, load_credentials
 from controllers.kube.errors import ApiError, CredentialsError, Unreachable, api_error
+from controllers.kube.tls import tls_context
 from controllers.kube.watchdog import waiting
 
 log = logging.getLogger(__name__)
@@ -45,9 +46,7 @@ class Connection:
     def _adopt(self, credentials: Credentials) -> None:
         # A new pool costs every watch a TLS handshake at once, which a slow node may not get through.
         if (transport := credentials.transport()) != self._transport:
-            credentials.configuration.connection_pool_maxsize = POOL_SIZE
-            rest = upstream.module("client.rest").RESTClientObject(credentials.configuration)
-            self._pool: urllib3.PoolManager = rest.pool_manager
+            self._pool = _pool_for(credentials)
             self._transport = transport
         self.credentials = credentials
         self._reload_at = self._clock() + credentials.reload_after
@@ -160,6 +159,15 @@ class Connection:
             # Whatever broke this connection has probably broken the idle ones, which would each cost a timeout.
             self._pool.clear()
             raise Unreachable(f"cannot reach the API server at {self.credentials.server}: {_cause(error)}") from error
+
+
+def _pool_for(credentials: Credentials) -> urllib3.PoolManager:
+    credentials.configuration.connection_pool_maxsize = POOL_SIZE
+    pool: urllib3.PoolManager = upstream.module("client.rest").RESTClientObject(credentials.configuration).pool_manager
+    if credentials.server.startswith("https:") and not pool.proxy:  # a proxy's own TLS is checked against the files
+        files = dict.fromkeys(("ca_certs", "cert_file", "key_file"))
+        pool.connection_pool_kw.update(files, ssl_context=tls_context(credentials))
+    return pool
 
 
 def _await(reloading: Future[None], timeout: float) -> None:

@@ -5,18 +5,17 @@ import os
 import ssl
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
-from urllib3.util import create_urllib3_context
 from websockets import InvalidStatus, Subprotocol, WebSocketException
 from websockets.asyncio.client import ClientConnection, connect
 
 from controllers.kube import upstream
 from controllers.kube.connection import Connection, refusal
 from controllers.kube.credentials import Credentials
-from controllers.kube.errors import ApiError, CredentialsError, Unreachable
+from controllers.kube.errors import ApiError, Unreachable
+from controllers.kube.tls import tls_context
 
 T = TypeVar("T")
 
@@ -85,8 +84,7 @@ async def _open(credentials: Credentials, target: str, subprotocol: str) -> Clie
     direct = not given.proxy or upstream.module("client.rest").should_bypass_proxies(given.host, given.no_proxy or "")
     options: dict[str, Any] = {"proxy": None if direct else given.proxy}
     if credentials.server.startswith("https:"):
-        trust = given.verify_ssl, given.ssl_ca_cert, given.cert_file, given.key_file
-        options["ssl"] = await in_thread(lambda: _tls_context(credentials.transport(), *trust))
+        options["ssl"] = await in_thread(lambda: tls_context(credentials))
         options |= {"server_hostname": given.tls_server_name} if given.tls_server_name else {}
     url = credentials.server + target
     try:
@@ -97,21 +95,3 @@ async def _open(credentials: Credentials, target: str, subprotocol: str) -> Clie
         raise refusal(error.response.status_code, bytes(error.response.body)) from None
     except DIAL_ERRORS as error:
         raise Unreachable(f"cannot reach the API server at {credentials.server}: {dial_failure(error)}") from error
-
-
-@lru_cache(maxsize=1)
-def _tls_context(
-    _transport: tuple[object, ...], verify: bool, authority: str | None, certificate: str | None, key: str | None
-) -> ssl.SSLContext:
-    """As urllib3 makes it. `_transport` holds the files' contents, so a renewed certificate gets a new context."""
-    context = create_urllib3_context(cert_reqs=ssl.CERT_REQUIRED if verify else ssl.CERT_NONE)
-    try:
-        if authority:
-            context.load_verify_locations(authority)
-        else:
-            context.load_default_certs()
-        if certificate:
-            context.load_cert_chain(certificate, key)
-    except OSError as error:
-        raise CredentialsError(f"cannot load the cluster's certificates: {error}") from None
-    return context
