@@ -5,7 +5,6 @@ import os
 import sys
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from importlib import import_module
 
 from controllers.actions.outcome import Refused
@@ -14,7 +13,7 @@ from controllers.cli.adding import COMPLETE, AddCommand
 from controllers.cli.output import printable
 from controllers.kube.errors import KubeError
 from controllers.util import garbage
-from controllers.util.tabular import TableError
+from controllers.util.table_error import TableError
 
 # The modules of this package that have a `commands` function, in the order of the help, with the commands that each
 # adds. A command imports only its own module, which takes a fraction of the time that all of them take.
@@ -53,6 +52,8 @@ _COMMON_FLAGS = ("--kubeconfig", "--context", "-n", "--namespace", "-o", "--outp
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # a caller's process is not ours to tune
+        garbage.collect_seldom()
     words = list(sys.argv[1:] if argv is None else argv)
     if words[:1] == [COMPLETE]:
         from controllers.cli.completion import candidates
@@ -60,8 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser = _parser(_modules_for(words[1:-1]))
         sys.stdout.writelines(f"{each}\n" for each in candidates(parser, words[1:]))
         return 0
-    with garbage.loading() if argv is None else nullcontext():  # a caller's process is not ours to tune
-        args = _parse(words)
+    args = _parse(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows has a small character set
     try:

@@ -7,7 +7,6 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import msgspec
-from platformdirs import user_config_path
 
 from controllers.client.errors import ClientError, LoginRequired
 from controllers.util.files import write_private
@@ -36,6 +35,8 @@ def normal_url(url: str) -> str:
 
 
 def login_file() -> Path:
+    from platformdirs import user_config_path  # gpuctl needs none with --kubeconfig
+
     return Path(os.environ.get("GPUCLOUD_LOGIN_FILE") or user_config_path("gpucloud", appauthor=False) / "login.json")
 
 

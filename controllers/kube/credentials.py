@@ -106,7 +106,7 @@ def _from_files(files: list[str], context: str | None) -> Credentials:
     server = urlsplit(cluster.get("server", ""))
     if server.scheme not in ("https", "http") or not server.hostname:
         raise CredentialsError(f"the cluster {chosen['cluster']!r} needs a server such as https://HOST:6443")
-    configuration = upstream.module("client.configuration").Configuration()
+    configuration = _configuration()
     if _LOOPBACK.fullmatch(server.hostname):
         configuration.proxy = None  # kubectl applies $HTTPS_PROXY only to other hosts
     loader.load_and_set(configuration)
@@ -145,10 +145,15 @@ def _as_kubectl_reads(entry: Any) -> dict[str, Any]:
 
 
 def _from_service_account() -> Credentials:
-    configuration = upstream.module("client.configuration").Configuration()
+    configuration = _configuration()
     upstream.module("config.incluster_config").load_incluster_config(configuration, try_refresh_token=False)
     namespace = _service_token().with_name("namespace").read_text().strip()
     return Credentials(configuration, _authorization(configuration), [], "", namespace, RELOAD_SECONDS)
+
+
+def _configuration() -> Any:
+    # `Connection` sets the pool's size. With none given here, the package imports multiprocessing to count the cores.
+    return upstream.module("client.configuration").Configuration(connection_pool_maxsize=1)
 
 
 def _authorization(configuration: Any) -> list[tuple[str, str]]:

@@ -16,7 +16,10 @@ from types import SimpleNamespace
 from typing import Any
 
 PACKAGE = "kubernetes"
-_DEFERRED = ("oauthlib.oauth2", "requests_oauthlib", "kubernetes.client", "kubernetes.utils.retry")
+_DEFERRED = (
+    *("oauthlib.oauth2", "requests_oauthlib", "multiprocessing", "subprocess"),
+    *("kubernetes.client", "kubernetes.utils.retry"),
+)
 
 _loaded: dict[str, Any] = {}
 _lock = threading.RLock()

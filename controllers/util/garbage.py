@@ -1,5 +1,6 @@
 """Sparing the garbage collector the modules of a process, which live as long as it does."""
 
+import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,3 +18,9 @@ def loading() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def collect_seldom() -> None:
+    """For a command, which mostly ends before a collection would pay. There is none at its exit either."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

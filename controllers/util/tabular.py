@@ -9,6 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from controllers.util.cells import TOTALS, unescape
+from controllers.util.table_error import TableError as TableError
 
 MAX_BYTES = 64 * 2**20
 HEADER_WITHIN = 30
@@ -22,10 +23,6 @@ _NUMBER = {
     )
     for mark, other in (".,", ",.")
 }
-
-
-class TableError(ValueError):
-    pass
 
 
 @dataclass(frozen=True)

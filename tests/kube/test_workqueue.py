@@ -162,3 +162,12 @@ def test_a_ticker_goes_on_after_an_exception():
         assert until(lambda: len(ticks) >= 2)
     finally:
         ticker.stop()
+
+
+def test_a_timer_fires_on_an_idle_thread_while_the_one_that_kept_the_timers_is_busy():
+    queue, taken = WorkQueue(), []
+    for _ in range(3):  # each takes one key, and never comes back
+        threading.Thread(target=lambda: taken.append(queue.get()), daemon=True).start()
+    for number, key in enumerate("abc", 1):
+        queue.add_after(key, number / 50)
+    until(lambda: sorted(taken) == ["a", "b", "c"])
