@@ -1,7 +1,7 @@
 """Many series at one moment, as arrays in memory and as a compact blob. NaN is no reading."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -76,10 +76,29 @@ def merge(frames: Sequence[SeriesFrame]) -> SeriesFrame:
     return SeriesFrame(list(places), distinct >> 16, distinct & 0xFFFF, values)
 
 
+def split(frame: SeriesFrame, part_of: Callable[[str], int]) -> dict[int, SeriesFrame]:
+    """The frame's keys in parts, each with its rows."""
+    places: dict[int, list[int]] = {}
+    for place, key in enumerate(frame.keys):
+        places.setdefault(part_of(key), []).append(place)
+    part_by_place, new_place = np.zeros((2, len(frame.keys)), np.int64)
+    for part, own in places.items():
+        part_by_place[own] = part
+        new_place[own] = range(len(own))
+    part_by_row, owners = part_by_place[frame.owners], new_place[frame.owners]
+    parts = {}
+    for part, own in places.items():
+        rows = part_by_row == part
+        keys = [frame.keys[each] for each in own]
+        parts[part] = SeriesFrame(keys, owners[rows], frame.series[rows], frame.values[rows])
+    return parts
+
+
 def encode(frame: SeriesFrame) -> bytes:
     steps = np.clip(np.rint((frame.values - ZERO) / STEP), 0, MISSING - 1)
     # Column by column, since like values compress well.
-    columns = np.vstack([frame.series, np.nan_to_num(steps, nan=MISSING).T]).astype("<u2")
+    columns = np.empty((len(COLUMNS) + 1, len(steps)), "<u2")
+    columns[0], columns[1:] = frame.series, np.fmin(steps, MISSING).T  # which takes the place of NaN
     sizes = np.bincount(frame.owners, minlength=len(frame.keys)).tolist()
     return zlib.compress(msgspec.msgpack.encode((frame.keys, sizes, columns.tobytes())))
 

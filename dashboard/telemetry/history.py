@@ -5,7 +5,6 @@ A row is a blob of one moment of one shard of the fleet. So a round writes few r
 
 import math
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -38,12 +37,10 @@ Groups = Mapping[str, Sequence[GpuReading]]
 
 def record(at: float, seconds: float, nodes: Groups, jobs: Groups) -> None:
     """`seconds` is how long after the round before it this one came. A job's key has a slash, and no node's does."""
-    shards: defaultdict[int, tuple[dict[str, Sequence[GpuReading]], ...]] = defaultdict(lambda: ({}, {}))
-    for kind, groups in enumerate((nodes, jobs)):
-        for key, readings in groups.items():
-            shards[_shard(key)][kind][key] = readings
-    whole = {shard: frames.merge([frames.of_nodes(n), frames.of_jobs(j)]) for shard, (n, j) in shards.items()}
-    _write([_row(0, shard, at, seconds, frame) for shard, frame in whole.items()])
+    if not (nodes or jobs):
+        return
+    whole = frames.merge([frames.of_nodes(nodes), frames.of_jobs(jobs)])
+    _write([_row(0, shard, at, seconds, frame) for shard, frame in frames.split(whole, _shard).items()])
 
 
 def tidy(now: float, megabytes: float) -> None:

@@ -20,6 +20,8 @@ from dashboard.telemetry.cache import ReadingCache
 
 log = logging.getLogger(__name__)
 
+TIDY_SECONDS = 25.0  # it reads the size of every row, which is too much for rounds that are seconds apart
+
 
 class TelemetryScraper:
     """Scrapes every node only while `enabled` says so, since one worker does that for all.
@@ -44,7 +46,7 @@ class TelemetryScraper:
         self._collector = TelemetryCollector(client, cluster.pods, settings)
         self._counters = CounterWatcher(client, cluster, settings.stale_seconds)
         self._ticker = Ticker("telemetry", 0.1, self._tick)
-        self._due_at = self._wanted_due_at = self._began = float("-inf")
+        self._due_at = self._wanted_due_at = self._began = self._tidied_at = float("-inf")
         self._problem = ""
 
     def start(self) -> None:
@@ -78,7 +80,9 @@ class TelemetryScraper:
         seconds = gap if settings.telemetry_seconds < gap <= settings.stale_seconds else settings.telemetry_seconds
         try:
             history.record(began, seconds, *self.cache.by_node_and_job(read))
-            history.tidy(began, settings.telemetry_history_mb)
+            if abs(began - self._tidied_at) >= TIDY_SECONDS:
+                history.tidy(began, settings.telemetry_history_mb)
+                self._tidied_at = began
             self._problem = ""
         except (DatabaseError, InterfaceError) as error:
             if not self._problem:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import defaultdict
+from datetime import date
 
 import msgspec
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from dashboard.feeds.builders import FeedBuilder, FeedSet
 from dashboard.feeds.registry import Feed
 from dashboard.nodes.feed import nodes_and_pods
 from dashboard.telemetry.feed import TelemetryFeedBuilder
-from dashboard.usage import ledger, reports
+from dashboard.usage import coverage, ledger, reports
 from dashboard.usage.meter import UsageMeter
 from dashboard.usage.rows import (
     JobUsage,
@@ -90,23 +91,24 @@ class UsageFeedBuilder(FeedBuilder):
         self._counted_at = time.monotonic()
         status = UsageStatusRow(site=self.cluster.config.site, until=format_timestamp(self._meter.count()))
         self._sites = site_rows(ledger.entries(), self._meter.site)
-        self._totals = {**_team_rows(), "jobs": _wasteful_jobs(), "status": status}
+        today = coverage.today()
+        self._totals = {**_team_rows(today), "jobs": _wasteful_jobs(today), "status": status}
         self._count_seconds = time.monotonic() - self._counted_at
 
 
-def _team_rows() -> dict[str, TeamRow]:
+def _team_rows(today: date) -> dict[str, TeamRow]:
     rows: dict[str, TeamRow] = defaultdict(lambda: {str(days): {} for days in PERIOD_DAYS})
     for days in PERIOD_DAYS:
-        for total in reports.totals(*reports.last_days(days), ("team",)):
+        for total in reports.totals(*reports.last_days(days, today), ("team",)):
             rows[f"team/{total['team']}"][str(days)][total["unit"]] = UsageSeconds(**reports.split(total))
     return rows
 
 
-def _wasteful_jobs() -> WastefulJobsRow:
+def _wasteful_jobs(today: date) -> WastefulJobsRow:
     return {
         str(days): [
             msgspec.convert({name: total[name] for name in (*reports.ACCOUNT, "name")} | reports.split(total), JobUsage)
-            for total in reports.most_wasteful(*reports.last_days(days), JOBS_SHOWN)
+            for total in reports.most_wasteful(*reports.last_days(days, today), JOBS_SHOWN)
         ]
         for days in PERIOD_DAYS
     }

@@ -18,8 +18,8 @@ ACCOUNT = ("team", "queue", "job", "unit")
 KINDS = [kind.value for kind in UsageKind]
 
 
-def last_days(days: int) -> tuple[date, date]:
-    today = coverage.today()
+def last_days(days: int, today: date | None = None) -> tuple[date, date]:
+    today = today or coverage.today()
     return today - timedelta(days - 1), today
 
 

@@ -47,6 +47,13 @@ def test_a_reading_comes_back_and_what_it_lacked_is_null():
     assert part == {**{field: [None] for field in whole}, "id": "7/0", "utilisation": [0]}
 
 
+def test_keys_that_share_a_shard_keep_their_own_readings():
+    history.record(NOW, 30, {}, {})
+    nodes = {f"n{number}": [GpuReading(0, utilisation=number), GpuReading(1)] for number in range(100)}
+    history.record(NOW, 30, nodes, {"team/job": nodes["n7"]})
+    assert [line(key, "1h", 0) for key in (*nodes, "team/job")] == [[(0, value)] for value in (*range(100), 7)]
+
+
 def test_a_missed_round_is_a_gap():
     for seconds in (0, 30, 90):
         record(seconds, utilisation=50)

@@ -10,6 +10,7 @@ import time
 import zlib
 from collections import defaultdict
 from contextlib import suppress
+from functools import lru_cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from controllers.api import names
@@ -41,7 +42,9 @@ HW_THERMAL = 0x40
 HW_POWER_BRAKE = 0x80
 POWER_RIPPLE = 0.4  # watts; a sensor is read in milliwatts, and wavers even on an idle card
 CAPPED_ABOVE = 97  # percent
-_NVLINK_ERRORS = ("CRC_FLIT", "CRC_DATA", "REPLAY", "RECOVERY")
+_NO_NVLINK_ERRORS = {
+    f"DCGM_FI_DEV_NVLINK_{kind}_ERROR_COUNT_TOTAL": 0 for kind in ("CRC_FLIT", "CRC_DATA", "REPLAY", "RECOVERY")
+}
 _WATTS = {"b200": 1000, "h200": 700, "h100": 700, "a100": 400, "thor": 100, "spark": 120, "t4": 70, "nx": 20}
 
 
@@ -86,40 +89,42 @@ def render_page(node: Node, gpus: NodeGpus, pods: list[tuple[LabPod, list[Device
     for card, instance, profile in devices(gpus):
         users = [pod for pod, held in pods if (card, instance) in (each[:2] for each in held)]
         load = round(min(100, sum(_load(pod, card, now) for pod in users)))
-        device = _device_labels(node, gpus, card, instance, profile)
+        device = _device_labels(node.name, gpus.model, card, instance, profile)
         label_sets = [
             f'{device},container="{pod.main.name}",namespace="{pod.metadata.namespace}",pod="{pod.name}"'
             for pod in users
         ]
         fields = _fields(gpus, card, profile, load, bool(users)) | _symptom_fields(card_symptoms(node, card), now)
         fields["DCGM_FI_DEV_POWER_USAGE"] += round(POWER_RIPPLE * math.sin(now * (1 + card / 7)), 3)
-        for field, value in fields.items():
-            if blank:
-                value = FP64_BLANK if isinstance(value, float) else INT64_NOT_SUPPORTED
-            text = f"{value:f}" if isinstance(value, float) else str(value)
-            series[field] += [f"{field}{{{labels}}} {text}\n" for labels in label_sets or [device]]
+        if blank:
+            fields = {name: FP64_BLANK if isinstance(v, float) else INT64_NOT_SUPPORTED for name, v in fields.items()}
+        for labels in label_sets or [device]:
+            for field, value in fields.items():
+                series[field].append(f"{field}{{{labels}}} {f'{value:f}' if isinstance(value, float) else value}\n")
     return "".join(
         f"# TYPE {field} {'counter' if field.endswith('_TOTAL') else 'gauge'}\n{''.join(lines)}"
         for field, lines in series.items()
     ).encode()
 
 
-def _device_labels(node: Node, gpus: NodeGpus, card: int, instance: int | None, profile: str) -> str:
+@lru_cache(maxsize=1024)
+def _device_labels(node: str, model: str, card: int, instance: int | None, profile: str) -> str:
     labels = {
         "gpu": card,
-        "UUID": Card(node.name, card).uuid,
-        "pci_bus_id": f"0000{Card(node.name, card).address.upper()}",
+        "UUID": Card(node, card).uuid,
+        "pci_bus_id": f"0000{Card(node, card).address.upper()}",
         "device": f"nvidia{card}",
-        "modelName": gpus.model.replace("-", " "),
+        "modelName": model.replace("-", " "),
         **({"GPU_I_PROFILE": profile, "GPU_I_ID": instance} if profile else {}),
-        "Hostname": node.name,
+        "Hostname": node,
     }
     return ",".join(f'{name}="{value}"' for name, value in labels.items())
 
 
 def _fields(gpus: NodeGpus, card: int, profile: str, load: int, in_use: bool) -> dict[str, float]:
     """The values of one device at this load, in percent. A field is a float where DCGM's is a double."""
-    max_watts = next((watts for word, watts in _WATTS.items() if word in gpus.words), 300)
+    words = gpus.words
+    max_watts = next((watts for word, watts in _WATTS.items() if word in words), 300)
     fields: dict[str, float] = {
         "DCGM_FI_DEV_GPU_TEMP": round(31 + card + 0.4 * load),
         "DCGM_FI_DEV_POWER_USAGE": round(max_watts * (0.1 + 0.009 * load), 1),
@@ -129,7 +134,7 @@ def _fields(gpus: NodeGpus, card: int, profile: str, load: int, in_use: bool) ->
         "DCGM_FI_DEV_ROW_REMAP_FAILURE": 0,
         "DCGM_FI_DEV_ROW_REMAP_PENDING": 0,
         "DCGM_FI_DEV_PCIE_LINK_WIDTH": 16,
-        **{f"DCGM_FI_DEV_NVLINK_{kind}_ERROR_COUNT_TOTAL": 0 for kind in _NVLINK_ERRORS},
+        **_NO_NVLINK_ERRORS,
     }
     if profile:  # the driver has no utilisation for a MIG instance, so only the profiling field tells its load
         fields["DCGM_FI_PROF_GR_ENGINE_ACTIVE"] = load / 100
