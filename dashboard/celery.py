@@ -21,7 +21,7 @@ from controllers.kube.controller import Runnable
 from controllers.manager import Manager
 from controllers.scheduling import preview
 from controllers.util import garbage
-from dashboard.core import connections
+from dashboard.core import connections, database
 from dashboard.core.redis_url import TIMEOUTS, read_redis_url
 from dashboard.feeds.bus import RedisClusterModeError
 
@@ -39,6 +39,7 @@ class WorkerBootstep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def start(self, worker: Any) -> None:
         _refuse_cluster_mode()
+        database.keep_connections()
         with garbage.loading():
             from dashboard.worker import Worker  # it needs the models, which Celery loads after this module
 

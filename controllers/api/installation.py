@@ -6,12 +6,13 @@ from enum import StrEnum
 from importlib.resources import files
 from typing import Any
 
+import msgspec
 import yaml
 
 from controllers.api import names
 from controllers.kube.client import Client
 from controllers.kube.decoding import decode_object
-from controllers.kube.errors import Conflict, KubeError
+from controllers.kube.errors import Conflict, KubeError, NotFound
 from controllers.kube.objects import ConfigMap, CustomResourceDefinition
 from controllers.kube.resources import CONFIG_MAPS, CRDS, NAMESPACES, PRIORITY_CLASSES
 
@@ -80,8 +81,22 @@ def install(client: Client, our_id: str) -> Ownership:
 
 def _apply(client: Client, definition: dict[str, Any]) -> CustomResourceDefinition:
     path = CRDS.path(definition["metadata"]["name"])
+    with suppress(NotFound):  # applying a large schema costs the API server far more than sending it
+        if is_applied(definition, msgspec.json.decode(stored := client.read(path))):
+            return decode_object(stored, CRDS.shape)
     query = {"fieldManager": "gpucloud", "force": "true"}
     return decode_object(client.write("PATCH", path, definition, query, "application/apply-patch+yaml"), CRDS.shape)
+
+
+def is_applied(definition: dict[str, Any], stored: dict[str, Any]) -> bool:
+    """Whether the stored CRD is this one. The API server adds to its metadata and its names, but not to a schema."""
+
+    def within(wanted: Any, found: Any) -> bool:
+        if isinstance(wanted, dict) and isinstance(found, dict):
+            return all(within(value, found.get(key)) for key, value in wanted.items())
+        return bool(wanted == found)
+
+    return within(definition, stored)  # the schemas are in a list, and so are compared whole
 
 
 def _await_established(client: Client, crd: CustomResourceDefinition) -> None:

@@ -1,6 +1,6 @@
 """The process that runs all the lab's simulators, and the function that starts it.
 
-Its arguments are the lab's directory and its `RunSettings` as JSON.
+Its arguments are the lab's directory and its `RunSettings` as JSON. It begins once its input has ended.
 """
 
 import gc
@@ -45,6 +45,7 @@ from controllers.lab.simulators.nvidia.operands import OPERATED
 from controllers.lab.simulators.training.reporters import FakeReporters
 from controllers.util.files import write_private
 
+SERVICE = "machines"
 REIMAGE_URL = "LAB_REIMAGE_URL"  # in the environment, because other users can read a command line
 SMALL_FLEET_SETTINGS = {
     "GPUCLOUD_USAGE_SECONDS": "3",
@@ -81,12 +82,17 @@ def sync_topology(client: Client, directory: Path, fleet: LabFleet) -> None:
         link_speeds.create_topology(client)
 
 
-def start_machines(
-    plane: ControlPlane, supervisor: Supervisor, fleet: LabFleet, console: str, run_commands: bool, webhook: str
-) -> None:
-    """Register the fleet and start its simulators. `webhook` is where they take requests to reimage a machine."""
-    port = plane.ports["kubelet"]
-    exporter = plane.ports["exporter"]
+def machines_service(plane: ControlPlane, console: str, run_commands: bool, webhook: str) -> Service:
+    """The simulators, to preload. `webhook` is where they take requests to reimage a machine."""
+    ports = plane.ports
+    settings = RunSettings(ports["kubelet"], ports["exporter"], ports["virt-handler"], console, run_commands)
+    argv = [sys.executable, "-P", "-m", "controllers.lab.machines", str(plane.directory)]
+    argv.append(msgspec.json.encode(settings).decode())
+    return Service(SERVICE, argv, lambda: is_listening(settings.kubelet_port), {REIMAGE_URL: webhook})
+
+
+def start_machines(plane: ControlPlane, supervisor: Supervisor, fleet: LabFleet) -> None:
+    """Register the fleet, and release its preloaded simulators."""
     sync_topology(plane.client, plane.directory, fleet)
     write_private(plane.directory / "fleet.json", msgspec.json.encode(fleet).decode())
     if fleet.busy:
@@ -100,12 +106,8 @@ def start_machines(
     install_operator(plane.client)
     install_kubevirt(plane.client)
     allow_joining(plane.client, plane.server, plane.authority.certificate)
-    register(plane.client, fleet.machines, port, partial(_preset, fleet.operated, fleet.busy))
-    settings = msgspec.json.encode(
-        RunSettings(port, exporter, plane.ports["virt-handler"], console, run_commands)
-    ).decode()
-    argv = [sys.executable, "-P", "-m", "controllers.lab.machines", str(plane.directory), settings]
-    supervisor.start(Service("machines", argv, lambda: is_listening(port), {REIMAGE_URL: webhook}))
+    register(plane.client, fleet.machines, plane.ports["kubelet"], partial(_preset, fleet.operated, fleet.busy))
+    supervisor.release(SERVICE)
     if fleet.busy:
         check_demo.create_checks(plane.client, plane.client.list(NODES, selectors=SIMULATED_ONLY))
 
@@ -144,6 +146,7 @@ def _preset(operated: set[str], demo: bool, machine: LabMachine) -> Preset:
 def main(directory: Path, settings: RunSettings) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     gc.freeze()  # the modules
+    sys.stdin.read()
     client = Client.connect(str(directory / "kubeconfig"))
     kubelets = Kubelets(client, ProcessRuntime(client, directory / "pods", settings.run_commands), agents=True)
     injector = FaultInjector(client, kubelets)

@@ -32,8 +32,21 @@ def is_full() -> bool:
 
 def release() -> None:
     """Give the connection back before waiting for another service. The pool is small, and every request needs one."""
-    if not connection.in_atomic_block:
+    if not (connection.in_atomic_block or _is_kept()):
         connection.close()
+
+
+def keep_connections() -> None:
+    """Let each thread keep its connection to SQLite, which reads the whole schema for a new one.
+
+    This is for a worker. A web server has a new thread for each request, and PostgreSQL has a pool.
+    """
+    if connection.vendor == "sqlite":
+        connection.settings_dict["CONN_MAX_AGE"] = None  # all threads share these settings
+
+
+def _is_kept() -> bool:
+    return connection.vendor == "sqlite" and connection.settings_dict["CONN_MAX_AGE"] is None
 
 
 @contextmanager

@@ -31,7 +31,7 @@ from controllers.lab.controlplane.redis_server import start_redis
 from controllers.lab.controlplane.supervision import Service, Supervisor
 from controllers.lab.errors import StartError
 from controllers.lab.fleets import LabFleet, parse_fleet
-from controllers.lab.machines import console_settings, start_machines, stored_fleet
+from controllers.lab.machines import console_settings, machines_service, start_machines, stored_fleet
 from controllers.lab.simulators.faults import reimage
 from controllers.lab.simulators.kubelet.controller import lease_seconds
 from controllers.util.files import has_free_space, is_disk_full, write_private
@@ -93,6 +93,7 @@ def up(options: UpOptions) -> None:
                 ignore_signals()
                 (state / "ready.json").unlink(missing_ok=True)
                 supervisor.stop_all()
+                _checkpoint()
     except StartError as error:
         sys.exit(str(error) if has_free_space(state) else _disk_full_message(state))
     except OSError as error:
@@ -163,11 +164,12 @@ def _start(options: UpOptions, state: Path, supervisor: Supervisor) -> None:
             "GPUCLOUD_REDIS_URL": _ensure_redis(state, supervisor),
         }
         _say("Starting the console")
+        supervisor.preload(worker := _worker_service(environment))
         _migrate()
         user = accounts.first_user()
         token = accounts.persistent_token(state / "token", user)
         supervisor.launch(web := _web_service(environment, port))
-    supervisor.start(_worker_service(environment))
+    supervisor.release(worker.name)
     supervisor.wait_until_ready(web.name)
     summary: dict[str, Any] = {}
 
@@ -218,10 +220,11 @@ def _lab(
     if options.run_commands:
         defaults["GPUCLOUD_FAILURE_WAIT"] = "5"
     with plane.starting(max(50, lease_seconds(len(fleet.machines)))):
+        supervisor.preload(machines_service(plane, url, options.run_commands, webhook))
         yield _Cluster(plane.client, str(plane.bin / "kubectl"), defaults)
     install(plane.client, settings.INSTALLATION_ID)
     _say(f"Starting {count(len(fleet.machines), 'simulated machine')}")
-    start_machines(plane, supervisor, fleet, url, options.run_commands, webhook)
+    start_machines(plane, supervisor, fleet)
 
 
 def _migrate() -> None:
@@ -229,6 +232,14 @@ def _migrate() -> None:
     executor = MigrationExecutor(connection)
     if executor.migration_plan(executor.loader.graph.leaf_nodes()):
         call_command("migrate", verbosity=0, interactive=False)
+
+
+def _checkpoint() -> None:
+    """Leave all of a SQLite database in its one file, as closing the last connection does."""
+    if connection.vendor == "sqlite" and Path(f"{connection.settings_dict['NAME']}-wal").exists():
+        with suppress(DatabaseError):
+            connection.ensure_connection()
+            connection.close()
 
 
 def _ensure_redis(state: Path, supervisor: Supervisor) -> str:
@@ -242,8 +253,7 @@ def _ensure_redis(state: Path, supervisor: Supervisor) -> str:
 
 
 def _worker_service(environment: dict[str, str]) -> Service:
-    argv = [sys.executable, "-P", "-m", "celery", "--quiet", "--app=dashboard.celery", "worker"]
-    return Service("worker", [*argv, "--without-gossip", "--without-mingle", "--without-heartbeat"], env=environment)
+    return Service("worker", [sys.executable, "-P", "-m", "dashboard.launcher.worker"], env=environment)
 
 
 def _web_service(environment: dict[str, str], port: int) -> Service:

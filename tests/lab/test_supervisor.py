@@ -54,6 +54,20 @@ def test_services_stop_in_the_reverse_of_their_order(supervisor, tmp_path):
     assert order.read_text().split() == ["api", "etcd"]
 
 
+def test_a_preloaded_service_goes_on_when_it_is_released_and_needs_no_release_again(supervisor, tmp_path, monkeypatch):
+    monkeypatch.setattr(supervision, "RESTART_SECONDS", 0)
+    service = shell(tmp_path, "worker", f"touch {tmp_path}/loaded; cat")
+    supervisor.preload(service)
+    until((tmp_path / "loaded").exists)
+    supervisor.start(shell(tmp_path, "api"))
+    assert not service.ready()
+    supervisor.release("worker")
+    parent, _ = family(tmp_path, "worker")
+    (tmp_path / "worker.pids").unlink()
+    parent.kill()
+    until(lambda: supervisor.tend() or service.ready())
+
+
 def test_a_service_that_dies_is_started_again_without_its_old_children(supervisor, tmp_path, monkeypatch):
     monkeypatch.setattr(supervision, "RESTART_SECONDS", 0)
     service = shell(tmp_path, "worker")

@@ -113,4 +113,5 @@ def test_an_installed_lab_keeps_its_state_through_ctrl_c_kill_9_and_sigterm_and_
         started = children(third)
         assert third.stop(signal.SIGTERM) == 0
     assert alive(started) == []
+    assert not (third.state / "db.sqlite3-wal").exists()
     assert "Traceback" not in third.output

@@ -69,6 +69,17 @@ class Supervisor:
         for service in services:
             self._spawn(service)
 
+    def preload(self, service: Service) -> None:
+        """Start a service that loads its code, and then reads its input to the end. `release` ends that input."""
+        self._spawn(service, subprocess.PIPE)
+
+    def release(self, name: str) -> None:
+        """Let a preloaded service go on, and wait until it is ready."""
+        self._running[name] = _, process = self._running.pop(name)  # it stops before those that were started meanwhile
+        if process.stdin:
+            process.stdin.close()
+        self.wait_until_ready(name)
+
     def wait_until_ready(self, *names: str) -> None:
         for name in names:
             self.wait_for(name, self._running[name][0].ready)
@@ -141,6 +152,8 @@ class Supervisor:
                 process.wait(service.stop_seconds)
         _kill_group(process)
         process.wait()
+        if process.stdin:
+            process.stdin.close()
         return service
 
     def stop_all(self) -> None:
@@ -148,12 +161,12 @@ class Supervisor:
             self.stop(name)
         self._record.unlink(missing_ok=True)
 
-    def _spawn(self, service: Service) -> None:
+    def _spawn(self, service: Service, stdin: int = subprocess.DEVNULL) -> None:
         try:
             with self.log_path(service.name).open("ab") as output:
                 process = subprocess.Popen(
                     service.argv,
-                    stdin=subprocess.DEVNULL,
+                    stdin=stdin,
                     stdout=output,
                     stderr=output,
                     env={**os.environ, **service.env},
