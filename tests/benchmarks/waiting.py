@@ -2,9 +2,10 @@
 
 Three of Microsoft's ITP traces are replayed on nodes of 8 GPUs in domains of 16 nodes, as `gpuctl replay` does it: by
 the live scheduler's cycle with its default settings, by the same with time-sharing, and by `first-free`. A job of more
-than 8 GPUs is a gang of 8-GPU workers. No policy sees a duration. A wait is a job's time to completion less its
-duration, and a gang is spread if its first nodes are in more than one domain. The cases called `alike` are synthetic.
-Time is simulated, so the figures are the same on every run and every machine.
+than 8 GPUs is a gang of 8-GPU workers. A job that is larger than the cluster is left out. No policy sees a duration. A
+wait is a job's time to completion less its duration, and a gang is spread if its first nodes are in more than one
+domain. The cases called `alike` are synthetic. Time is simulated, so the figures are the same on every run and every
+machine.
 """
 
 import argparse
@@ -32,10 +33,11 @@ def measure(nodes, jobs, policy, checkpoint_seconds):
     result = replay(nodes, jobs, policy, checkpoint_seconds=checkpoint_seconds)
     placed = result.placed
     finished = sum(not each.preempted for each in result.runs)
-    if finished != len(jobs):
+    if finished != len(jobs) - len(result.never_fit):
         raise SystemExit(f"{policy} finished only {finished:,} of {len(jobs):,} jobs.")
     waits = [each.wait for each in placed]
     return {
+        "jobs that fit": finished,
         MEAN: fmean(waits),
         MEAN_OF_LARGE: fmean([each.wait for each in placed if each.job.gang.gpus >= LARGE] or [0]),
         "95th percentile wait": p95(waits),
