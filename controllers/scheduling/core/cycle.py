@@ -292,6 +292,8 @@ class _Cycle:
         if (tier := (workload.queue, workload.priority)) not in self._sharers:
             self._sharers[tier] = Sharers(state, *tier, self._now)
         sharers = self._sharers[tier]
+        if not (sharers.fresh.any() or self._may_await_turn(workload)):  # spares a deep queue a search for each shape
+            return None
         admission = sharers.admission(workload, fleet, soon, excess)
         self._next_turn = min(self._next_turn, sharers.again_at)
         return None if admission is None or self._would_be_reclaimed(admission) else admission
@@ -301,13 +303,15 @@ class _Cycle:
         workload, placement = admission.workload, admission.placement
         if all(map(self._has_just_saved, admission.victims)):
             return self._start_preemptor(replace(admission, time_sharing=True), over_limit=over_limit)
-        held = self._result.reservations.values()
-        awaited = sum(bool(each.victims) and each.workload.queue == workload.queue for each in held)
-        if awaited >= MAX_TURNS_AWAITED or not self._state.unconfirmed.isdisjoint(placement.nodes):
+        if not (self._may_await_turn(workload) and self._state.unconfirmed.isdisjoint(placement.nodes)):
             return False
         where, resources = placement.where, placement.resources
         self._reserve(Reservation(workload, placement.nodes, Awaits.CHECKPOINT, where, resources, admission.victims))
         return True
+
+    def _may_await_turn(self, workload: WorkloadInfo) -> bool:
+        held = self._result.reservations.values()
+        return sum(bool(each.victims) and each.workload.queue == workload.queue for each in held) < MAX_TURNS_AWAITED
 
     def _start_preemptor(self, admission: Admission, *, over_limit: bool) -> bool:
         if not self._state.unconfirmed.isdisjoint(admission.placement.nodes):

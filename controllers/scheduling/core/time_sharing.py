@@ -37,6 +37,7 @@ class Sharers:
         self._earliest: Floats = began + self._turn
         self._chosen = np.array([each.workload.id in state.carry_over.giving_way for each in self._running], np.bool_)
         self._enough_out = queue not in state.long_after and _given_up(state, queue) > TRIAL_SHARE * state.usage[queue]
+        self.fresh = np.array([state.checkpoints[each.workload.id].is_fresh(now) for each in self._running], np.bool_)
         self.again_at = math.inf  # when time alone next gives a workload that has asked more candidates
 
     def admission(self, workload: WorkloadInfo, fleet: Fleet, available: Ints, excess: GpuCount) -> Admission | None:
@@ -82,11 +83,9 @@ class Sharers:
     def _candidates(self) -> Candidates:
         """Of equal sets, one that can go at once is preferred, then one chosen before, then one that has had most."""
         state = self._state
-        ids = [each.workload.id for each in self._running]
         attained = self._gpus * np.maximum(self._now - self._origin, 1)
-        stale = np.array([not state.checkpoints[key].is_fresh(self._now) for key in ids])
-        reluctance = 4 * stale + 2 * ~self._chosen + 1 - attained / attained.max()
-        return Candidates(self._running, state.footprints, state.charges, np.zeros(len(ids)), reluctance)
+        reluctance = 4 * ~self.fresh + 2 * ~self._chosen + 1 - attained / attained.max()
+        return Candidates(self._running, state.footprints, state.charges, np.zeros_like(attained), reluctance)
 
 
 def _given_up(state: SchedulingState, queue: str) -> GpuCount:
