@@ -66,7 +66,7 @@ def record_of_pod(
     if record is None:
         return None
     metas = (pod.metadata, held_back) if held_back else (pod.metadata,)
-    record.queue = _one_line(label_or_annotation(QUEUE_KEYS, *metas), LABEL_VALUE_LENGTH)
+    record.queue = _queue(*metas)
     record.priority = next((value for meta in metas if (value := priority_of(meta)) is not None), pod.spec.priority)
     record.queued_at = min(map(_created, metas))
     record.started_at = parse_timestamp(pod.status.start_time) if pod.status.start_time else None
@@ -90,7 +90,7 @@ def record_of_job(job: BatchJob, seen_at: float, *, gone: bool, priority_of: Pri
     if record is None or not (size := batch.declared_size(job)):
         return None
     record.declared_pods = size
-    record.queue = _one_line(label_or_annotation(QUEUE_KEYS, meta), LABEL_VALUE_LENGTH)
+    record.queue = _queue(meta)
     record.priority = priority_of(meta)
     record.queued_at = _created(meta)
     finished = batch.outcome(job) is not None
@@ -138,6 +138,11 @@ def _record(pod: Pod, usage: NodeUsage | None) -> ForeignPodRecord | None:
         node_selector=pod.spec.node_selector,
         node=pod.spec.node_name,
     )
+
+
+def _queue(*metas: ObjectMeta) -> str:
+    name = _one_line(label_or_annotation(QUEUE_KEYS, *metas), LABEL_VALUE_LENGTH)
+    return name if any(map(str.isalnum, name)) else ""
 
 
 def _created(meta: ObjectMeta) -> float:

@@ -44,8 +44,8 @@ def read_labels(row: CsvRow, column: str) -> tuple[tuple[str, str], ...]:
     """Pairs such as `pool=training`, with spaces or commas between them."""
     labels = {}
     for pair in re.sub(r"\s*=\s*(?![^\s,]*=)", "=", row.text(column)).replace(",", " ").split():
-        key, equals, value = pair.partition("=")
-        if not (key and equals):
+        key, _, value = pair.partition("=")
+        if not re.fullmatch(r"[-\w./]+=[-\w.]*", pair, re.ASCII):
             raise row.error(column, f"{pair!r} is not a label and its value, such as pool=training")
         labels[key] = value
     return tuple(sorted(labels.items()))

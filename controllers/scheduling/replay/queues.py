@@ -42,6 +42,8 @@ def read_queues(path: Path) -> dict[str, QueueSpec]:
     for row in read_table(path, *(("queue", field) for field in FIELDS), whole=tuple(RANGES)):
         if (name := row.name("queue")) in queues:
             raise row.error("queue", f"{name} is listed twice")
+        if not any(map(str.isalnum, name)):
+            raise row.error("queue", f"{name!r} is not a queue's name")
         given: dict[str, Any] = {field: row.whole_number(field) for field in RANGES if row.text(field)}
         if row.text("max_priority"):
             given["max_priority"] = read_priority(row, "max_priority")

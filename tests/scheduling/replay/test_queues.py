@@ -50,6 +50,8 @@ def test_a_job_has_its_team_queue_priority_and_workers(saved):
         (read_queues, QUEUES + "idle,1\n", "line 4, column queue: idle is listed twice"),
         (read_queues, QUEUES.replace("1024,", "1024,8"), "column limit: must not be less than the 1,024 that are"),
         (read_queues, QUEUES.replace("7200", ""), "column min_run_seconds: must be set for time-sharing"),
+        (read_queues, QUEUES + "```\n", "line 4, column queue: '```' is not a queue's name"),
+        (read_jobs, JOBS.replace("pool=big", "**pool=big**"), "column node_selector: .* is not a label and its value"),
         (read_queues, "queue,weight\na,0\n", "column weight: must be between 1 and 1,000,000"),
         (read_queues, "queue,quota\na,8\n", "has no column guaranteed"),
         (read_jobs, JOBS.replace("6,3", "6,4"), "column workers: the job's 6 GPUs cannot be divided equally among 4"),
