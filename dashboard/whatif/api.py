@@ -31,16 +31,20 @@ _exporting = threading.Lock()  # a long period takes this process seconds of CPU
 
 
 class ChosenPeriod(Schema):
-    first: str = Field("", alias="from", max_length=80, description="A time, or a day such as 2026-03-01.")
-    until: str = Field("", alias="to", max_length=80, description="A time, or the last day. The default is now.")
-    last: str = Field("", max_length=80, description="In place of `from`, a length such as 12h. The default is 30d.")
+    first: str = Field(default="", alias="from", max_length=80, description="A time, or a day such as 2026-03-01.")
+    until: str = Field(
+        default="", alias="to", max_length=80, description="A time, or the last day. The default is now."
+    )
+    last: str = Field(
+        default="", max_length=80, description="In place of `from`, a length such as 12h. The default is 30d."
+    )
 
     def period(self) -> Period:
         return periods.chosen_period(self.first, self.until, self.last, time.time())
 
 
 class TraceQuery(ChosenPeriod):
-    kind: Literal["json", "zip"] = Field("json", alias="format")
+    kind: Literal["json", "zip"] = Field(default="json", alias="format")
 
 
 class QuotaBody(StrictSchema):
@@ -58,8 +62,10 @@ class NodesBody(StrictSchema):
 
 class QuestionBody(ChosenPeriod, StrictSchema):
     policy: Literal["default", "first-free", "time-sharing"] = "default"
-    queues: list[QuotaBody] = Field([], max_length=MOST_CHANGES, description="Each replaces a queue's whole quota.")
-    nodes: list[NodesBody] = Field([], max_length=MOST_CHANGES)
+    queues: list[QuotaBody] = Field(
+        default=[], max_length=MOST_CHANGES, description="Each replaces a queue's whole quota."
+    )
+    nodes: list[NodesBody] = Field(default=[], max_length=MOST_CHANGES)
     all_checkpoint: bool = Field(default=False, alias="allCheckpoint", description="Take every job to checkpoint.")
 
 
@@ -86,13 +92,13 @@ def period_outline(request: HttpRequest, query: Query[ChosenPeriod]) -> dict[str
     return periods.outline(query.period())
 
 
-@router.get("/what-if/{int:number}", summary="A replay's progress, or its result")
+@router.get("/what-if/{number}", summary="A replay's progress, or its result")
 def get_replay(request: HttpRequest, number: int) -> HttpResponse:
     run = runs.require(number)
     return JsonResponse({**runs.row(run), "result": run.result})
 
 
-@router.post("/what-if/{int:number}/cancel", response=ActionResponse, summary="Stop a replay")
+@router.post("/what-if/{number}/cancel", response=ActionResponse, summary="Stop a replay")
 def cancel_replay(request: HttpRequest, number: int, body: ReasonBody = ReasonBody()) -> dict[str, Any]:  # noqa: B008
     actions.require_operator("cancel a replay")(request, "")
     return asdict(runs.cancel(actor_of(request), number, body.reason))
