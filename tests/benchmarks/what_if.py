@@ -96,8 +96,8 @@ def by_gpuctl(console, period, directory):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13, 14], help="default: %(default)s")
-    parser.add_argument("--seconds", type=float, default=120, help="of arrivals; default: %(default)s")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2], help="default: %(default)s")
+    parser.add_argument("--seconds", type=float, default=60, help="of arrivals; default: %(default)s")
     parser.add_argument("--load", type=float, default=1.4, help="the work that arrives, over the GPUs; default: 1.4")
     parser.add_argument("--keep", type=Path, help="export each seed's trace under this directory")
     args = parser.parse_args()
