@@ -51,6 +51,8 @@ from controllers.scheduling.past_usage import PastUsageController
 from controllers.scheduling.places import PlaceFinder
 from controllers.sharing.controller import ClaimController
 
+BACKLOG_JOBS = 8
+
 
 class Reconciler(Protocol):
     """What the manager needs of each reconciler. docs/contributing/adding-a-controller.md has an example."""
@@ -128,11 +130,17 @@ class Manager:
             AlertNotifier(writer, cluster, self._leading),
             RetentionController(writer, cluster, self._leading),
         ]
+        self._job_queue = jobs.controller.queue
         self._missed_work = True
         self._was_frozen = False
         self._overseer = Ticker("overseer", 0.1, self._oversee)
         self._catching_up = Ticker("scheduler-cache", 0.3, self.scheduler_cache.catch_up)
         self._watchdog = Ticker("watchdog", 0.5, self._find_stuck)
+
+    @property
+    def backlogged(self) -> bool:
+        """Whether jobs are waiting in numbers to be reconciled, as when many start together."""
+        return self._job_queue.depth >= BACKLOG_JOBS
 
     def start(self) -> None:
         runnables: list[Runnable] = [

@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.05  # changes that come faster than this go out together
 IDLE_SECONDS = 0.2
+BACKLOG_SECONDS = 2.0  # between two refreshes while jobs wait for their controller, which needs the GIL more
 HEARTBEAT_SECONDS = 0.5
 LOCK_SECONDS = 3
 RANKS = 8
@@ -63,6 +64,8 @@ class Publisher:
         self._update_number = 0
         self._heartbeat_at = 0.0
         self._status_recorded_at = 0.0
+        self._refreshed_at = 0.0
+        self._refreshed_as: object = None  # the stale and the publishable feeds at that time
         self._lock = threading.Lock()  # of the next two
         self._sent_whole: set[str] = set()  # the feeds that no web process lacks
         self._watched_until: dict[str, float] = {}  # by the key of a row
@@ -90,7 +93,11 @@ class Publisher:
         with self._lock:
             self._watched_until = {key: until for key, until in self._watched_until.items() if until > now}
             watched_keys = list(self._watched_until)
-        feeds.refresh(watched_keys)
+        can_wait = (stale, publishable) == self._refreshed_as and now - self._refreshed_at < BACKLOG_SECONDS
+        if not (can_wait and self._manager.backlogged):
+            feeds.refresh(watched_keys)
+            self._refreshed_at = time.monotonic()
+            self._refreshed_as = stale, publishable
         heartbeat_due = now - self._heartbeat_at >= HEARTBEAT_SECONDS
         try:
             if heartbeat_due:

@@ -146,7 +146,11 @@ def merge_attempts(known: dict[int, AttemptRecord], seen: Observation, *, newer:
 
 def _stored_attempts(observations: Sequence[Observation]) -> dict[str, dict[int, AttemptRecord]]:
     found: dict[str, dict[int, AttemptRecord]] = defaultdict(dict)
-    if wanted := [Q(job=each.uid, epoch__gte=min(each.attempts)) for each in observations if each.attempts]:
+    uids_by_epoch: dict[int, list[str]] = defaultdict(list)  # a condition for each job would be dear to build
+    for each in observations:
+        if each.attempts:
+            uids_by_epoch[min(each.attempts)].append(each.uid)
+    if wanted := [Q(job__in=uids, epoch__gte=epoch) for epoch, uids in uids_by_epoch.items()]:
         for record in AttemptRecord.objects.filter(reduce(or_, wanted)):
             found[record.job_id][record.epoch] = record
     return found
