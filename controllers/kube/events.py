@@ -42,7 +42,7 @@ class EventRecorder:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._backlog: queue.Queue[_Occurrence | None] = queue.Queue()
+        self._backlog: queue.Queue[tuple[_Occurrence, float] | None] = queue.Queue()  # each with its time
         self._written: OrderedDict[int, _Written] = OrderedDict()  # by the occurrence's hash
 
     def start(self) -> None:
@@ -57,29 +57,27 @@ class EventRecorder:
         if self._backlog.qsize() < BACKLOG:
             meta = about.metadata
             subject = (resource.api_version, resource.kind, meta.namespace, meta.name, meta.uid)
-            self._backlog.put(_Occurrence(*subject, reason, message[:1000], warning))
+            self._backlog.put((_Occurrence(*subject, reason, message[:1000], warning), time.time()))
 
     def _run(self) -> None:
-        while occurrence := self._backlog.get():
-            run_logged("event", partial(self._write, occurrence))
+        while queued := self._backlog.get():
+            occurrence, at = queued
+            run_logged("event", partial(self._write, occurrence, format_timestamp(at)))
 
-    def _write(self, occurrence: _Occurrence) -> None:
+    def _write(self, occurrence: _Occurrence, at: str) -> None:
         earlier = self._written.pop(hash(occurrence), None)
-        event = (earlier and self._count_again(earlier)) or self._create(occurrence)
+        event = (earlier and self._count_again(earlier, at)) or self._create(occurrence, at)
         self._written[hash(occurrence)] = _Written(event.key, event.count)
         if len(self._written) > CACHE_SIZE:
             self._written.popitem(last=False)
 
-    def _count_again(self, event: _Written) -> Event | None:
+    def _count_again(self, event: _Written, at: str) -> Event | None:
         try:
-            return self._client.patch(
-                EVENTS, event.key, {"count": event.count + 1, "lastTimestamp": format_timestamp(time.time())}
-            )
+            return self._client.patch(EVENTS, event.key, {"count": event.count + 1, "lastTimestamp": at})
         except NotFound:  # Events expire
             return None
 
-    def _create(self, occurrence: _Occurrence) -> Event:
-        now = format_timestamp(time.time())
+    def _create(self, occurrence: _Occurrence, at: str) -> Event:
         name = f"{occurrence.name[:200].rstrip('.-')}.{time.time_ns():x}"
         body = {
             "metadata": {"namespace": occurrence.namespace or "default", "name": name},
@@ -95,7 +93,7 @@ class EventRecorder:
             "message": occurrence.message,
             "source": {"component": "gpucloud"},
             "count": 1,
-            "firstTimestamp": now,
-            "lastTimestamp": now,
+            "firstTimestamp": at,
+            "lastTimestamp": at,
         }
         return self._client.create(EVENTS, body)
