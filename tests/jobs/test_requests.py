@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 
 from controllers.config import Config
-from controllers.jobs import controller as job_controller
 from controllers.kube.client import Client
 from controllers.kube.connection import Connection
+from controllers.kube.informer import Informer
 from controllers.kube.metrics import request_labels
 from controllers.kube.resources import EVENTS
 from controllers.manager import Manager
@@ -35,23 +35,27 @@ class CountingConnection(Connection):
 @pytest.fixture
 def sent(plane, fleet, namespace, monkeypatch):
     """The controllers' requests in the test's namespace, as they are made."""
-    monkeypatch.setattr(job_controller, "CURRENT_SECONDS", LONG)
+    was_current = Informer.was_current
+    monkeypatch.setattr(Informer, "was_current", lambda self, item, _: was_current(self, item, LONG))
     for name in ("FRESH_SECONDS", "PATIENCE_SECONDS"):
         monkeypatch.setattr(dryrun, name, LONG)
     fleet(machines(2, gpus=8))
     connection = CountingConnection(plane.kubeconfig, namespace)
-    config = Config(installation_id=rig.INSTALLATION_ID, job_url="http://console/", lease_seconds=LONG, **PATIENT)
+    config = Config(installation_id=rig.INSTALLATION_ID, job_url="http://console/", lease_seconds=16, **PATIENT)
     runtime = Manager(Client(connection), config, lambda _: "token", lambda _: "token")
     runtime.start()
-    until(lambda: runtime.elector.leading and runtime.cluster.liveness("a1") == runtime.cluster.liveness("a2") == "Up")
-    until(lambda: runtime.cluster.namespaces.store.get(namespace))
-    yield connection.sent
-    runtime.stop()
+    try:
+        until(lambda: runtime.elector.leading and runtime.cluster.namespaces.store.get(namespace))
+        until(lambda: runtime.cluster.liveness("a1") == runtime.cluster.liveness("a2") == "Up")
+        yield connection.sent
+    finally:
+        runtime.stop()
 
 
 def test_a_job_costs_these_requests_and_no_read(sent, team, kube):
     def taken(name, last_event):
-        until(lambda: any(each.reason == last_event for each in kube.list(EVENTS, team.namespace, about(name))))
+        reasons = {"Admitted", last_event}
+        until(lambda: reasons <= {each.reason for each in kube.list(EVENTS, team.namespace, about(name))})
         counts = Counter(sent)
         sent.clear()
         return counts.pop("update gpujobs/status"), counts
