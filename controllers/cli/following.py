@@ -195,7 +195,7 @@ class Follower:
                 raise
             return None
         told = job.message or UNSEEN  # far back in line, more follows it
-        return facts if facts["message"] == told or facts["message"].startswith(f"{told}; ") else None
+        return facts if f"{facts['message']}; ".startswith(f"{told}; ") else None
 
     def _say_once(self, topic: str, substance: Hashable, news: str) -> bool:
         if not news or self._last_said.get(topic) == substance:

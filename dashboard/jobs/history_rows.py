@@ -25,7 +25,7 @@ OTHER_RUNS = 20
 def list_rows(records: Sequence[JobRecord], reads_logs: ReadsLogs) -> list[dict[str, Any]]:
     """Each row has only the job's last attempt, and no nodes."""
     goodputs = _goodputs(records)
-    rows = [
+    rows: list[dict[str, Any]] = [
         _row(record, record.workload.status.attempts[-1:], reads_logs)
         | {"nodes": [], "succeededRanks": [], "goodput": msgspec.to_builtins(goodputs.get(record.uid))}
         for record in records
