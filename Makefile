@@ -50,7 +50,8 @@ generate: .venv/.dev
 
 # Every one runs, even after another has missed its target. `make bench BENCH=latency ARGS=...` runs one, with flags.
 BENCH ?= informer latency packing waiting maintenance speed scaling reservations cordon storm checks check_waits give_way outliers lemons \
-	what_if doctor telemetry artifacts code_upload logs qemu overflow costs usage_month jobs_page deep_queue arrays chaos scale displays soak torchrun
+	what_if doctor telemetry artifacts code_upload logs qemu overflow costs usage_month jobs_page deep_queue arrays chaos scale displays soak torchrun \
+	lightness
 bench: .venv/.dev
 	@missed=0; for name in $(BENCH); do \
 		echo "== $$name"; $(BIN)/python -m tests.benchmarks.$$name $(ARGS) || missed=1; \

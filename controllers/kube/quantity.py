@@ -13,7 +13,7 @@ Amounts = dict[str, int]
 
 parse_quantity: Callable[[Quantity], Decimal] = upstream.module("utils.quantity").parse_quantity
 
-_LARGEST = 2**63 - 1
+_LARGEST = Decimal(2**63 - 1)
 # The package's parser also takes what Kubernetes refuses: `1K`, `1_000`, `inf`, spaces.
 _GRAMMAR = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?", re.ASCII)
 
@@ -28,7 +28,7 @@ def amount(resource: str, quantity: Quantity) -> int:
     text = str(quantity)  # as a binary fraction, 0.1 cores would round up to 101 thousandths
     if not is_quantity(text):
         raise ValueError(f"{quantity} is not a quantity")
-    value: Decimal | int = max(-_LARGEST, min(parse_quantity(text), _LARGEST))
+    value = max(-_LARGEST, min(parse_quantity(text), _LARGEST))
     return math.ceil(value * 1000 if resource == "cpu" else value)
 
 
