@@ -62,7 +62,9 @@ const resolved = new Map();
 /** The current value of a colour token such as "brand", for a canvas or a chart, which cannot use CSS variables. */
 export function resolveColour(token) {
   if (!resolved.has(token)) {
-    const probe = document.body.appendChild(h("span", { style: { color: `var(--${token})` } }));
+    const probe = document.body.appendChild(
+      h("span", { style: { color: `var(--${token})`, "forced-color-adjust": "none" } }),
+    );
     resolved.set(token, getComputedStyle(probe).color);
     probe.remove();
   }

@@ -27,7 +27,7 @@ const HOLDERS_SHOWN = 12;
 const LEAST_GLIDE = 0.01; // of a bar's length
 const refresh = coalesced(draw, 200);
 const nodes = feed("map")
-  .on(coalesced(() => map.show(nodes.rows), 100))
+  .on(coalesced(() => map.showCells(nodes.rows), 100))
   .on(refresh);
 const summary = feed("summary").on(refresh);
 const status = feed("telemetry", "status").on(refresh);
@@ -232,6 +232,7 @@ function draw() {
   const before = hidden;
   hidden = matching.length < rows.length ? new Set(nodes.rows.keys()).difference(new Map(matching)) : new Set();
   if (before.symmetricDifference(hidden).size) map.setOptions({ matches: (name) => !hidden.has(name) });
+  map.show(nodes.rows);
   patch(byId("tiles"), tiles());
   patch(byId("empty"), emptyMessage(rows));
   patch(byId("holders-title"), SIDEBAR_TITLES[colourBy()] ?? "GPU holders");
@@ -250,7 +251,7 @@ mountAlerts(byId("attention"));
 map.highlightOnHover(byId("holders"), "a.holder");
 new IntersectionObserver((changes) => {
   tableInView = changes.at(-1).isIntersecting;
-  if (tableInView) refreshTable();
+  if (tableInView) refresh();
 }).observe(byId("table").parentElement);
 setInterval(() => idle.rows.get("idle")?.pods && drawIdle(), 1000); // for its countdowns
 onFilterChange(() => {

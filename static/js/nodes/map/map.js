@@ -37,11 +37,27 @@ export class FleetMap {
     // A wall hides its map at every turn. New canvases each time would be garbage that the browser is slow to free.
     const resized = () => root.clientWidth && this.#room() !== this.#laidOutFor;
     new ResizeObserver(() => resized() && requestAnimationFrame(() => this.#layOut())).observe(root);
-    onThemeChange(() => this.repaint(this.#tiles.values()));
+    const repaintAll = () => this.repaint(this.#tiles.values());
+    onThemeChange(repaintAll);
+    root.addEventListener("contextrestored", repaintAll, { capture: true });
   }
 
   /** Draws rows of the map feed, given as [name, row]. */
   show(entries) {
+    this.showCells(entries);
+    this.showFreeCounts();
+  }
+
+  /** Changing any text makes the browser lay out and paint the page, so a page may do this less often than the rest. */
+  showFreeCounts() {
+    for (const domain of this.#domains) {
+      if (domain.freeCount.isConnected && domain.tiles.some((tile) => tile.countedRow !== tile.node)) {
+        updateFreeCount(domain);
+      }
+    }
+  }
+
+  showCells(entries) {
     const now = prefersReducedMotion() ? -Infinity : performance.now();
     const old = this.#tiles;
     let moved = false;
@@ -150,6 +166,7 @@ export class FleetMap {
     this.#domains = panels.map((panel) => domainPanel(panel, this.packed));
     this.root.classList.toggle("dense", !this.packed && scale.cell[0] < TINY_CELL);
     this.root.replaceChildren(...this.#domains.map((domain) => domain.element));
+    this.showFreeCounts();
     this.#paintAll();
   }
 
@@ -213,7 +230,6 @@ function paintDomain(domain, dirty, options) {
   context.setTransform(ratio, 0, 0, ratio, origin, 0);
   if (whole) erase(domain, [0, 0, domain.width, domain.height], 2);
   context.textBaseline = "middle";
-  if (domain.freeCount.isConnected && dirty.some((tile) => tile.countedRow !== tile.node)) updateFreeCount(domain);
   const edge = options.scale.label ? 1 : 0.25; // clears antialiased edges without touching the next tile
   return dirty.filter((tile) => {
     if (tile.moving) return paintMovingCells(domain, tile, options);
