@@ -20,6 +20,7 @@ from controllers.kube.objects import Node, ObjectMeta, PodSpec
 from controllers.lab.fleets import LabMachine
 from controllers.lab.simulators.nvidia.gpus import initial_gpus
 from controllers.nvidia.names import GPU_RESOURCE
+from controllers.training import reports
 from controllers.training.reports import ProgressReport
 from dashboard.models import Incident, Tag
 from dashboard.rewind.incidents import IncidentRecorder
@@ -40,7 +41,7 @@ class World:
     def __init__(self, monkeypatch, start=NOW):
         self.now = self._start = start
         clock = SimpleNamespace(time=lambda: self.now, monotonic=lambda: self.now - 1e9)
-        for module in (meter, attempts, outages, allocations, people, waits):
+        for module in (meter, attempts, outages, allocations, people, waits, reports):
             monkeypatch.setattr(module, "time", clock)
         self._clock, self._opened = clock, 0
         self.cluster = ClusterCache(Mock(), Config(installation_id="tests"))

@@ -124,6 +124,7 @@ def test_every_route_that_changes_something_takes_a_previews_digest(operator):
         *(f"templates{end}" for end in ("", "/{namespace}/{name}", "/{namespace}/{name}/delete")),
         # Nor do these, which refuse to change a final statement unless `restate` is set.
         *("prices", "prices/{number}/delete"),
+        *("what-if", "what-if/{number}/cancel"),  # a replay changes nothing
         *steps_of_a_push,
     }
 

@@ -54,9 +54,15 @@ def test_a_node_is_time_sliced_and_one_replica_switches_that_off(operator, live)
     assert (row["resources"][GPU]["allocatable"], row["lastClaim"]["release"]) == (8, "Released")
 
 
+def marks_of(node):
+    """Without those of Kubernetes, which its controllers add to a new node in their own time."""
+    marks = node.metadata.labels | node.metadata.annotations
+    return {key: value for key, value in marks.items() if "kubernetes.io/" not in key}
+
+
 def test_a_wrong_request_is_refused_with_its_cause_and_nothing_is_written(operator, fleet, kube):
     fleet(machines(1, gpus=8))
-    before = kube.get(NODES, "a1").metadata
+    before = marks_of(kube.get(NODES, "a1"))
     whole, ranged = "replicas: must be a whole number", "replicas must be from 2 to 64, or 1"
     for path, body, status, cause in [
         *(("nodes/a1/time-slicing", {"replicas": each}, 400, ranged) for each in (0, -2, 65, 10**30)),
@@ -84,8 +90,7 @@ def test_a_wrong_request_is_refused_with_its_cause_and_nothing_is_written(operat
     ]:
         answer = post(operator, path, body)
         assert (answer.status_code, cause in answer.json()["error"]) == (status, True), (body, answer.json())
-    after = kube.get(NODES, "a1").metadata
-    assert (kube.list(GPU_CLAIMS), after.labels, after.annotations) == ([], before.labels, before.annotations)
+    assert (kube.list(GPU_CLAIMS), marks_of(kube.get(NODES, "a1"))) == ([], before)
     assert set(AuditEntry.objects.values_list("result", flat=True)) == {"refused"}
 
 
