@@ -32,7 +32,6 @@ class RepairObservation:
     wait: RepairBlocked | None = None
     pods: Sequence[OperandPod] = ()  # on the node
     dead: bool = False
-    silence: str = ""  # why its heartbeats do not show it to be Up, if they can be watched
     faults: Faults = ()
     job: BatchJob | None = None  # of the step under way
     refusals: Mapping[str, str] = field(default_factory=dict)  # why a pod's last eviction failed, by its UID
@@ -42,6 +41,7 @@ class RepairObservation:
     has_checks: bool = False  # that run after the burn-in
     checks: tuple[StepResult | None, str] | None = None  # their outcome, with no result while they run
     condemned_by: str = ""  # for a maintenance's turn, a repair that holds the same node
+    silence: str = ""  # why its heartbeats do not show it to be Up, if they can be watched
 
     @property
     def boot_id(self) -> str:
