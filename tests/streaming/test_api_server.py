@@ -11,7 +11,7 @@ import pytest
 from websockets.asyncio.server import serve
 
 from controllers.actions.outcome import Refused
-from controllers.kube import websocket
+from controllers.kube import upstream, websocket
 from controllers.kube.connection import Connection
 from controllers.kube.errors import ApiError, NotFound, Unreachable
 from controllers.kube.websocket import Dial, open_websocket
@@ -71,7 +71,8 @@ def test_a_websocket_goes_through_the_connections_proxy(plane):
         connection = Connection(str(plane.kubeconfig), clock=FakeClock())
         connection.credentials.configuration.proxy = f"http://127.0.0.1:{tunnel.server_port}"
         with pytest.MonkeyPatch.context() as patch, pytest.raises(NotFound):  # noqa: PT012
-            patch.setattr(websocket, "should_bypass_proxies", lambda *_: False)  # whatever this machine's NO_PROXY is
+            # Whatever this machine's NO_PROXY is.
+            patch.setattr(upstream.module("client.rest"), "should_bypass_proxies", lambda *_: False)
             open_exec(connection)
     assert asked == [f"127.0.0.1:{plane.ports['api']}"]
 

@@ -79,7 +79,8 @@ def test_without_an_issuer_no_setting_of_single_sign_on_is_read():
 def test_a_flag_of_the_agent_overrides_its_variable_even_a_wrong_one(monkeypatch):
     for name, text in variables(agent_lease_seconds="never", agent_metrics_port="9401", agent_node="n1").items():
         monkeypatch.setenv(name, text)
-    agent.flags(parser := ArgumentParser())
+    parser = ArgumentParser()
+    agent.commands(lambda *_: parser)
     args = parser.parse_args(["--lease-seconds", "1m", "--from-start"])
     assert AgentSettings(**vars(args)) == AgentSettings(node="n1", lease_seconds=60, from_start=True, metrics_port=9401)
 

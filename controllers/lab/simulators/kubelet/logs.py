@@ -108,8 +108,10 @@ def _until_next_step(pod: LabPod) -> float:
 def _states(kubelets: Kubelets, pod: LabPod, follow: bool, pause: Callable[[LabPod], float]) -> Iterator[LabPod]:
     """The pod now and, with `follow`, after each pause or change until it ends."""
     yield pod
+    if not follow:
+        return
     with kubelets.changes.of(pod) as changed:
-        while follow and pod.status.phase == "Running" and not pod.end:
+        while pod.status.phase == "Running" and not pod.end:
             changed.wait(pause(pod))
             changed.clear()
             later = kubelets.pods.store.get(pod.key)
