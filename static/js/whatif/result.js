@@ -8,7 +8,7 @@ import { changesOf, formatPeriod, formatShare, formatWait, OUTCOMES, outcomesOf 
 
 const TEAMS_DRAWN = 12;
 const AGREEMENTS = {
-  close: [["Close to what happened", "good"], "so its overall answer deserves trust."],
+  close: [["Close to what happened", "good"], "so it is a fair guide to this period."],
   rough: [["Roughly what happened", "warn"], "so trust a large change, and not a small one."],
   poor: [["Far from what happened", "bad"], "so compare the two replays only with each other."],
 };
