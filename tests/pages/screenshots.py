@@ -100,7 +100,7 @@ class Scenes:
         self._post("templates", namespace="research", name="lr-sweep", manifest=manifest)
 
         def finish(page):
-            page.get_by_role("textbox", name="Name", exact=True).fill("lr-sweep-7")
+            page.get_by_role("textbox", name="Name", exact=True).fill("lr-search")
             for group in page.locator(".groups details").all():
                 group.evaluate("(group) => { group.open = false; }")
 
