@@ -22,6 +22,7 @@ def test_an_operator_submits_a_gang_cordons_a_node_and_sees_another_die_with_no_
 
         admin = operator.open("/admin/")
         admin.locator("main").get_by_role("link", name="Submit a job").click()
+        admin.wait_for_url("**/gpujob/add/**")  # typing must not race the scripts of a page that is still loading
         admin.get_by_label("Name", exact=True).fill("train-a")
         admin.get_by_label("Image").fill("trainer:1")
         admin.get_by_label("Workers").fill("5")
